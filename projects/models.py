@@ -6,6 +6,10 @@ from django.db.models import Q
 from django.utils import timezone
 from guardian.models import UserObjectPermissionBase
 
+# Django looks for the app's models here.
+from projects.notices.models import Notice, NoticeChoices  # noqa: F401
+from projects.webhooks.models import Delivery, Destination, Webhook  # noqa: F401
+
 # Slugs name networks, folders and, on Kubernetes, namespaces, so they keep to what all of those accept.
 slug_rule = RegexValidator(
     r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?\Z", "Use lower-case letters, digits and hyphens, such as 'vision-2'."

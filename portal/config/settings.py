@@ -30,6 +30,13 @@ GPUYARD_MAX_UPLOAD_BYTES = env.int("GPUYARD_MAX_UPLOAD_MIB", default=500) * 2**2
 GPUYARD_MAX_OUTPUT_BYTES = env.int("GPUYARD_MAX_OUTPUT_MIB", default=20_480) * 2**20
 GPUYARD_MAX_OUTPUT_FILES = env.int("GPUYARD_MAX_OUTPUT_FILES", default=10_000)
 GPUYARD_AGENT_REDIS_ADDRESS = env.str("GPUYARD_AGENT_REDIS_ADDRESS", default="")
+GPUYARD_PUBLIC_URL = env.str("GPUYARD_PUBLIC_URL", default="").rstrip("/")
+
+GPUYARD_SENDS_EMAIL = bool(env.str("GPUYARD_EMAIL_URL", default=""))
+if GPUYARD_SENDS_EMAIL:
+    vars().update(env.email_url("GPUYARD_EMAIL_URL"))
+DEFAULT_FROM_EMAIL = env.str("GPUYARD_EMAIL_FROM", default="GPUyard <gpuyard@localhost>")
+EMAIL_TIMEOUT = 15
 
 # Left empty, these fail on first use, so that `up` and other commands that need none of them can start.
 SECRET_KEY = env.str("GPUYARD_SECRET_KEY", default="")

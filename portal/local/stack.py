@@ -97,6 +97,7 @@ class Stack:
             "GPUYARD_TRIAL": "1",
             "GPUYARD_SECRET_KEY": given.get("GPUYARD_SECRET_KEY", saved.secret_key),
             "GPUYARD_ENCRYPTION_KEYS": given.get("GPUYARD_ENCRYPTION_KEYS", saved.encryption_key),
+            "GPUYARD_PUBLIC_URL": given.get("GPUYARD_PUBLIC_URL", self.address.public_url),
             "GPUYARD_ALLOWED_HOSTS": ",".join(
                 dict.fromkeys([*self.address.allowed_hosts, *filter(None, [given.get("GPUYARD_ALLOWED_HOSTS")])])
             ),

@@ -1,0 +1,57 @@
+"""Events for other systems. They are written with the change itself, so none is lost and none tells of a rollback."""
+
+import json
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from django.core.serializers.json import DjangoJSONEncoder
+from django.db.models import Q
+from django.utils import timezone
+
+from projects.models import Project, Team
+from projects.webhooks.models import Delivery, Webhook
+
+# docs/webhooks.md gives each one's data.
+EVENT_TYPES = (
+    "job.submitted",
+    "job.started",
+    "job.requeued",
+    "job.succeeded",
+    "job.failed",
+    "job.cancelled",
+    "budget.threshold_reached",
+    "budget.overrun_forecast",
+    "budget.exhausted",
+    "budget.changed",
+    "budget.requested",
+    "budget.request_decided",
+    "statement.closed",
+)
+Data = Mapping[str, Any]
+
+
+def publish(
+    type: str, data: Data | Callable[[], Data], *, project: Project | int | None = None, team: Team | int | None = None
+) -> None:
+    """Call it in the transaction of the change. Data that is dear to gather may be given as a function."""
+    if type not in EVENT_TYPES:
+        raise ValueError(f"{type} is not in EVENT_TYPES")
+    scope = Q(project=None, team=None)
+    if project:
+        scope |= Q(project=project) | Q(team__projects=project)
+    if team:
+        scope |= Q(team=team)
+    wanted = {"*", type, f"{type.partition('.')[0]}.*"}
+    hooks = Webhook.objects.filter(scope, enabled=True).values_list("id", "events")
+    if listeners := {hook_id for hook_id, events in hooks if not events or wanted.intersection(events)}:
+        event_id, body = compose(type, data() if callable(data) else data)
+        Delivery.objects.bulk_create(
+            Delivery(webhook_id=hook_id, event_id=event_id, type=type, body=body) for hook_id in sorted(listeners)
+        )
+
+
+def compose(type: str, data: Data) -> tuple[str, str]:
+    """A new event's id and body."""
+    event = {"type": type, "timestamp": timezone.now(), "data": data}
+    return f"msg_{uuid.uuid4().hex}", json.dumps(event, cls=DjangoJSONEncoder, separators=(",", ":"))
