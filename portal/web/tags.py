@@ -167,7 +167,16 @@ def is_past(moment: datetime) -> bool:
 @register.simple_tag(takes_context=True)
 def project_tab(context: template.Context, label: str, *routes: str) -> str:
     """A link to the first route, which is marked as current on any of them."""
-    url = reverse(routes[0], args=[context["project"].slug])
+    return _tab_link(context, reverse(routes[0], args=[context["project"].slug]), label, routes)
+
+
+@register.simple_tag(takes_context=True)
+def tab(context: template.Context, label: str, *routes: str) -> str:
+    """Like `project_tab`, for a first route that takes no arguments."""
+    return _tab_link(context, reverse(routes[0]), label, routes)
+
+
+def _tab_link(context: template.Context, url: str, label: str, routes: tuple[str, ...]) -> str:
     if context["request"].resolver_match.url_name in routes:
         return format_html('<a class="nav-link active" href="{}" aria-current="page">{}</a>', url, label)
     return format_html('<a class="nav-link" href="{}">{}</a>', url, label)

@@ -10,6 +10,7 @@ from portal.web.views import (
     projects,
     queue,
     quotas,
+    reports,
     reservations,
     submit,
 )
@@ -34,6 +35,7 @@ urlpatterns = [
     path("reservations/<int:window_id>/cancel/", reservations.cancel, {"kind": "reservation"}, "cancel-reservation"),
     path("reservations/maintenance/", reservations.plan_maintenance, name="plan-maintenance"),
     path("maintenance/<int:window_id>/cancel/", reservations.cancel, {"kind": "maintenance"}, "cancel-maintenance"),
+    path("costs/", reports.report, name="costs"),
     path("nodes/", nodes.node_list, name="nodes"),
     path("nodes/add/", nodes.add_host, name="add-host"),
     path("nodes/<int:node_id>/drain/", nodes.drain, {"draining": True}, name="drain-node"),
