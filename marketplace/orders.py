@@ -10,13 +10,13 @@ from projects.errors import Invalid, quoted, suggest
 from projects.models import Project
 from projects.queries import only_project
 from scheduler.inventory.queries import load_pool
+from scheduler.jobs.dependencies import Link, earlier_ids
 from scheduler.jobs.models import Job, Queue, Upload
 from scheduler.jobs.needs import encode_needs
 from scheduler.jobs.possible import require_possible
 from scheduler.jobs.queries import visible_jobs
 from scheduler.jobs.services import Submission, submit_job
 from scheduler.jobs.spec import JobSpec, parse_spec
-from scheduler.jobs.states import State
 from scheduler.jobs.units import format_duration
 from scheduler.sharing.queries import pool_policy, queues_for
 
@@ -94,10 +94,11 @@ def _upload(project: Project, upload_id: str) -> Upload:
 
 
 def _earlier_jobs(actor: Actor, spec: JobSpec) -> list[Job]:
-    found = visible_jobs(actor).in_bulk(spec.after)
-    for job_id in spec.after:
+    wanted = list(earlier_ids(dict(spec)))
+    found = visible_jobs(actor).in_bulk([job_id for _, job_id in wanted])
+    for key, job_id in wanted:
         if job_id not in found:
-            raise Invalid(f"There is no job {job_id} in your projects.", field="after")
-        if found[job_id].state in (State.FAILED, State.CANCELLED):
-            raise Invalid(f"Job {job_id} ended as {found[job_id].state}, so this one would never start.", field="after")
+            raise Invalid(f"There is no job {job_id} in your projects.", field=key)
+        if Link(key, job_id, state := found[job_id].state).is_broken:
+            raise Invalid(f"Job {job_id} ended as {state}, so this one would never start.", field=key)
     return list(found.values())

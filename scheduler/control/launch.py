@@ -17,6 +17,7 @@ from scheduler.control.gangs import Unreachable, gang_of
 from scheduler.control.launchers import Kit, Seat, kit_for, kit_for_one_node
 from scheduler.inventory.models import Agent
 from scheduler.inventory.queries import storages_of
+from scheduler.jobs.frames import frame_variables, frames_of_task
 from scheduler.jobs.models import Claim, Job, Member
 from scheduler.jobs.spec import JobSpec, parse_spec
 from scheduler.jobs.tokens import key_for, token_for
@@ -111,6 +112,8 @@ def _identity_variables(member: Member, spec: JobSpec, server_url: str) -> dict[
         "GPUYARD_NODE_RANK": str(member.rank),
         "GPUYARD_NODES": str(spec.resources.nodes),
     }
+    if spec.frames:
+        variables |= frame_variables(frames_of_task(spec.frames, spec.frames_per_task, attempt.task.index or 0))
     if attempt.number > 1:
         variables["GPUYARD_RESTART_REASON"] = attempt.task.attempts.get(number=attempt.number - 1).reason
     if 0 < spec.resources.gpus < 1:

@@ -7,6 +7,7 @@ from django.db import transaction
 
 from scheduler.control.attempts import time_limit_message
 from scheduler.control.metering import unposted_costs
+from scheduler.jobs.dependencies import CONDITIONS, broken_message, links_of, waiting_message
 from scheduler.jobs.models import Attempt, Job, Member
 from scheduler.jobs.moves import lock_jobs
 from scheduler.jobs.states import ENDED, Reason, State
@@ -47,16 +48,20 @@ def stop_jobs_at_max_cost(now: datetime) -> None:
 
 
 def release_dependants() -> None:
-    """Let a held job go once all the jobs before it have succeeded, and cancel it once one cannot."""
-    links = Job.after.through.objects.filter(from_job__held=True).values_list("from_job", "to_job", "to_job__state")
+    """Let a held job go once all the jobs before it have ended as it asks, and cancel it once one has not."""
+    rows = Job.after.through.objects.filter(from_job__held=True).values_list("from_job", "to_job", "to_job__state")
     before: dict[int, dict[int, str]] = {}
-    for job_id, earlier_id, state in links:
+    for job_id, earlier_id, state in rows:
         before.setdefault(job_id, {})[earlier_id] = state
-    for job_id, states in before.items():
-        broken = [earlier_id for earlier_id, state in states.items() if state in ENDED and state != State.SUCCEEDED]
-        if broken:
-            message = f"It was to run after job {broken[0]}, which ended as {states[broken[0]]}."
+    concerned = [job_id for job_id, states in before.items() if any(state in ENDED for state in states.values())]
+    keys = [f"spec__{key}" for key in CONDITIONS]
+    for job_id, shown, *ids in Job.objects.filter(pk__in=concerned).values_list("id", "message", *keys):
+        links = links_of(dict(zip(CONDITIONS, ids, strict=True)), before[job_id])
+        still_held = Job.objects.filter(pk=job_id, held=True)
+        if broken := [link for link in links if link.is_broken]:
             with transaction.atomic():
-                stop_job(lock_jobs([job_id])[job_id], Reason.DEPENDENCY_FAILED, message)
-        elif all(state == State.SUCCEEDED for state in states.values()):
-            Job.objects.filter(pk=job_id).update(held=False)
+                stop_job(lock_jobs([job_id])[job_id], Reason.DEPENDENCY_FAILED, broken_message(broken[0]))
+        elif all(link.is_met for link in links):
+            still_held.update(held=False)
+        elif (message := waiting_message(links)) != shown:
+            still_held.update(message=message)

@@ -8,6 +8,7 @@ from django.db.models import Count
 from django.utils import timezone
 
 from scheduler import nudges
+from scheduler.jobs.announcing import announce_move
 from scheduler.jobs.models import Job, JobEvent, Task
 from scheduler.jobs.states import ENDED, NEXT_STATES, IllegalMove, Reason, State
 
@@ -85,4 +86,5 @@ def _move_job(
         job.ended_at, job.exit_code = ended_at or now, exit_code
     job.save(update_fields=["state", "reason", "message", "held", "start_by", "started_at", "ended_at", "exit_code"])
     JobEvent.objects.create(job=job, at=now, state=state, reason=reason, message=message)
+    announce_move(job)
     nudges.announce_job(job.pk)

@@ -12,6 +12,8 @@ from projects.errors import Forbidden
 from projects.models import Project
 from scheduler import nudges
 from scheduler.errors import AlreadyEnded
+from scheduler.jobs.announcing import announce_submission
+from scheduler.jobs.dependencies import links_of, waiting_message
 from scheduler.jobs.models import Job, JobEvent, JobLog, Queue, Task, UnlearnedJob, Upload
 from scheduler.jobs.moves import lock_jobs
 from scheduler.jobs.spec import JobSpec
@@ -36,7 +38,8 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
     spec, project = submission.spec, submission.project
     require(actor, Right.SUBMIT, project)
     indexes: Sequence[int | None] = spec.array.indexes if spec.array else [None]
-    unfinished = [job for job in submission.after if job.state != State.SUCCEEDED]
+    links = links_of(dict(spec), {job.pk: job.state for job in submission.after})
+    held = not all(link.is_met for link in links)
     job = Job.objects.create(
         name=spec.name or _name_for(spec),
         project=project,
@@ -53,13 +56,9 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
         max_cost=spec.max_cost,
         task_count=len(indexes),
         max_parallel=spec.array.max_parallel if spec.array else None,
-        held=bool(unfinished),
-        reason=Reason.DEPENDENCY if unfinished else Reason.SUBMITTED,
-        message=(
-            f"Waits for job {', '.join(str(job.pk) for job in unfinished)} to succeed."
-            if unfinished
-            else "Waits for the scheduler's next pass."
-        ),
+        held=held,
+        reason=Reason.DEPENDENCY if held else Reason.SUBMITTED,
+        message=waiting_message(links) if held else "Waits for the scheduler's next pass.",
     )
     if submission.after:
         job.after.set(submission.after)
@@ -68,6 +67,7 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
     UnlearnedJob.objects.create(job=job)
     JobEvent.objects.create(job=job, state=job.state, reason=Reason.SUBMITTED, message=f"Submitted by {actor.name}.")
     record(actor, "job.submitted", target=job, project=project, resources=job.spec.get("resources", {}))
+    announce_submission(job)
     nudges.ask_for_tick()
     return job
 

@@ -27,6 +27,8 @@ from projects.errors import Invalid, quoted, suggest
 from projects.models import image_rule
 from projects.variables import variable_fault
 from scheduler.jobs import units
+from scheduler.jobs.dependencies import earlier_ids
+from scheduler.jobs.frames import DEFAULT_RETRIES, tasks_for
 
 # Linux refuses an argument or a variable of 128 KiB.
 MAX_TEXT_BYTES = 100_000
@@ -155,6 +157,8 @@ Number = BeforeValidator(_not_a_flag)
 Size = Annotated[int, PlainValidator(units.parse_size_mib), PlainSerializer(units.format_size), _AS_TEXT]
 Duration = Annotated[float, PlainValidator(units.parse_duration_s), PlainSerializer(units.format_duration), _AS_TEXT]
 Array = Annotated[units.Array, PlainValidator(units.parse_array), PlainSerializer(lambda array: array.text), _AS_TEXT]
+Frames = Annotated[units.Array, PlainValidator(units.parse_frames), PlainSerializer(lambda array: array.text), _AS_TEXT]
+JobIds = Annotated[list[Annotated[int, Field(ge=1, lt=2**63), Number]], Field(max_length=100), BeforeValidator(_listed)]
 Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=str | list[str])]
 Scenario = Literal["batch", "training", "inference", "render", "notebook"]
 Span = Annotated[Literal["rack", "fabric", "cluster"], BeforeValidator(_word)]
@@ -229,14 +233,17 @@ class JobSpec(_Section):
     rerun: bool = True
     max_cost: Annotated[Decimal, Field(gt=0, le=10**12, decimal_places=10), Number] | None = None
     array: Array | None = None
-    after: Annotated[
-        list[Annotated[int, Field(ge=1, lt=2**63), Number]], Field(max_length=100), BeforeValidator(_listed)
-    ] = []
+    frames: Frames | None = None
+    frames_per_task: Annotated[int, Field(ge=1, le=1_000), Number] = 1
+    after: JobIds = []
+    after_failure: JobIds = []
+    after_any: JobIds = []
     simulate: Duration | None = None
 
     def standard(self) -> dict[str, Any]:
         """The job in its standard spelling, which parses to the same job."""
-        return self.model_dump(mode="json", exclude_defaults=True)
+        keys = self.model_dump(mode="json", exclude_defaults=True, exclude={"array"} if self.frames else None)
+        return keys | {"scenario": self.scenario, "retries": self.retries} if self.frames else keys
 
 
 def parse_spec(document: Any) -> JobSpec:
@@ -248,10 +255,26 @@ def parse_spec(document: Any) -> JobSpec:
         raise Invalid.of(map(_explain, error.errors()[:10])) from None
     if faults := list(_faults_between_keys(spec)):
         raise Invalid.of(faults)
-    return spec
+    return _as_render(spec, spec.frames) if spec.frames else spec
+
+
+def _as_render(spec: JobSpec, all_frames: units.Array) -> JobSpec:
+    defaults = {"scenario": "render", "retries": DEFAULT_RETRIES if spec.rerun else 0}
+    unset = {key: value for key, value in defaults.items() if key not in spec.model_fields_set}
+    return spec.model_copy(update=unset | {"array": tasks_for(all_frames, spec.frames_per_task)})
 
 
 def _faults_between_keys(spec: JobSpec) -> Iterator[tuple[str, str]]:
+    if spec.frames and spec.array:
+        yield "frames", "Give either frames or array, not both."
+    if spec.frames_per_task > 1 and not spec.frames:
+        yield "frames_per_task", "This needs frames, such as frames: 1-240."
+    elif spec.frames_per_task > 1 and set(re.findall(r"GPUYARD_\w*FRAME\w*", str(spec.command))) == {"GPUYARD_FRAME"}:
+        yield "command", "This would render only each task's first frame. Use GPUYARD_FRAMES or GPUYARD_LAST_FRAME."
+    keys_of: dict[int, str] = {}
+    for key, job_id in earlier_ids(dict(spec)):
+        if keys_of.setdefault(job_id, key) != key:
+            yield key, f"Job {job_id} is also in {keys_of[job_id]}. Keep one of the two."
     if spec.command is None and spec.image is None and spec.simulate is None:
         yield "command", "Give a command to run, or an image that has its own."
     if len(set(spec.volumes.values())) < len(spec.volumes):

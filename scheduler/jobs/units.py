@@ -113,3 +113,13 @@ def parse_array(value: object) -> Array:
             raise ValueError(f"An array has at most {MAX_ARRAY_TASKS:,} tasks. Split it into several jobs.")
         indexes.update(span)
     return Array(text, tuple(sorted(indexes)), int(parallel) if percent else None)
+
+
+def parse_frames(value: object) -> Array:
+    """As an array, and also `1..240`, as renderers write it."""
+    try:
+        return parse_array(str(value).replace("..", "-"))
+    except ValueError:
+        raise ValueError(
+            f"{quoted(value)} is not a range of up to {MAX_ARRAY_TASKS:,} frames. Write it like 1-240 or 1-240:2."
+        ) from None
