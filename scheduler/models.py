@@ -3,6 +3,7 @@
 from scheduler.control.models import Heartbeat, Memory
 from scheduler.inventory.models import Agent, Cluster, Device, EnrolmentToken, Node, Recut, RollingDrain
 from scheduler.jobs.models import Attempt, Claim, Job, JobEvent, JobLog, LogChunk, Member, Output, Queue, Task, Upload
+from scheduler.serving.models import Replica, Revision, Service
 from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation, Share
 
 __all__ = [
@@ -26,8 +27,11 @@ __all__ = [
     "Queue",
     "Quota",
     "Recut",
+    "Replica",
     "Reservation",
+    "Revision",
     "RollingDrain",
+    "Service",
     "Share",
     "Task",
     "Upload",

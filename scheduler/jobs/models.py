@@ -20,6 +20,9 @@ _DURATION = [MinValueValidator(1), MaxValueValidator(MAX_DURATION_S)]
 class Queue(models.Model):
     name = models.CharField(max_length=40, unique=True, validators=[slug_rule])
     priority = models.IntegerField(default=0, help_text="Jobs of a higher priority go first.")
+    service_priority = models.SmallIntegerField(
+        default=100, db_default=100, help_text="Added to the priority for inference services."
+    )
     default_time_limit_s = models.PositiveIntegerField(
         "default time limit (seconds)", default=4 * 3600, validators=_DURATION
     )
@@ -86,6 +89,8 @@ class Job(models.Model):
     max_cost = models.DecimalField(max_digits=26, decimal_places=10, null=True, blank=True)
     task_count = models.PositiveIntegerField(default=1)
     max_parallel = models.PositiveIntegerField(null=True, blank=True)
+    is_service = models.BooleanField(default=False, db_default=False, help_text="Its tasks are replicas.")
+    open_ended = models.BooleanField(default=False, db_default=False, help_text="A service with no time limit.")
 
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED)
     reason = models.CharField(max_length=40, default=Reason.SUBMITTED)
@@ -103,6 +108,7 @@ class Job(models.Model):
             models.Index(fields=["state", "-id"]),
             models.Index(fields=["project", "-id"]),
             models.Index(fields=["id"], condition=Q(held=True), name="held_jobs"),
+            models.Index(fields=["id"], condition=Q(is_service=True, ended_at=None), name="live_services"),
         ]
 
     def __str__(self) -> str:
@@ -135,6 +141,11 @@ class Task(models.Model):
     checkpoint_storage = models.ForeignKey(
         Storage, null=True, blank=True, on_delete=models.SET_NULL, related_name="+", db_index=False
     )
+    # Only a replica has these. It runs its revision instead of its job's file, and ends by `until`.
+    revision = models.ForeignKey(
+        "scheduler.Revision", null=True, blank=True, on_delete=models.CASCADE, related_name="tasks"
+    )
+    until = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         indexes = [models.Index(fields=["id"], condition=Q(state=State.QUEUED), name="queued_tasks")]
@@ -263,7 +274,8 @@ class JobLog(models.Model):
     """The counters of a job's log. Writers lock this row, not the job's, so a chatty job delays nothing else."""
 
     job = models.OneToOneField(Job, primary_key=True, on_delete=models.CASCADE, related_name="log")
-    last_seq = models.PositiveIntegerField(default=0)
+    last_seq = models.PositiveBigIntegerField(default=0)
+    dropped = models.PositiveBigIntegerField(default=0, db_default=0, help_text="A service's oldest lines.")
     size = models.PositiveBigIntegerField(default=0)
     capped = models.BooleanField(default=False)
     archived = models.BooleanField(default=False)
@@ -279,8 +291,8 @@ class LogChunk(models.Model):
     """A run of lines, each `[rank, task, stream, text]`: in the row at first, and in a file once archived."""
 
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="+", db_index=False)
-    first_seq = models.PositiveIntegerField()
-    last_seq = models.PositiveIntegerField()
+    first_seq = models.PositiveBigIntegerField()
+    last_seq = models.PositiveBigIntegerField()
     lines = models.JSONField(default=list)
     file = models.FileField(max_length=255, blank=True)
 

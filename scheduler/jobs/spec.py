@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from django.core.exceptions import ValidationError as DjangoValidationError
 from pydantic import (
@@ -33,6 +33,7 @@ from scheduler.jobs.frames import DEFAULT_RETRIES, tasks_for
 # Linux refuses an argument or a variable of 128 KiB.
 MAX_TEXT_BYTES = 100_000
 MIN_MEMORY_MIB = 16
+MAX_REPLICAS = 100
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/gpuyard")
 
 
@@ -147,6 +148,38 @@ def _time_limit(seconds: float) -> float:
     return math.ceil(seconds)
 
 
+class Replicas(NamedTuple):
+    min: int
+    max: int
+
+    def __str__(self) -> str:
+        return str(self.min) if self.min == self.max else f"{self.min}-{self.max}"
+
+
+def _replicas(value: object) -> Replicas:
+    text = f"{value.get('min', 1)}-{value.get('max', '')}" if isinstance(value, dict) else str(value)
+    if not (found := re.fullmatch(r"\s*([0-9]{1,9})\s*(?:(?:-|\u2013|\.\.)\s*([0-9]{1,9})\s*)?", text)):
+        raise ValueError(f"{quoted(value)} is not a number of replicas. Write it like 2, or 1-4 to scale with load.")
+    replicas = Replicas(int(found[1]), int(found[2] or found[1]))
+    if min(replicas) < 1 or max(replicas) > MAX_REPLICAS:
+        raise ValueError(f"A service has from 1 to {MAX_REPLICAS} replicas.")
+    if replicas.min > replicas.max:
+        raise ValueError(f"The minimum is above the maximum. Write it as {replicas.max}-{replicas.min}.")
+    return replicas
+
+
+def _health_path(path: str) -> str:
+    if not re.fullmatch(r"/[!-~]*", path):
+        raise ValueError(f"{quoted(path)} is not a path. Write it like /health, with no host and no spaces.")
+    return path
+
+
+def _a_second_or_more(seconds: float) -> float:
+    if seconds < 1:
+        raise ValueError("This must be at least 1s.")
+    return seconds
+
+
 _AS_TEXT = WithJsonSchema({"type": "string"})
 Text = Annotated[str, BeforeValidator(_text)]
 Line = Annotated[str, Field(max_length=100), BeforeValidator(_line)]
@@ -208,6 +241,19 @@ class PlacementWishes(_Section):
     spread: bool = False
 
 
+class ServiceSpec(_Section):
+    """How an inference service is kept. `resources` are for each replica."""
+
+    replicas: Annotated[Replicas, PlainValidator(_replicas), PlainSerializer(str, str), _AS_TEXT] = Replicas(1, 1)
+    health: Annotated[LongLine, AfterValidator(_health_path)] | None = None
+    start_within: Annotated[Duration, AfterValidator(_a_second_or_more)] = 600
+    target_load: Annotated[float, Field(ge=0.1, le=100_000), Number] = 4
+    scale_up_after: Duration = 15
+    scale_down_after: Duration = 300
+    drain: Duration = 60
+    max_unavailable: Annotated[int, Field(ge=0, le=MAX_REPLICAS), Number] = 0
+
+
 class JobSpec(_Section):
     """A job file. Only `command` or `image` is needed."""
 
@@ -238,7 +284,24 @@ class JobSpec(_Section):
     after: JobIds = []
     after_failure: JobIds = []
     after_any: JobIds = []
+    service: ServiceSpec | None = None
     simulate: Duration | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _service_implies_inference(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("service") is not None and given.get("scenario") is None:
+            return given | {"scenario": "inference"}
+        return given
+
+    @property
+    def serves(self) -> bool:
+        """A simulated service is a plain job, since it has nothing to serve."""
+        return self.scenario == "inference" and self.simulate is None
+
+    @property
+    def service_or_default(self) -> ServiceSpec:
+        return self.service or ServiceSpec()
 
     def standard(self) -> dict[str, Any]:
         """The job in its standard spelling, which parses to the same job."""
@@ -275,6 +338,12 @@ def _faults_between_keys(spec: JobSpec) -> Iterator[tuple[str, str]]:
     for key, job_id in earlier_ids(dict(spec)):
         if keys_of.setdefault(job_id, key) != key:
             yield key, f"Job {job_id} is also in {keys_of[job_id]}. Keep one of the two."
+    if spec.service and spec.scenario != "inference":
+        yield "service", f"A {spec.scenario} job is not a service. Say scenario: inference, or leave this out."
+    if spec.serves and spec.array:
+        yield "array", "A service has replicas instead. Give their number in service.replicas."
+    if spec.serves and (spec.retries or not spec.rerun):
+        yield "retries" if spec.retries else "rerun", "A service's replicas are always restarted. Leave this out."
     if spec.command is None and spec.image is None and spec.simulate is None:
         yield "command", "Give a command to run, or an image that has its own."
     if len(set(spec.volumes.values())) < len(spec.volumes):
@@ -311,6 +380,7 @@ def _explain(error: ErrorDetails) -> tuple[str, str]:
 
 def _unknown_key(key: str, *, section: str) -> str:
     sections: dict[str, type[_Section]] = {"": JobSpec, "resources": Resources, "placement": PlacementWishes}
+    sections["service"] = ServiceSpec
     for name, model in sections.items():
         for known in {key, f"{key}s"} & model.model_fields.keys() if name != section else ():
             return f"This goes under {name}, as {name}.{known}." if name else "This key goes at the top level."

@@ -48,6 +48,11 @@ class Reason(TextChoices):
     PREEMPTED = "preempted"
     CANCELLED = "cancelled"
     DEPENDENCY_FAILED = "dependency_failed"
+    UNHEALTHY = "unhealthy"
+    REPLACED = "replaced"
+    SCALED = "scaled"
+    UPDATING = "updating"
+    UPDATE_HALTED = "update_halted"
 
 
 # Another try may cure these. It would not cure a time limit or a cost limit.
