@@ -110,6 +110,7 @@ class Inventory(Message):
     driver_version: Label = ""
     cuda_version: Annotated[str, Field(pattern=r"^([0-9]{1,3}\.[0-9]{1,3})?$")] = ""
     agent_version: Label = ""
+    extends_limits: bool = False  # it heeds `Order.time_left_s`
     mig_cards: Annotated[list[MigCard], Field(max_length=256)] = []
     toolkit_version: Label = ""
     rdma: Annotated[list[RdmaPort], Field(max_length=256)] = []
@@ -315,6 +316,7 @@ class Order(Message):
     id: int
     action: Action
     launch: Launch | None = None  # only for a member that the request did not list
+    time_left_s: float | None = None  # from receipt; it can only put the member's deadline later
 
 
 class SyncReply(Message):

@@ -28,3 +28,11 @@ class Overbooked(Refusal):
 
 class OverQuota(Refusal):
     code = "over_quota"
+
+
+class BudgetExceeded(Refusal):
+    code = "budget_exceeded"
+
+
+class CannotExtend(Refusal):
+    code = "cannot_extend"

@@ -1,5 +1,6 @@
 """Django looks for the app's models here; each lives beside the code that uses it."""
 
+from scheduler.budgets.models import Budget, BudgetWarning, LimitRequest
 from scheduler.control.models import Heartbeat, Memory
 from scheduler.inventory.models import Agent, Cluster, Device, EnrolmentToken, Node, Recut, RollingDrain
 from scheduler.jobs.models import Attempt, Claim, Job, JobEvent, JobLog, LogChunk, Member, Output, Queue, Task, Upload
@@ -9,6 +10,8 @@ from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation
 __all__ = [
     "Agent",
     "Attempt",
+    "Budget",
+    "BudgetWarning",
     "Claim",
     "Cluster",
     "Device",
@@ -17,6 +20,7 @@ __all__ = [
     "Job",
     "JobEvent",
     "JobLog",
+    "LimitRequest",
     "LogChunk",
     "Maintenance",
     "Member",

@@ -20,6 +20,8 @@ _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 GPUYARD_TRIAL = env.bool("GPUYARD_TRIAL", default=False)
 GPUYARD_ENCRYPTION_KEYS = env.list("GPUYARD_ENCRYPTION_KEYS", default=[])
 GPUYARD_CURRENCY = env.str("GPUYARD_CURRENCY", default="USD")
+GPUYARD_CEILING_WATTS = env.int("GPUYARD_CEILING_WATTS", default=1000)
+GPUYARD_CEILING_EGRESS_GIB = env.int("GPUYARD_CEILING_EGRESS_GIB", default=10)
 GPUYARD_DEFAULT_IMAGE = env.str("GPUYARD_DEFAULT_IMAGE", default="pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime")
 GPUYARD_GRACE_S = env.int("GPUYARD_GRACE_S", default=30)
 GPUYARD_NODE_LOST_AFTER_S = env.int("GPUYARD_NODE_LOST_AFTER_S", default=90)

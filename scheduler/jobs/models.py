@@ -87,6 +87,9 @@ class Job(models.Model):
     time_limit_s = models.PositiveIntegerField()
     retries = models.PositiveIntegerField(default=0)
     max_cost = models.DecimalField(max_digits=26, decimal_places=10, null=True, blank=True)
+    # The most that it is billed. Without one, as for a service, a hard budget pays for it an hour at a time.
+    ceiling = models.DecimalField(max_digits=32, decimal_places=10, null=True, blank=True)
+    funded_to = models.DecimalField(max_digits=32, decimal_places=10, null=True, blank=True)
     task_count = models.PositiveIntegerField(default=1)
     max_parallel = models.PositiveIntegerField(null=True, blank=True)
     is_service = models.BooleanField(default=False, db_default=False, help_text="Its tasks are replicas.")

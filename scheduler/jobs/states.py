@@ -42,6 +42,7 @@ class Reason(TextChoices):
     START_FAILED = "start_failed"
     TIME_LIMIT = "time_limit"
     MAX_COST = "max_cost"
+    BUDGET = "budget"
     NODE_LOST = "node_lost"
     GPU_FAILED = "gpu_failed"
     DRAINED = "drained"

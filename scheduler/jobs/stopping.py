@@ -7,7 +7,12 @@ from scheduler.jobs.moves import end_queued_tasks, move_task
 from scheduler.jobs.states import Reason, State
 
 # These end the whole job, so they replace an earlier cause after which it would have run again.
-_FINAL = {Reason.CANCELLED: State.CANCELLED, Reason.DEPENDENCY_FAILED: State.CANCELLED, Reason.MAX_COST: State.FAILED}
+_FINAL = {
+    Reason.CANCELLED: State.CANCELLED,
+    Reason.DEPENDENCY_FAILED: State.CANCELLED,
+    Reason.MAX_COST: State.FAILED,
+    Reason.BUDGET: State.FAILED,
+}
 
 
 def stop_job(job: Job, reason: Reason, message: str) -> None:
