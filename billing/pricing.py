@@ -1,14 +1,18 @@
 """The arithmetic of charges. It is pure: no clock and no database."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from fractions import Fraction
 from itertools import pairwise
+from typing import NamedTuple
 
 from billing.gpu_names import matches, words
 
 MONEY_STEP = Decimal("1e-10")
+QUANTITY_STEP = Decimal("1e-16")
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +22,18 @@ class Price:
     gpu_model: str  # a pattern; empty matches every model
     per_hour: Decimal
     effective_from: datetime
+    effective_until: datetime | None = None
+    queue: str = ""
+    preemptible: bool | None = None
+
+
+class Item(NamedTuple):
+    """What is priced."""
+
+    meter: str
+    sku: str = ""
+    queue: str = ""
+    preemptible: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,27 +45,112 @@ class Piece:
     price: Price | None
 
 
-def price_at(prices: Sequence[Price], meter: str, sku: str, at: datetime) -> Price | None:
-    """Of the prices in force that match, the one with the most words wins, and then the newest."""
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """What a job holds, over all its nodes. With a MIG profile, `gpus` counts slices."""
+
+    gpu_model: str = ""
+    mig_profile: str = ""
+    gpus: Decimal = Decimal(0)
+    cpus: Decimal = Decimal(0)
+    ram_gib: Decimal = Decimal(0)
+    queue: str = ""
+    preemptible: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class HourlyPrice:
+    gpu: Decimal
+    cpu: Decimal
+    ram: Decimal
+    unpriced: bool  # its GPUs have no rate
+
+    @property
+    def total(self) -> Decimal:
+        return self.gpu + self.cpu + self.ram
+
+
+def hourly_price(
+    prices: Sequence[Price], holding: Holding, at: datetime, *, until: datetime | None = None
+) -> HourlyPrice:
+    """What the ledger charges for an hour of the holding. With `until`, each meter is at its highest up to then."""
+
+    def dearest(item: Item) -> Decimal | None:
+        pieces = split_by_price(prices, item, at, max(until or at, at + timedelta.resolution))
+        return max((piece.price.per_hour for piece in pieces if piece.price), default=None)
+
+    sku = gpu_sku(holding.gpu_model, holding.mig_profile)
+    gpu = dearest(Item("gpu", sku, holding.queue, holding.preemptible)) if holding.gpus else Decimal(0)
+    return HourlyPrice(
+        gpu=(gpu or 0) * holding.gpus * share_of_gpu(holding.gpu_model, holding.mig_profile),
+        cpu=(dearest(Item("cpu")) or 0) * holding.cpus,
+        ram=(dearest(Item("ram")) or 0) * holding.ram_gib,
+        unpriced=gpu is None,
+    )
+
+
+def gpu_sku(model: str, mig_profile: str) -> str:
+    return f"{model} {mig_profile}".strip()[:200]
+
+
+def share_of_gpu(model: str, mig_profile: str) -> Decimal:
+    """A slice such as 3g.40gb has three of the card's seven compute slices. An A30 has four."""
+    if not mig_profile[:1].isdecimal():
+        return Decimal(1)
+    return (Decimal(mig_profile[0]) / (4 if matches("A30", model) else 7)).quantize(MONEY_STEP)
+
+
+def price_at(prices: Iterable[Price], item: Item, at: datetime) -> Price | None:
     in_force = (
         price
         for price in prices
-        if price.meter == meter and price.effective_from <= at and matches(price.gpu_model, sku)
+        if _applies(price, item) and price.effective_from <= at < (price.effective_until or _NEVER)
     )
-    return max(in_force, key=lambda price: (len(words(price.gpu_model)), price.effective_from, price.id), default=None)
+    return max(in_force, key=_precedence, default=None)
 
 
-def split_by_price(prices: Sequence[Price], meter: str, sku: str, start: datetime, end: datetime) -> Iterator[Piece]:
-    relevant = [price for price in prices if price.meter == meter and matches(price.gpu_model, sku)]
-    cuts = {price.effective_from for price in relevant if start < price.effective_from < end}
+def split_by_price(
+    prices: Sequence[Price], item: Item, start: datetime, end: datetime, also_at: Iterable[datetime] = ()
+) -> Iterator[Piece]:
+    relevant = [price for price in prices if _applies(price, item)]
+    changes = [moment for price in relevant for moment in (price.effective_from, price.effective_until) if moment]
+    cuts = {moment for moment in (*changes, *also_at) if start < moment < end}
     if start < end:
         for piece_start, piece_end in pairwise(sorted({start, end, *cuts})):
-            yield Piece(piece_start, piece_end, price_at(relevant, meter, sku, piece_start))
+            yield Piece(piece_start, piece_end, price_at(relevant, item, piece_start))
 
 
 def seconds_between(start: datetime, end: datetime) -> Decimal:
-    return Decimal((end - start) // timedelta(microseconds=1)).scaleb(-6)
+    return Decimal((end.astimezone(UTC) - start.astimezone(UTC)) // timedelta(microseconds=1)).scaleb(-6)
 
 
 def cost(per_hour: Decimal, units: Decimal, seconds: Decimal) -> Decimal:
-    return (per_hour * units * seconds / 3600).quantize(MONEY_STEP)
+    return _rounded(Fraction(per_hour) * Fraction(units) * Fraction(seconds) / 3600, MONEY_STEP)
+
+
+def part_of(
+    whole: Decimal, period: tuple[datetime, datetime], part: tuple[datetime, datetime], step: Decimal
+) -> Decimal:
+    """A part's share of what is spread evenly over the period. Running totals are rounded, so parts add up exactly."""
+    per_second = Fraction(whole) / Fraction(seconds_between(*period))
+    before, through = (_rounded(per_second * Fraction(seconds_between(period[0], edge)), step) for edge in part)
+    return through - before
+
+
+def _rounded(value: Fraction, step: Decimal) -> Decimal:
+    return round(value / Fraction(step)) * step
+
+
+def _applies(price: Price, item: Item) -> bool:
+    return (
+        price.meter == item.meter
+        and price.queue in ("", item.queue)
+        and price.preemptible in (None, item.preemptible)
+        and matches(price.gpu_model, item.sku)
+    )
+
+
+def _precedence(price: Price) -> tuple[bool, bool, bool, int, datetime, int]:
+    """A named model wins, then a named queue, then preemptibility, then the model of more words, then the newest."""
+    named = bool(price.gpu_model), bool(price.queue), price.preemptible is not None
+    return *named, len(words(price.gpu_model)), price.effective_from, price.id

@@ -1,16 +1,15 @@
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from django.db.models import DecimalField, F, Func, Q, QuerySet, Sum, Value
+from django.db.models import Case, DecimalField, F, Func, Q, QuerySet, Sum, Value, When
 from django.db.models.expressions import Combinable
-from django.db.models.functions import Greatest, Least
+from django.db.models.functions import Greatest, Least, Round
 from django.utils import timezone
 
-from billing.gpu_names import words
-from billing.models import Charge, Meter, Rate
-from billing.pricing import MONEY_STEP, Price, price_at
+from billing.models import Charge, Kind, Meter, Rate
+from billing.pricing import Item, Price, price_at
 from projects.access import allowed_projects
 from projects.actor import Actor
 
@@ -22,23 +21,33 @@ class Totals:
     cpu_hours: Decimal
     ram_gib_hours: Decimal
     unpriced_gpu_seconds: Decimal
+    busy_gpu_seconds: Decimal
+    idle_gpu_seconds: Decimal
+    unknown_gpu_seconds: Decimal
+    credits: Decimal
+    corrections: Decimal
+    # None where nothing was measured.
+    storage_gib_hours: Decimal | None
+    egress_gib: Decimal | None
+    energy_kwh: Decimal | None
 
 
 def load_prices() -> list[Price]:
-    rows = Rate.objects.order_by().values_list("id", "meter", "gpu_model", "per_hour", "effective_from")
+    rows = Rate.objects.order_by().values_list(*(field.name for field in fields(Price)))
     return [Price(*row) for row in rows]
 
 
 def rates_in_force() -> list[Rate]:
-    begun = Rate.objects.filter(effective_from__lte=timezone.now()).order_by("effective_from")
-    newest = {(rate.meter, words(rate.gpu_model)): rate for rate in begun}
-    return sorted(newest.values(), key=lambda rate: (rate.meter, rate.gpu_model))
+    now = timezone.now()
+    begun = Rate.objects.filter(effective_from__lte=now).exclude(effective_until__lte=now).order_by("effective_from")
+    newest = {rate.scope: rate for rate in begun}
+    return sorted(newest.values(), key=lambda rate: (rate.meter, rate.subject))
 
 
 def gpu_prices(models: Iterable[str]) -> dict[str, Decimal | None]:
     """Each model's price for an hour, or None where it has no rate."""
     prices, now = load_prices(), timezone.now()
-    found = {model: price_at(prices, Meter.GPU, model, now) for model in models}
+    found = {model: price_at(prices, Item(Meter.GPU, model), now) for model in models}
     return {model: price.per_hour if price else None for model, price in found.items()}
 
 
@@ -53,22 +62,39 @@ def month_of(moment: datetime) -> tuple[datetime, datetime]:
 
 def totals(charges: QuerySet[Charge], start: datetime, end: datetime) -> Totals:
     """What falls inside the period. A charge that crosses an edge counts by its share, so adjacent periods add up."""
-    inside = _seconds(Greatest("started_at", Value(start)), Least("ended_at", Value(end)))
-    unit_seconds = F("units") * inside
+    amount, quantity = _inside("amount", 10, start, end), _inside("quantity", 16, start, end)
+    usage, gpu = Q(kind=Kind.USAGE), Q(kind=Kind.USAGE, meter=Meter.GPU)
     sums = charges.filter(ended_at__gt=start, started_at__lt=end).aggregate(
-        cost=Sum(F("amount") * inside / _seconds(F("started_at"), F("ended_at")), default=0),
-        gpu=Sum(unit_seconds, filter=Q(meter=Meter.GPU), default=0),
-        cpu=Sum(unit_seconds, filter=Q(meter=Meter.CPU), default=0),
-        ram=Sum(unit_seconds, filter=Q(meter=Meter.RAM), default=0),
-        unpriced=Sum(unit_seconds, filter=Q(meter=Meter.GPU, rate=None), default=0),
+        cost=Sum(amount, default=0),
+        credits=Sum(amount, filter=Q(kind=Kind.CREDIT), default=0),
+        corrections=Sum(amount, filter=Q(kind=Kind.CORRECTION), default=0),
+        unpriced_gpu_seconds=Sum(quantity, filter=gpu & Q(rate=None), default=0),
+        busy_gpu_seconds=Sum(_inside("busy", 16, start, end), filter=gpu, default=0),
+        idle_gpu_seconds=Sum(_inside("idle", 16, start, end), filter=gpu, default=0),
+        **{meter: Sum(quantity, filter=usage & Q(meter=meter)) for meter in Meter.values},
     )
+    gpus, cpus, ram, storage = (sums.pop(meter) for meter in (Meter.GPU, Meter.CPU, Meter.RAM, Meter.STORAGE))
     return Totals(
-        cost=sums["cost"].quantize(MONEY_STEP),
-        gpu_seconds=sums["gpu"],
-        cpu_hours=sums["cpu"] / 3600,
-        ram_gib_hours=sums["ram"] / 3600,
-        unpriced_gpu_seconds=sums["unpriced"],
+        gpu_seconds=gpus or Decimal(0),
+        unknown_gpu_seconds=max((gpus or 0) - sums["busy_gpu_seconds"] - sums["idle_gpu_seconds"], Decimal(0)),
+        cpu_hours=Meter.CPU.in_units(cpus or Decimal(0)),
+        ram_gib_hours=Meter.RAM.in_units(ram or Decimal(0)),
+        storage_gib_hours=storage and Meter.STORAGE.in_units(storage),
+        egress_gib=sums.pop(Meter.EGRESS),
+        energy_kwh=sums.pop(Meter.ENERGY),
+        **sums,
     )
+
+
+def _inside(column: str, places: int, start: datetime, end: datetime) -> Case:
+    """The column's share of the period. Running totals are rounded, so that the shares of a line add up exactly."""
+
+    def through(moment: Combinable) -> Round:
+        duration = _seconds(F("started_at"), F("ended_at"))
+        return Round(F(column) * _seconds(F("started_at"), moment) / duration, places)
+
+    share = through(Least("ended_at", Value(end))) - through(Greatest("started_at", Value(start)))
+    return Case(When(started_at__gte=start, ended_at__lte=end, then=F(column)), default=share)
 
 
 def _seconds(start: Combinable, end: Combinable) -> Func:

@@ -1,21 +1,27 @@
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+"""Changes to the rate card."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from decimal import Decimal
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils import timezone
 
-from billing import pricing
-from billing.models import Charge, Meter, Rate
-from billing.queries import load_prices
+from billing.models import Meter, Rate
 from projects.access import require_operator
 from projects.actor import Actor
 from projects.audit import record
-from projects.errors import Invalid, validate
+from projects.errors import InUse, Invalid, validate
+from projects.times import FORM_DELAY
 
-# A form is filled in a little before it is sent, so a date this recent means "now".
-_FORM_DELAY = timedelta(minutes=15)
+# The example prices of GPUs include their power.
+_EXAMPLE_RATES = {
+    Meter.CPU: "0.02",
+    Meter.RAM: "0.003",
+    Meter.STORAGE: "0.00003",
+    Meter.EGRESS: "0.01",
+    Meter.ENERGY: "0",
+}
 _EXAMPLE_GPU_RATES = {
     "B200": "5.00",
     "H200": "3.50",
@@ -39,75 +45,92 @@ _EXAMPLE_GPU_RATES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Usage:
-    """Units that one source held over a period. A source's periods must follow each other without overlap."""
-
-    project_id: int
-    user_id: int
-    reference: str
-    source: str
-    meter: str
-    sku: str
-    units: Decimal
-    started_at: datetime
-    ended_at: datetime
-    labels: Mapping[str, str | bool]
-
-
-def price_usage(usages: Sequence[Usage]) -> list[Charge]:
-    """The charges that the usage would make, unsaved."""
-    prices = load_prices() if usages else []
-    return [
-        _charge(usage, piece)
-        for usage in usages
-        for piece in pricing.split_by_price(prices, usage.meter, usage.sku, usage.started_at, usage.ended_at)
-    ]
-
-
-def post_usage(usages: Sequence[Usage]) -> list[Charge]:
-    """Call it in the transaction that moves the source's mark. The database refuses a period that is posted twice."""
-    return Charge.objects.bulk_create(price_usage(usages), batch_size=1000)
-
-
-@transaction.atomic
 def add_rate(
-    *, actor: Actor, meter: str, per_hour: Decimal, gpu_model: str = "", effective_from: datetime | None = None
+    *,
+    actor: Actor,
+    meter: str,
+    per_hour: Decimal,
+    gpu_model: str = "",
+    queue: str = "",
+    preemptible: bool | None = None,
+    effective_from: datetime | None = None,
+    effective_until: datetime | None = None,
 ) -> Rate:
-    require_operator(actor)
-    now = timezone.now()
-    if effective_from and effective_from < now - _FORM_DELAY:
-        raise Invalid("A rate cannot change the past. Give the present time, or a later one.", field="effective_from")
-    rate = Rate(meter=meter, gpu_model=gpu_model.strip(), per_hour=per_hour)
-    rate.effective_from = max(effective_from or now, now)
-    validate(rate, unique=True)
-    rate.save()
-    record(actor, "rate.added", target=rate, effective_from=rate.effective_from.isoformat())
-    return rate
+    rate = Rate(meter=meter, gpu_model=gpu_model, queue=queue, preemptible=preemptible, per_hour=per_hour)
+    rate.effective_from, rate.effective_until = effective_from or timezone.now(), effective_until
+    return add_rates(actor=actor, rates=[rate])[0]
 
 
 @transaction.atomic
+def add_rates(*, actor: Actor, rates: Sequence[Rate]) -> list[Rate]:
+    """Save all of these new rates, or none."""
+    require_operator(actor)
+    with connection.cursor() as cursor:
+        # It admits one writer at a time, so that two overlapping rates cannot both pass the check.
+        cursor.execute(f"LOCK TABLE {Rate._meta.db_table} IN SHARE ROW EXCLUSIVE MODE")
+    if faults := [fault for found in rate_faults(rates) for fault in found]:
+        raise Invalid.of(faults)
+    for rate in rates:
+        rate.save()
+        until = rate.effective_until and rate.effective_until.isoformat()
+        record(actor, "rate.added", target=rate, effective_from=rate.effective_from.isoformat(), effective_until=until)
+    return list(rates)
+
+
+def rate_faults(rates: Sequence[Rate]) -> list[list[tuple[str, str]]]:
+    """For each new rate, the fields that are wrong and why. It saves nothing, and moves a start just past to now."""
+    now, faults = timezone.now(), []
+    accepted: dict[object, list[Rate]] = {}
+    for known in Rate.objects.all():
+        accepted.setdefault(known.scope, []).append(known)
+    for rate in rates:
+        found = list(_own_faults(rate, now)) or list(_overlaps(rate, accepted.get(rate.scope, ())))
+        if not found:
+            accepted.setdefault(rate.scope, []).append(rate)
+        faults.append(found)
+    return faults
+
+
+@transaction.atomic
+def withdraw_rate(*, actor: Actor, rate: Rate) -> None:
+    require_operator(actor)
+    if rate.effective_from <= timezone.now():
+        raise InUse("This rate has taken effect, so it stays. Add a newer one to take over from it.")
+    record(actor, "rate.withdrawn", target=rate, effective_from=rate.effective_from.isoformat())
+    rate.delete()
+
+
 def add_example_rates(*, actor: Actor) -> None:
-    add_rate(actor=actor, meter=Meter.CPU, per_hour=Decimal("0.02"))
-    add_rate(actor=actor, meter=Meter.RAM, per_hour=Decimal("0.003"))
-    for model, per_hour in _EXAMPLE_GPU_RATES.items():
-        add_rate(actor=actor, meter=Meter.GPU, gpu_model=model, per_hour=Decimal(per_hour))
+    others = [Rate(meter=meter, per_hour=Decimal(price)) for meter, price in _EXAMPLE_RATES.items()]
+    gpus = [
+        Rate(meter=Meter.GPU, gpu_model=name, per_hour=Decimal(price)) for name, price in _EXAMPLE_GPU_RATES.items()
+    ]
+    add_rates(actor=actor, rates=others + gpus)
 
 
-def _charge(usage: Usage, piece: pricing.Piece) -> Charge:
-    per_hour = piece.price.per_hour if piece.price else Decimal(0)
-    return Charge(
-        project_id=usage.project_id,
-        user_id=usage.user_id,
-        reference=usage.reference,
-        source=usage.source,
-        meter=usage.meter,
-        sku=usage.sku,
-        units=usage.units,
-        started_at=piece.started_at,
-        ended_at=piece.ended_at,
-        rate_id=piece.price.id if piece.price else None,
-        per_hour=per_hour,
-        amount=pricing.cost(per_hour, usage.units, pricing.seconds_between(piece.started_at, piece.ended_at)),
-        labels=dict(usage.labels),
-    )
+def _own_faults(rate: Rate, now: datetime) -> Iterator[tuple[str, str]]:
+    if rate.effective_from < now - FORM_DELAY:
+        yield "effective_from", "A rate cannot change the past. Give the present time, or a later one."
+        return
+    rate.gpu_model, rate.queue = rate.gpu_model.strip(), rate.queue.strip()
+    rate.effective_from = max(rate.effective_from, now)
+    try:
+        validate(rate)
+    except Invalid as refusal:
+        yield from refusal.errors
+
+
+def _overlaps(rate: Rate, others: Sequence[Rate]) -> Iterator[tuple[str, str]]:
+    """A rate with no end gives way to a later one. A rate with an end claims its whole period."""
+    for other in others:
+        first, second = sorted((rate, other), key=lambda it: it.effective_from)
+        if first.effective_from == second.effective_from or second.effective_from < (
+            first.effective_until or first.effective_from
+        ):
+            until = f" until {_when(other.effective_until)}" if other.effective_until else ""
+            field = "effective_until" if rate.effective_from < other.effective_from else "effective_from"
+            yield field, f"This overlaps the rate for {other}, which applies from {_when(other.effective_from)}{until}."
+
+
+def _when(moment: datetime) -> str:
+    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M %Z}"

@@ -19,24 +19,31 @@ from projects.access import get_project, require_user
 class RateSerializer(serializers.ModelSerializer[Rate]):
     class Meta:
         model = Rate
-        fields = read_only_fields = ["meter", "gpu_model", "per_hour", "effective_from"]
+        fields = read_only_fields = [
+            *("id", "meter", "gpu_model", "queue", "preemptible", "per_hour", "effective_from", "effective_until")
+        ]
 
 
-def _unmetered() -> serializers.FloatField:
-    return serializers.FloatField(allow_null=True, help_text="Null: this version does not meter it.")
+def _measured() -> serializers.FloatField:
+    return serializers.FloatField(allow_null=True, help_text="Null where none was measured.")
 
 
 class UsageSerializer(serializers.Serializer[Any]):
     to = Moment()
-    cost = Money()
+    cost = Money(help_text="After credits and corrections.")
+    credits = Money(help_text="The part of the cost that was given back: zero or less.")
+    corrections = Money()
     currency = serializers.CharField()
     gpu_seconds = serializers.FloatField()
+    busy_gpu_seconds = serializers.FloatField()
+    idle_gpu_seconds = serializers.FloatField()
+    unknown_gpu_seconds = serializers.FloatField(help_text="The part that no reading showed to be busy or idle.")
     unpriced_gpu_seconds = serializers.FloatField(help_text="The part that was held on GPUs with no rate.")
     cpu_hours = serializers.FloatField()
     ram_gib_hours = serializers.FloatField()
-    storage_gib_hours = _unmetered()
-    egress_gib = _unmetered()
-    energy_kwh = _unmetered()
+    storage_gib_hours = _measured()
+    egress_gib = _measured()
+    energy_kwh = _measured()
 
     def get_fields(self) -> dict[str, Any]:
         return {"from": Moment(), **super().get_fields()}

@@ -92,4 +92,4 @@ class ChargeAdmin(ReadOnlyAdmin):
 
     @admin.display(description="Kind")
     def simulated(self, charge: Charge) -> str:
-        return "Simulated" if charge.labels.get("simulated") else "Real"
+        return "Simulated" if charge.simulated else "Real"

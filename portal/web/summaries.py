@@ -65,7 +65,7 @@ def unisolated_nodes(actor: Actor) -> list[str]:
 
 def this_month(charges: QuerySet[Charge]) -> dict[str, Any]:
     start, end = month_of(timezone.now())
-    simulated = totals(charges.filter(labels__simulated=True), start, end)
+    simulated = totals(charges.filter(simulated=True), start, end)
     return {"start": start, "totals": totals(charges, start, end), "simulated": simulated}
 
 

@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import F, QuerySet, prefetch_related_objects
 
 from agents.protocol import Ending
-from billing.gpu_names import matches
+from billing.ledger import Account, Usage, post_usage, price_usage
 from billing.models import Meter
-from billing.services import Usage, post_usage, price_usage
+from billing.pricing import gpu_sku, share_of_gpu
 from scheduler import nudges
 from scheduler.core.types import WHOLE
 from scheduler.jobs.models import Claim, Job, Member
@@ -22,7 +22,6 @@ _SHORTEST_PERIOD = timedelta(seconds=5)
 _LONGEST_PERIOD = timedelta(minutes=15)
 _SHARE_OF_AGE = 0.1
 _JOBS_PER_BATCH = 200
-_MIG_COMPUTE_SLICES = 7
 
 
 def meter_running_jobs() -> None:
@@ -51,11 +50,26 @@ def meter(until: Mapping[Member, datetime]) -> None:
 
 def unposted_costs(jobs: QuerySet[Job], now: datetime) -> dict[str, Decimal]:
     """What the jobs have run up since their marks, by reference."""
-    members = _billable().filter(attempt__job__in=jobs).select_related("attempt__job")
+    members = _billable().filter(attempt__job__in=jobs).select_related("node", "attempt__job")
     costs: dict[str, Decimal] = defaultdict(Decimal)
     for charge in price_usage(list(_usages(dict.fromkeys(members, now)))):
         costs[charge.reference] += charge.amount
     return costs
+
+
+def account_of(job: Job, *, node: str = "", gpu_model: str = "") -> Account:
+    return Account(
+        project_id=job.project_id,
+        reference=job.reference,
+        user_id=job.owner_id,
+        job_name=job.name,
+        scenario=job.spec.get("scenario", "batch"),
+        queue=job.queue.name,
+        preemptible=job.preemptible,
+        simulated=job.simulated,
+        node=node,
+        gpu_model=gpu_model,
+    )
 
 
 def _billable() -> QuerySet[Member]:
@@ -83,34 +97,20 @@ def _usages(until: Mapping[Member, datetime]) -> Iterator[Usage]:
         "member", "device__model", "device__mig_profile", "milli"
     ):
         gpus[member_id][model, profile] += milli
+    prefetch_related_objects([member.attempt.job for member in until], "queue")
     for member, moment in until.items():
-        job = member.attempt.job
+        model = next((model for model, _ in gpus[member.pk]), "")
+        account = account_of(member.attempt.job, node=member.node.name, gpu_model=model)
         held = [
             (Meter.CPU, "", Decimal(member.cpu_milli) / WHOLE),
             (Meter.RAM, "", Decimal(member.memory_mib) / 1024),
             *(
-                (Meter.GPU, f"{model} {profile}".strip(), Decimal(milli) / WHOLE * _share_of_gpu(model, profile))
+                (Meter.GPU, gpu_sku(model, profile), Decimal(milli) / WHOLE * share_of_gpu(model, profile))
                 for (model, profile), milli in gpus[member.pk].items()
             ),
         ]
         for meter_name, sku, units in held:
+            period = member.metered_until, moment
             yield Usage(
-                project_id=job.project_id,
-                user_id=job.owner_id,
-                reference=job.reference,
-                source=str(member),
-                meter=meter_name,
-                sku=sku[:200],
-                units=units,
-                started_at=member.metered_until,
-                ended_at=moment,
-                labels={"scenario": job.spec.get("scenario", "batch"), "simulated": job.simulated},
+                account, str(member), meter_name, *period, sku=sku, units=units, since=member.attempt.started_at
             )
-
-
-def _share_of_gpu(model: str, mig_profile: str) -> Decimal:
-    """A slice such as 3g.40gb has three of the card's seven compute slices. An A30 has four."""
-    if not mig_profile[:1].isdecimal():
-        return Decimal(1)
-    slices = 4 if matches("A30", model) else _MIG_COMPUTE_SLICES
-    return (Decimal(mig_profile[0]) / slices).quantize(Decimal("1e-10"))

@@ -58,7 +58,7 @@ def submit(request: HttpRequest, actor: Actor) -> HttpResponse:
         "earlier": earlier,
         "may_submit": bool(projects),
         "stock": stock,
-        "host_rates": [rate for rate in rates_in_force() if rate.meter != Meter.GPU],
+        "host_rates": [rate for rate in rates_in_force() if rate.meter in (Meter.CPU, Meter.RAM)],
         "unisolated": unisolated_nodes(actor),
     }
     return render(request, "jobs/submit.html", context, status=400 if used.errors else 200)
