@@ -3,7 +3,8 @@
 Both sides ignore fields that they do not know, and a new field needs a default, so that versions can differ.
 """
 
-from enum import StrEnum
+import struct
+from enum import IntEnum, StrEnum
 from ipaddress import IPv4Address
 from typing import Annotated, Literal
 
@@ -24,6 +25,11 @@ TUNNEL_INTERFACE = "gang0"
 GANG_FOLDER = "/gpuyard/control/gang"
 LAUNCHER = "launcher"
 
+DOOR_PORT = 14_790  # TCP
+SESSION_NAME = "session"
+FRAME_HEAD = struct.Struct(">BI")  # a frame's channel and length
+MAX_FRAME_BYTES = 2**20
+
 
 def _storable(text: str) -> str:
     # PostgreSQL's text cannot hold NUL.
@@ -38,6 +44,7 @@ Count = Annotated[int, Field(ge=0, lt=2**31)]
 Total = Annotated[int, Field(ge=0, lt=2**64)]
 Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Port = Annotated[int, Field(ge=1, le=65_535)]
 Link = Annotated[str, Field(pattern=r"^(|X|NV[0-9]{1,3}|PIX|PXB|PHB|NODE|SYS)$")]
 Address = Annotated[str, AfterValidator(lambda text: str(IPv4Address(text)))]
 RuntimeName = Literal["docker", "process", "simulated"]
@@ -186,6 +193,15 @@ class Ending(StrEnum):
     VANISHED = "vanished"  # the container disappeared, as in a reboot
 
 
+class Traffic(Message):
+    """Of the port that a member serves."""
+
+    listening: bool = False  # it has taken a connection at least once
+    open_requests: Count = 0
+    load: Amount = 0  # the mean number in flight since the last report
+    quiet_s: Annotated[float, Field(ge=0, le=10**9)] | None = None  # since the latest request
+
+
 class MemberReport(Message):
     id: Annotated[int, Field(ge=1, lt=2**63)]
     phase: Phase
@@ -196,6 +212,7 @@ class MemberReport(Message):
     # An age, not a time, so that the host's clock need not agree with the server's.
     ended_ago_s: Annotated[float, Field(ge=0, le=10**9)] = 0
     has_checkpoint: bool | None = None  # once it has exited: whether its checkpoint folder holds anything
+    traffic: Traffic | None = None
 
 
 class Recut(Message):
@@ -213,6 +230,23 @@ class RecutReport(Message):
     error: Sentence = ""
 
 
+class Door(Message):
+    """Where the server reaches this node's members."""
+
+    address: Address  # 0.0.0.0 stands for that of the node's uplink
+    port: Port
+    keys_id: Label = ""
+
+
+class DoorKeys(Message):
+    """In PEM."""
+
+    id: str
+    authority: str
+    certificate: str
+    key: str = Field(repr=False)
+
+
 class SyncRequest(Message):
     """Lists every member that the node holds, until a reply leaves it out."""
 
@@ -226,6 +260,7 @@ class SyncRequest(Message):
     recuts: Annotated[list[RecutReport], Field(max_length=256)] = []
     faults: Annotated[list[Fault], Field(max_length=2_000)] = []
     members: Annotated[list[MemberReport], Field(max_length=5_000)] = []
+    door: Door | None = None
 
 
 class Mount(Message):
@@ -304,6 +339,7 @@ class Launch(Message):
     max_output_files: int
     simulate_s: float | None = None
     gang: Gang | None = None
+    port: Port | None = None  # the one that it serves
 
 
 class Action(StrEnum):
@@ -325,6 +361,7 @@ class SyncReply(Message):
     orders: list[Order] = []
     recuts: list[Recut] = []
     sync_every_s: float = 5
+    door_keys: DoorKeys | None = None  # when the request named others, or none
 
 
 class LogLine(Message):
@@ -343,3 +380,38 @@ class LogBatch(Message):
 class LogReceipt(Message):
     stored: int  # the offset that the server expects next; below the batch's own if lines are missing in between
     capped: bool = False  # the job's log is full, so send no more
+
+
+class Channel(IntEnum):
+    """Of a session's frame. An empty frame ends INPUT, and a port's OUTPUT."""
+
+    INPUT = 0
+    OUTPUT = 1
+    ERRORS = 2
+    CONTROL = 3  # to the agent a `SessionRequest`, then `Size`s; from it `Notice`s
+
+
+class Size(Message):
+    rows: Annotated[int, Field(ge=1, le=10_000)]
+    columns: Annotated[int, Field(ge=1, le=10_000)]
+
+
+class SessionRequest(Message):
+    """For a connection to a port, or else a command. No command is a shell."""
+
+    member: int
+    port: Port | None = None
+    command: list[str] = []
+    terminal: Size | None = None
+
+
+class Notice(Message):
+    """One that says nothing shows that the agent is still there."""
+
+    opened: bool = False
+    exit_code: Annotated[int, Field(ge=0, le=255)] | None = None
+    error: Sentence = ""
+
+
+def frame(channel: int, data: bytes) -> bytes:
+    return FRAME_HEAD.pack(channel, len(data)) + data

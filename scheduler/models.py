@@ -2,6 +2,7 @@
 
 from scheduler.budgets.models import Budget, BudgetWarning, LimitRequest
 from scheduler.control.models import Heartbeat, Memory
+from scheduler.gateway.models import BrowserPort, Endpoint
 from scheduler.inventory.models import Agent, Cluster, Device, EnrolmentToken, Node, Recut, RollingDrain
 from scheduler.jobs.models import Attempt, Claim, Job, JobEvent, JobLog, LogChunk, Member, Output, Queue, Task, Upload
 from scheduler.serving.models import Replica, Revision, Service
@@ -10,11 +11,13 @@ from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation
 __all__ = [
     "Agent",
     "Attempt",
+    "BrowserPort",
     "Budget",
     "BudgetWarning",
     "Claim",
     "Cluster",
     "Device",
+    "Endpoint",
     "EnrolmentToken",
     "Heartbeat",
     "Job",

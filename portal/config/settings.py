@@ -34,6 +34,12 @@ GPUYARD_MAX_OUTPUT_FILES = env.int("GPUYARD_MAX_OUTPUT_FILES", default=10_000)
 GPUYARD_AGENT_REDIS_ADDRESS = env.str("GPUYARD_AGENT_REDIS_ADDRESS", default="")
 GPUYARD_PUBLIC_URL = env.str("GPUYARD_PUBLIC_URL", default="").rstrip("/")
 
+GPUYARD_GATEWAY_URL = env.str("GPUYARD_GATEWAY_URL", default="").rstrip("/")
+GPUYARD_GATEWAY_DOMAIN = env.str("GPUYARD_GATEWAY_DOMAIN", default="").lower().strip("*. ")
+GPUYARD_GATEWAY_HOST = env.str("GPUYARD_GATEWAY_HOST", default="").lower().strip()
+GPUYARD_GATEWAY_PORTS = env.list("GPUYARD_GATEWAY_PORTS", cast=int, default=[])
+GPUYARD_NOTEBOOK_IDLE_S = env.int("GPUYARD_NOTEBOOK_IDLE_S", default=3600)
+
 GPUYARD_SENDS_EMAIL = bool(env.str("GPUYARD_EMAIL_URL", default=""))
 if GPUYARD_SENDS_EMAIL:
     vars().update(env.email_url("GPUYARD_EMAIL_URL"))
@@ -124,6 +130,9 @@ LOGIN_URL = "/sign-in/"
 LOGIN_REDIRECT_URL = "/"
 CSRF_FAILURE_VIEW = "portal.web.errors.stale_form"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = not GPUYARD_TRIAL
+if GPUYARD_GATEWAY_DOMAIN and not GPUYARD_TRIAL:
+    # A browser lets no other host set such a cookie, not even a job's page under the same parent domain.
+    SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "__Host-sessionid", "__Host-csrftoken"
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [

@@ -74,6 +74,7 @@ class Node(models.Model):
     recutting = models.BooleanField(default=False, editable=False)  # spares every other sync a query
     links = models.JSONField(default=list, blank=True, editable=False)
     uplink = models.JSONField(null=True, blank=True, editable=False)
+    door = models.CharField(max_length=21, blank=True, db_default="", editable=False)  # ADDRESS:PORT
     telemetry = models.JSONField(default=dict, blank=True, editable=False)
     degraded = models.BooleanField(default=False, help_text="It is used only when no other node has room.")
     last_seen_at = models.DateTimeField(default=timezone.now)

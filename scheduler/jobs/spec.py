@@ -34,6 +34,7 @@ from scheduler.jobs.frames import DEFAULT_RETRIES, tasks_for
 MAX_TEXT_BYTES = 100_000
 MIN_MEMORY_MIB = 16
 MAX_REPLICAS = 100
+_USUAL_PORTS = {"inference": 8000, "notebook": 8888}
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/gpuyard")
 
 
@@ -285,6 +286,8 @@ class JobSpec(_Section):
     after_failure: JobIds = []
     after_any: JobIds = []
     service: ServiceSpec | None = None
+    port: Annotated[int, Field(ge=1, le=65_535), Number] | None = None
+    idle_timeout: Annotated[Duration, AfterValidator(_a_second_or_more)] | None = None
     simulate: Duration | None = None
 
     @model_validator(mode="before")
@@ -298,6 +301,10 @@ class JobSpec(_Section):
     def serves(self) -> bool:
         """A simulated service is a plain job, since it has nothing to serve."""
         return self.scenario == "inference" and self.simulate is None
+
+    @property
+    def served_port(self) -> int | None:
+        return self.port or _USUAL_PORTS.get(self.scenario) if self.simulate is None else None
 
     @property
     def service_or_default(self) -> ServiceSpec:
@@ -344,7 +351,13 @@ def _faults_between_keys(spec: JobSpec) -> Iterator[tuple[str, str]]:
         yield "array", "A service has replicas instead. Give their number in service.replicas."
     if spec.serves and (spec.retries or not spec.rerun):
         yield "retries" if spec.retries else "rerun", "A service's replicas are always restarted. Leave this out."
-    if spec.command is None and spec.image is None and spec.simulate is None:
+    if spec.idle_timeout and spec.scenario != "notebook":
+        yield "idle_timeout", "Only a notebook is stopped for being idle. Say scenario: notebook, or leave this out."
+    if spec.served_port and not spec.serves and (spec.array or spec.frames):
+        yield "frames" if spec.frames else "array", "A job that has a port or is a notebook has one task."
+    if spec.served_port and spec.scenario == "notebook" and (spec.resources.nodes > 1 or spec.framework):
+        yield "scenario", "A notebook runs on one node, with no framework. Start distributed work as a job of its own."
+    if spec.command is None and spec.image is None and spec.simulate is None and spec.scenario != "notebook":
         yield "command", "Give a command to run, or an image that has its own."
     if len(set(spec.volumes.values())) < len(spec.volumes):
         yield "volumes", "Two volumes have the same path. Give each its own."

@@ -49,6 +49,7 @@ class Reason(TextChoices):
     PREEMPTED = "preempted"
     CANCELLED = "cancelled"
     DEPENDENCY_FAILED = "dependency_failed"
+    IDLE = "idle"
     UNHEALTHY = "unhealthy"
     REPLACED = "replaced"
     SCALED = "scaled"
