@@ -10,7 +10,7 @@ from gpuyard import _config
 from gpuyard._config import StrPath
 from gpuyard._errors import ConfigError, WaitTimeoutError
 from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
-from gpuyard._records import Event, Job, LogLine, Node, Output, Project, Secret, Usage, User, Volume, load
+from gpuyard._records import Event, Job, LogLine, Node, Output, Project, Quote, Secret, Usage, User, Volume, load
 from gpuyard._sharing import Sharing
 
 MAX_PAGE_SIZE = 1000
@@ -51,14 +51,31 @@ class Client(Sharing):
     def __repr__(self) -> str:
         return f"Client({self.url!r})"
 
+    def quote(self, job: Mapping[str, Any] | StrPath | bytes, *, project: str | None = None) -> Quote:
+        """What a job, given as to `submit`, would cost and when it would start."""
+        from gpuyard._submit import ask, read_job_file
+
+        content = job if isinstance(job, Mapping | bytes) else read_job_file(job)
+        return load(Quote, ask(self._api, self._config, "/quotes", content, project=project))
+
     def submit(
-        self, job: Mapping[str, Any] | StrPath | bytes, *, folder: StrPath | None = None, project: str | None = None
+        self,
+        job: Mapping[str, Any] | StrPath | bytes,
+        *,
+        folder: StrPath | None = None,
+        project: str | None = None,
+        quote: str | None = None,
+        option: str | None = None,
     ) -> Job:
-        """Submit a mapping of a job file's keys, a job file's path, or its bytes. Only a given `folder` is uploaded."""
+        """Submit a mapping of a job file's keys, a job file's path, or its bytes. Only a given `folder` is uploaded.
+
+        With a `quote`'s id, the job is held to that quote's ceiling. `option` is the key of one of its options.
+        """
         from gpuyard._submit import read_job_file, submit
 
         content = job if isinstance(job, Mapping | bytes) else read_job_file(job)
-        return load(Job, submit(self._api, self._config, content, folder=folder, project=project))
+        reply = submit(self._api, self._config, content, folder=folder, project=project, quote=quote, option=option)
+        return load(Job, reply)
 
     def run(self, command: str | Sequence[str], *, folder: StrPath | None = None, **keys: Any) -> Job:
         """Upload `folder` (the current one by default) and submit `command` to run in it, without waiting.

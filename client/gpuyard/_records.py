@@ -16,6 +16,23 @@ class _Record:
 
 
 @dataclass(frozen=True)
+class TimeRange(_Record):
+    """Four times in five, the real moment falls between `early` and `late`."""
+
+    early: datetime
+    likely: datetime
+    late: datetime
+
+
+@dataclass(frozen=True)
+class Forecast(_Record):
+    start: TimeRange | None
+    finish: TimeRange | None
+    learned: bool
+    made_at: datetime
+
+
+@dataclass(frozen=True)
 class Job(_Record):
     id: int
     name: str
@@ -35,6 +52,7 @@ class Job(_Record):
     queue: str
     preemptible: bool
     start_by: datetime | None
+    forecast: Forecast | None
 
     @property
     def ended(self) -> bool:
@@ -210,6 +228,58 @@ class Maintenance(_Record):
     jobs_in_the_way: list[int] | None
 
 
+@dataclass(frozen=True)
+class QuotedCost(_Record):
+    expected: Decimal | None
+    ceiling: Decimal | None
+    per_hour: Decimal
+    unpriced: bool
+
+
+@dataclass(frozen=True)
+class QuoteOption(_Record):
+    key: str
+    label: str
+    summary: str
+    gpu_model: str | None
+    mig_profile: str
+    preemptible: bool
+    as_asked: bool
+    change: Mapping[str, Any]
+    cost: QuotedCost
+    start: TimeRange | None
+    starts_now: bool
+    finish: TimeRange | None
+    budget_left: Decimal | None
+    obstacle: str
+    orderable: bool
+    cheapest: bool
+    soonest: bool
+
+
+@dataclass(frozen=True)
+class Suggestion(_Record):
+    text: str
+    change: Mapping[str, Any]
+    option: QuoteOption
+
+
+@dataclass(frozen=True)
+class Quote(_Record):
+    id: str
+    project: str
+    currency: str
+    simulated: bool
+    options: tuple[QuoteOption, ...]
+    as_written: QuoteOption
+    suggestions: tuple[Suggestion, ...]
+    budget_left: Decimal | None
+    learned: bool
+    notes: list[str]
+    made_at: datetime
+    plans_age_s: float
+
+
 def load(kind: type[R], reply: Mapping[str, Any]) -> R:
     values = {name: _convert(spec.type, reply.get(name)) for name, spec in kind.__dataclass_fields__.items()}
     return kind(**values | {"raw": reply})
@@ -218,12 +288,16 @@ def load(kind: type[R], reply: Mapping[str, Any]) -> R:
 def _convert(kind: object, value: Any) -> Any:
     if value is None:
         return None
+    if type(None) in get_args(kind):
+        kind = get_args(kind)[0]
     if kind is Decimal:
         return Decimal(value)
     if kind is float:
         return float(value)
-    if kind in (datetime, datetime | None):
+    if kind is datetime:
         return datetime.fromisoformat(value.replace("Z", "+00:00"))  # Python 3.10 does not read the Z.
     if get_origin(kind) is tuple:
         return tuple(load(get_args(kind)[0], item) for item in value)
+    if isinstance(kind, type) and get_origin(kind) is None and issubclass(kind, _Record):
+        return load(kind, value)
     return value

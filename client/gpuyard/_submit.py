@@ -18,27 +18,46 @@ MAX_JOB_FILE_BYTES = 4 * 2**20
 
 
 def submit(
-    api: Api, config: Config, job: Mapping[str, Any] | bytes, *, folder: StrPath | None, project: str | None
+    api: Api,
+    config: Config,
+    job: Mapping[str, Any] | bytes,
+    *,
+    folder: StrPath | None,
+    project: str | None,
+    quote: str | None = None,
+    option: str | None = None,
 ) -> Any:
-    content_type = "application/yaml" if isinstance(job, bytes) else "application/json"
     if folder is not None and not os.path.isdir(folder):
         raise FileError(f"There is no folder {os.fspath(folder)} to upload.")
-    query = {"project": project or config.project}
-    verdict = api.send("POST", "/jobs/check", job, query=query, content_type=content_type)
-    if "project" not in verdict:
-        raise api.not_gpuyard()
-    if project and verdict["project"].lower() != project.lower():
-        raise ApiError(f"The job names the project {verdict['project']}, but {project} was asked for. Drop one.")
-
-    query = {"project": verdict["project"]}
+    verdict = ask(api, config, "/jobs/check", job, project=project, quote=quote, option=option)
+    query = {"project": verdict["project"], "quote": quote, "option": option}
     if folder is not None and not verdict["simulated"]:
         from gpuyard._pack import Limits, packed
 
         limits = Limits(packed_bytes=verdict.get("max_upload_bytes", Limits.packed_bytes))
         with packed(Path(folder), limits, private=config.file) as archive:
-            upload = api.send("POST", "/uploads", archive, query=query, content_type="application/gzip")
+            upload = api.send(
+                "POST", "/uploads", archive, query={"project": verdict["project"]}, content_type="application/gzip"
+            )
         query["upload"] = upload["id"]
-    return api.send("POST", "/jobs", job, query=query, content_type=content_type)
+    return api.send("POST", "/jobs", job, query=query, content_type=_content_type(job))
+
+
+def ask(
+    api: Api, config: Config, route: str, job: Mapping[str, Any] | bytes, *, project: str | None, **query: Any
+) -> Any:
+    """Sends a job to a route that does not submit it."""
+    query["project"] = project or config.project
+    reply = api.send("POST", route, job, query=query, content_type=_content_type(job))
+    if "project" not in reply:
+        raise api.not_gpuyard()
+    if project and reply["project"].lower() != project.lower():
+        raise ApiError(f"The job names the project {reply['project']}, but {project} was asked for. Drop one.")
+    return reply
+
+
+def _content_type(job: Mapping[str, Any] | bytes) -> str:
+    return "application/yaml" if isinstance(job, bytes) else "application/json"
 
 
 def read_job_file(path: StrPath) -> bytes:

@@ -16,6 +16,7 @@ from gpuyard.cli._options import config_option
 # Each command, and the module that defines it under that name. The help lists them in this order.
 COMMANDS = {
     "login": "_login",
+    "quote": "_quote",
     "run": "_run",
     "submit": "_submit",
     "jobs": "_jobs",

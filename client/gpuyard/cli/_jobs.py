@@ -134,7 +134,13 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("Name", job.name),
         ("State", _words.state(job.state, simulated=job.simulated)),
         ("Reason", f"{job.message} ({job.reason})" if job.reason else job.message),
+        ("Starts", job.forecast and _words.likely(job.forecast.start)),
         ("Starts by", _words.minute(job.start_by)),
+        ("Finishes", job.forecast and _words.likely(job.forecast.finish)),
+        (
+            "Forecast",
+            job.forecast and _words.ago(job.forecast.made_at) + ", from time limits" * (not job.forecast.learned),
+        ),
         ("Exit code", job.exit_code),
         ("Project", job.project),
         ("Owner", job.owner),

@@ -23,6 +23,8 @@ project_option = click.option("-p", "--project", metavar="SLUG", help="The proje
 project_filter = click.option("-p", "--project", metavar="SLUG", help="Only this project.")
 folder_option = click.option("--folder", metavar="DIR", help="Upload this folder instead.")
 no_upload_option = click.option("--no-upload", is_flag=True, help="Upload nothing.")
+quote_option = click.option("--quote", metavar="ID", help="Hold the job to the ceiling of this quote.")
+choice_option = click.option("--option", metavar="OPTION", help="Order this one of the quote's options.")
 
 
 class JobId(click.ParamType):

@@ -71,6 +71,8 @@ def _volumes(context: click.Context, option: click.Parameter, typed: tuple[str, 
 @click.option("--max-cost", metavar="AMOUNT", help="The most that the job may cost.")
 @click.option("--simulate", metavar="TIME", help="Hold simulated nodes this long, and execute nothing.")
 @click.option("-d", "--detach", is_flag=True, help="Print the job's id, and do not wait.")
+@_options.quote_option
+@_options.choice_option
 @_options.folder_option
 @_options.no_upload_option
 @_options.json_option
@@ -93,7 +95,8 @@ def run(
         raise click.UsageError("Name a command, as in: gpuyard run -- python train.py")
     client = _options.connect()
     implied = folder is None and not no_upload and not options["simulate"]
-    job = client.submit(_job(command, options), folder=implied_folder(os.curdir) if implied else folder)
+    order = {key: options.pop(key) for key in ("quote", "option")}
+    job = client.submit(_job(command, options), folder=implied_folder(os.curdir) if implied else folder, **order)
     hand_over(client, job, follow=not detach, as_json=as_json)
 
 

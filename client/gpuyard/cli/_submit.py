@@ -13,11 +13,13 @@ from gpuyard.cli._follow import hand_over
 @click.argument("file")
 @click.option("-f", "--follow", is_flag=True, help="Show the log, and exit with the job's exit code.")
 @_options.project_option
+@_options.quote_option
+@_options.choice_option
 @_options.folder_option
 @_options.no_upload_option
 @_options.json_option
 @_options.config_option
-def submit(file: str, follow: bool, project: str | None, folder: str | None, no_upload: bool, as_json: bool) -> None:
+def submit(file: str, follow: bool, folder: str | None, no_upload: bool, as_json: bool, **order: str | None) -> None:
     """Submit a job file, and print the job's id.
 
     The file's folder is uploaded. With - as FILE the job is read from stdin, and only --folder uploads anything.
@@ -26,7 +28,7 @@ def submit(file: str, follow: bool, project: str | None, folder: str | None, no_
     content = read_job(sys.stdin.buffer, "The standard input") if file == "-" else read_job_file(file)
     client = _options.connect()
     upload = folder if folder is not None or no_upload else _folder_of(file)
-    hand_over(client, client.submit(content, folder=upload, project=project), follow=follow, as_json=as_json)
+    hand_over(client, client.submit(content, folder=upload, **order), follow=follow, as_json=as_json)
 
 
 def _folder_of(file: str) -> StrPath | None:

@@ -4,7 +4,7 @@ from datetime import datetime, timezone
 from decimal import Decimal
 from typing import Any
 
-from gpuyard import Job, Reservation
+from gpuyard import Job, Reservation, TimeRange
 from gpuyard._units import count, duration
 from gpuyard.cli._terminal import Cell
 
@@ -68,6 +68,14 @@ def clock(moment: datetime) -> str:
 
 def minute(moment: datetime | None) -> str | None:
     return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}" if moment else None
+
+
+def likely(times: TimeRange | None) -> str | None:
+    if times is None:
+        return None
+    early, late = (f"{moment.astimezone():%Y-%m-%d %H:%M}" for moment in (times.early, times.late))
+    spread = f" (80%: {early} to {late.removeprefix(early[:11])})" if early != late else ""
+    return f"about {minute(times.likely)}{spread}"
 
 
 def resources(job: Job | Reservation) -> str:
