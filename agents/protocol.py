@@ -7,6 +7,7 @@ import struct
 from enum import IntEnum, StrEnum
 from ipaddress import IPv4Address
 from typing import Annotated, Literal
+from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -145,10 +146,14 @@ class MemberReading(Message):
     cpus: Amount | None = None
     memory_used_mib: Count | None = None
     gpu_memory_used_mib: Count | None = None
-    # These three count from the member's start.
+    # The rest count from the member's start, and never fall.
     gpu_energy_j: Amount | None = None
     received_bytes: Total | None = None
     sent_bytes: Total | None = None
+    egress_bytes: Total | None = None  # what it sent to others than its gang
+    # Each is the mean over its GPUs. Time that is in neither is unknown.
+    gpu_busy_s: Amount | None = None
+    gpu_idle_s: Amount | None = None
 
 
 class Telemetry(Message):
@@ -212,6 +217,7 @@ class MemberReport(Message):
     # An age, not a time, so that the host's clock need not agree with the server's.
     ended_ago_s: Annotated[float, Field(ge=0, le=10**9)] = 0
     has_checkpoint: bool | None = None  # once it has exited: whether its checkpoint folder holds anything
+    totals: MemberReading | None = None  # with `ending`: its counts at its end
     traffic: Traffic | None = None
 
 
@@ -415,3 +421,27 @@ class Notice(Message):
 
 def frame(channel: int, data: bytes) -> bytes:
     return FRAME_HEAD.pack(channel, len(data)) + data
+
+
+class SurveyOrder(Message):
+    """Measure the volumes and checkpoints below `root`, or with none the checkpoints in the agent's own folder."""
+
+    ticket: UUID
+    root: str | None = None
+
+
+class SurveyOrders(Message):
+    orders: list[SurveyOrder] = []
+
+
+class FolderSize(Message):
+    project: Label
+    volume: Label = ""  # empty for the project's checkpoints
+    size: Annotated[int, Field(ge=0, lt=2**62)] | None = None  # bytes on disk; None if it could not be measured
+
+
+class SurveyReport(Message):
+    """Every folder that is there. Only the first report with a ticket counts."""
+
+    ticket: UUID
+    folders: Annotated[list[FolderSize], Field(max_length=50_000)] = []

@@ -210,6 +210,9 @@ class Member(models.Model):
     exit_code = models.SmallIntegerField(null=True, blank=True)
     exited_at = models.DateTimeField(null=True, blank=True)
     metered_until = models.DateTimeField()
+    # Its agent's running totals: the highest heard, and how much of each is in the ledger.
+    counted = models.JSONField(default=dict, blank=True)
+    counts_posted = models.JSONField(default=dict, blank=True)
     released = models.BooleanField(default=False)
     log_lines = models.PositiveIntegerField(default=0)
     unfinished_lines = models.JSONField(default=list, blank=True)

@@ -220,6 +220,7 @@ class Reservation(Window):
     simulated = models.BooleanField(default=False)
     placements = models.JSONField(editable=False)
     trouble = models.TextField(blank=True, help_text="Set while some of its GPUs are out, and no others are free.")
+    metered_until = models.DateTimeField(null=True, editable=False)
 
     def __str__(self) -> str:
         return f"reservation:{self.pk}"
