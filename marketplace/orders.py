@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from projects.access import Right, get_project, require, require_user
@@ -9,6 +10,8 @@ from projects.actor import Actor
 from projects.errors import Invalid, quoted, suggest
 from projects.models import Project
 from projects.queries import only_project
+from scheduler.budgets.ceilings import Tariff
+from scheduler.budgets.guard import require_affordable
 from scheduler.inventory.queries import load_pool
 from scheduler.jobs.dependencies import Link, earlier_ids
 from scheduler.jobs.models import Job, Queue, Upload
@@ -22,9 +25,9 @@ from scheduler.sharing.queries import pool_policy, queues_for
 
 
 def place_order(*, actor: Actor, document: Any, project: str = "", upload: str = "") -> Job:
-    return submit_job(
-        actor=actor, submission=check_order(actor=actor, document=document, project=project, upload=upload)
-    )
+    submission = check_order(actor=actor, document=document, project=project, upload=upload)
+    require_affordable(submission)
+    return submit_job(actor=actor, submission=submission)
 
 
 def check_order(*, actor: Actor, document: Any, project: str = "", upload: str = "") -> Submission:
@@ -45,8 +48,10 @@ def check_order(*, actor: Actor, document: Any, project: str = "", upload: str =
         upload=_upload(chosen, upload) if upload else None,
         after=_earlier_jobs(actor, spec),
     )
-    require_possible(spec, submission.needs, load_pool())
-    return submission
+    pool = load_pool()
+    require_possible(spec, submission.needs, pool)
+    estimate = Tariff(pool).estimate(submission)
+    return replace(submission, ceiling=estimate.ceiling, first_hour=estimate.first_hour)
 
 
 def _unknown_names(spec: JobSpec, project: Project, volumes: dict[str, str]) -> Iterator[tuple[str, str]]:

@@ -2,8 +2,8 @@
 
 from scheduler.budgets.models import Budget, BudgetWarning, LimitRequest
 from scheduler.control.models import Heartbeat, Memory
-from scheduler.gateway.models import BrowserPort, Endpoint
 from scheduler.costs.models import StoredData, Survey
+from scheduler.gateway.models import BrowserPort, Endpoint
 from scheduler.inventory.models import Agent, Cluster, Device, EnrolmentToken, Node, Recut, RollingDrain
 from scheduler.jobs.models import Attempt, Claim, Job, JobEvent, JobLog, LogChunk, Member, Output, Queue, Task, Upload
 from scheduler.serving.models import Replica, Revision, Service

@@ -14,6 +14,7 @@ from projects.actor import SYSTEM
 from projects.audit import record
 from scheduler import nudges
 from scheduler.control.checkpoints import Storages
+from scheduler.control.funding import Holds
 from scheduler.control.gangs import free_host_port
 from scheduler.core.types import Cause, Eviction, Start, Wait
 from scheduler.inventory.models import USABLE, Device, Node, takes_jobs
@@ -104,6 +105,7 @@ def _start(batch: Sequence[Start], job_of: Mapping[int, int]) -> None:
     devices = Device.objects.filter(USABLE, uuid__in={uuid for placement in wanted for uuid in placement.gpus})
     device_ids = {(node, uuid): device_id for node, uuid, device_id in devices.values_list("node__name", "uuid", "id")}
 
+    holds = Holds(jobs.values())
     storages = Storages()
     gangs = {job_of[start.id] for start in batch if len(start.placements) > 1}
     granted = Job.objects.filter(pk__in=gangs, project__host_network=True, simulated=False)
@@ -118,7 +120,7 @@ def _start(batch: Sequence[Start], job_of: Mapping[int, int]) -> None:
             placement.node in nodes and all((placement.node, uuid) in device_ids for uuid in placement.gpus)
             for placement in start.placements
         )
-        if start.id not in tasks or not still_there:
+        if start.id not in tasks or not still_there or not holds.take(jobs[job_of[start.id]]):
             nudges.ask_for_tick()
             continue
         task = tasks[start.id]

@@ -14,6 +14,7 @@ from projects.audit import record
 from projects.errors import Forbidden, Invalid, validate
 from projects.models import Project
 from scheduler import nudges
+from scheduler.budgets.guard import require_bookable
 from scheduler.control.lock import pause_ticks
 from scheduler.control.snapshot import Loaded, load_snapshot
 from scheduler.core import booking as core
@@ -70,6 +71,7 @@ def create_reservation(
         raise _REFUSALS.get(booking.code, Overbooked)(f"This cannot be booked: {booking.message}.")
     reservation.placements = PLACEMENTS.dump_python(booking.placements, mode="json")
     validate(reservation)
+    require_bookable(reservation)
     reservation.save()
     _record(actor, "reservation.created", reservation, resources=reservation.resources)
     return reservation

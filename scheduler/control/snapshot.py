@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from scheduler.control.funding import with_budgets
 from scheduler.control.memory import load_promises
 from scheduler.control.requests import load_runs, load_waiting
 from scheduler.core.history import History
-from scheduler.core.types import Booking, Snapshot
+from scheduler.core.types import Booking, Snapshot, Wait
 from scheduler.inventory.queries import load_pool
 from scheduler.jobs.models import Attempt
 from scheduler.jobs.needs import models_in
@@ -19,6 +20,7 @@ class Loaded:
     snapshot: Snapshot
     job_of: dict[int, int]  # by request
     bookings: dict[Reservation, Booking]
+    unfunded: dict[int, Wait]  # waiting tasks that are left out, since no hard budget could pay for them
 
 
 def load_snapshot(now: datetime, *, history: History | None = None, with_waiting: bool = True) -> Loaded:
@@ -43,4 +45,5 @@ def load_snapshot(now: datetime, *, history: History | None = None, with_waiting
         history=history,
     )
     job_of = {request.id: job_id for job_id, request in waiting} | {run.running.request.id: run.job_id for run in runs}
-    return Loaded(snapshot, job_of, bookings)
+    snapshot, unfunded = with_budgets(snapshot, job_of, now)
+    return Loaded(snapshot, job_of, bookings, unfunded)

@@ -8,6 +8,7 @@ from scheduler.control.lock import only_tick
 from scheduler.control.memory import learn, remember_promises
 from scheduler.control.requests import waiting_tasks
 from scheduler.control.snapshot import load_snapshot
+from scheduler.control.spending import watch_spending
 from scheduler.core.decide import decide
 from scheduler.inventory.upgrades import advance_rolling_drains
 from scheduler.sharing.loading import load_policy
@@ -20,7 +21,7 @@ def tick() -> bool:
             now = timezone.now()
             health.declare_silent_nodes_lost(now)
             upkeep.stop_overdue_attempts(now)
-            upkeep.stop_jobs_at_max_cost(now)
+            watch_spending(now)
             advance_rolling_drains()
             upkeep.stop_attempts_on_drained_nodes(now)
             upkeep.release_dependants()
@@ -34,6 +35,6 @@ def tick() -> bool:
                 if plan.promises != loaded.snapshot.promises:
                     remember_promises(plan.promises)
                 apply_evictions(plan.evictions, loaded.job_of)
-                record_waits(plan.waits, loaded.job_of)
+                record_waits({**plan.waits, **loaded.unfunded}, loaded.job_of)
             health.note_working(health.SCHEDULER)
         return admitted

@@ -2,15 +2,13 @@
 
 from datetime import datetime, timedelta
 
-from django.conf import settings
 from django.db import transaction
 
 from scheduler.control.attempts import time_limit_message
-from scheduler.control.metering import unposted_costs
 from scheduler.jobs.dependencies import CONDITIONS, broken_message, links_of, waiting_message
 from scheduler.jobs.models import Attempt, Job, Member
 from scheduler.jobs.moves import lock_jobs
-from scheduler.jobs.states import ENDED, Reason, State
+from scheduler.jobs.states import ENDED, Reason
 from scheduler.jobs.stopping import stop_attempt, stop_job
 
 # The agent stops a job on time by itself. The server waits a little, so as to hear first of one that ended in time.
@@ -33,18 +31,6 @@ def stop_attempts_on_drained_nodes(now: datetime) -> None:
             job = lock_jobs([job_id])[job_id]
             if attempt := Attempt.objects.filter(pk=attempt_id, ended_at=None).first():
                 stop_attempt(job, attempt, Reason.DRAINED, f"Its node {node} was drained.")
-
-
-def stop_jobs_at_max_cost(now: datetime) -> None:
-    capped = Job.objects.filter(state__in=(State.QUEUED, State.STARTING, State.RUNNING), max_cost__isnull=False)
-    # Posted costs are read first: if metering runs in between, the sum is too low for one tick, and never too high.
-    jobs = list(capped.exclude(started_at=None).only("cost", "max_cost"))
-    unposted = unposted_costs(capped, now) if jobs else {}
-    for job in jobs:
-        if job.max_cost is not None and job.cost + unposted.get(job.reference, 0) >= job.max_cost:
-            message = f"It reached its max_cost of {job.max_cost.normalize():f} {settings.GPUYARD_CURRENCY}."
-            with transaction.atomic():
-                stop_job(lock_jobs([job.pk])[job.pk], Reason.MAX_COST, message)
 
 
 def release_dependants() -> None:

@@ -113,6 +113,7 @@ class Quotas:
         }
         self.enforced = any(self._accounts.values())
         self._group_sizes: Counter[str] = Counter()
+        self._sharing_a_cost: Counter[tuple[str, str, Decimal]] = Counter()
         self._limits: dict[tuple[Account, bool], list[Limit]] = {}
         self.next_change_s = -inf
         self.set_time(now_s)
@@ -145,6 +146,11 @@ class Quotas:
                 self._limits.pop((account, True), None)
 
     def spend(self, request: Request, sign: int) -> None:
+        if request.cost and request.group:
+            key = request.project, request.group, request.cost
+            self._sharing_a_cost[key] += sign
+            if self._sharing_a_cost[key] != (sign > 0):
+                return
         for account in self.accounts(request.project):
             if account.headroom is not None:
                 account.headroom -= sign * request.cost
@@ -154,7 +160,11 @@ class Quotas:
             return Wait("throttle", f"its array runs at most {request.group_limit:,} at a time")
         leeway = UNBOUNDED
         for account in self._accounts.get(request.project, ()):
-            if account.headroom is not None and request.cost > max(account.headroom, Decimal(0)):
+            if (
+                account.headroom is not None
+                and request.cost > max(account.headroom, Decimal(0))
+                and not self._sharing_a_cost[request.project, request.group, request.cost]
+            ):
                 # The headroom is left out, since it moves with every metering.
                 return Wait(
                     "budget",

@@ -93,7 +93,7 @@ class Request:
     preemptible: bool = False
     group: str = ""  # the tasks of one array or service share a group
     group_limit: int | None = None  # how many of the group may run at once
-    cost: Decimal = Decimal(0)  # what starting it takes from its project's and team's `headroom`
+    cost: Decimal = Decimal(0)  # what starting it takes from its project's and team's `headroom`; once for a group
 
 
 @dataclass(frozen=True, slots=True)

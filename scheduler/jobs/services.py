@@ -2,6 +2,7 @@ import math
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from django.db import transaction
 
@@ -31,6 +32,8 @@ class Submission:
     needs: str
     upload: Upload | None = None
     after: Sequence[Job] = ()
+    ceiling: Decimal | None = None
+    first_hour: Decimal = Decimal(0)  # what it needs of a hard budget, if it has no ceiling
 
 
 @transaction.atomic
@@ -54,6 +57,7 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
         time_limit_s=math.ceil(spec.time_limit or submission.queue.default_time_limit_s),
         retries=spec.retries,
         max_cost=spec.max_cost,
+        ceiling=submission.ceiling,
         task_count=len(indexes),
         max_parallel=spec.array.max_parallel if spec.array else None,
         held=held,

@@ -65,7 +65,8 @@ class _Check:
                 ceiling = sum(grant.guarantee if grant.ceiling is None else grant.ceiling for grant in grants)
                 assert not self._amount(new, resource) or self._amount(held, resource) <= ceiling, "quota overrun"
             if account.headroom is not None:
-                assert sum(run.request.cost for run in new) <= max(account.headroom, 0), "budget overrun"
+                costs = {(run.request.project, run.request.group or run.request.id, run.request.cost) for run in new}
+                assert sum(cost for *_, cost in costs) <= max(account.headroom, 0), "budget overrun"
         sizes = Counter(run.request.group for run in self.after)
         for request in (run.request for run in self.started):
             assert request.group_limit is None or sizes[request.group] <= request.group_limit

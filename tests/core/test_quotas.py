@@ -48,6 +48,13 @@ def test_a_teams_ceiling_and_budget_span_its_projects():
         assert len(world.tick()) == 3
 
 
+def test_an_array_takes_its_cost_from_the_budget_once():
+    world = World(node("n"), projects={"a": Project(headroom=Decimal(15))})
+    for group in "xy":
+        submit_many(world, 3, project="a", group=group, cost=Decimal(10))
+    assert len(world.tick()) == 3
+
+
 def test_shares_count_as_their_fraction_and_slices_apart_from_whole_gpus():
     host = with_gpus(node("n"), [0, 1], mig_profile="1g.10gb")
     world = World(host, projects={"p": Project(quotas=(gpu_quota(0, 1),))})

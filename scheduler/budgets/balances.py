@@ -1,0 +1,135 @@
+"""How much of a budget is spent, held and left.
+
+No hold is stored. It is what a job that has started may still cost, so it shrinks in the transaction that posts a
+charge, ends with the job, passes into the next period, and counts against a budget that is set later.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+
+from django.db.models import DecimalField, F, Q, QuerySet, Sum, Value
+from django.db.models.functions import Coalesce, Greatest
+from django.utils import timezone
+
+from billing.models import Charge
+from billing.queries import totals
+from projects.models import Project
+from scheduler.budgets.bookings import booked_costs
+from scheduler.budgets.models import Budget, Period
+from scheduler.budgets.periods import period_of
+from scheduler.jobs.models import Job
+from scheduler.jobs.states import ON_NODES, State
+
+ZERO = Decimal(0)
+_HOLD = Greatest(Coalesce("ceiling", "funded_to", "cost") - F("cost"), Value(ZERO), output_field=DecimalField())
+
+
+@dataclass(frozen=True, slots=True)
+class Balance:
+    budget: Budget
+    start: datetime
+    end: datetime
+    amount: Decimal  # with this period's top-up
+    spent: Decimal
+    held_by_jobs: Decimal = ZERO
+    booked: Decimal = ZERO  # what is left of this period's reservations
+    booked_next: Decimal = ZERO
+
+    @property
+    def renews_at(self) -> datetime | None:
+        return None if self.budget.period == Period.ONCE else self.end
+
+    @property
+    def held(self) -> Decimal:
+        return self.held_by_jobs + self.booked
+
+    @property
+    def unspent(self) -> Decimal:
+        return max(self.amount - self.spent, ZERO)
+
+    @property
+    def headroom(self) -> Decimal:
+        """Below zero if the budget was lowered. A job may run into the next period, so it must fit there too."""
+        now = self.amount - self.spent - self.held
+        return min(now, self.budget.amount - self.held_by_jobs - self.booked_next) if self.booked_next else now
+
+    @property
+    def available(self) -> Decimal:
+        return max(self.headroom, ZERO)
+
+
+def budgets_over(projects: Iterable[int] | QuerySet[Project]) -> QuerySet[Budget]:
+    """Those of the projects, and of their teams."""
+    teams = Project.objects.filter(pk__in=projects).values("team")
+    return Budget.objects.filter(Q(project__in=projects) | Q(team__in=teams)).select_related("team", "project")
+
+
+def balances_for(project: Project) -> list[Balance]:
+    """The project's own and its team's: the hard ones first, and of those the one with less left."""
+    return sorted(balances(budgets_over([project.pk])), key=lambda it: (not it.budget.hard, it.available))
+
+
+def balance_of(budget: Budget, now: datetime | None = None) -> Balance:
+    return balances([budget], now)[0]
+
+
+def balances(budgets: Iterable[Budget], now: datetime | None = None) -> list[Balance]:
+    if not (budgets := list(budgets)):
+        return []
+    now = now or timezone.now()
+    covered = projects_under(budgets)
+    everyone = {project for projects in covered.values() for project in projects}
+    periods = {budget: period_of(budget, now) for budget in budgets}
+    # Holds are read first: a charge that is posted in between then counts twice for a moment, and is never missed.
+    held = _held_by_jobs(everyone)
+    booked = booked_costs(everyone, now)
+    spent = {
+        period: _spent({it for budget in covered if periods[budget] == period for it in covered[budget]}, *period)
+        for period in {periods[budget] for budget in covered}
+    }
+
+    def balance(budget: Budget) -> Balance:
+        start, end = periods[budget]
+        if budget.job_id:
+            lines = Charge.objects.filter(reference=Job(pk=budget.job_id).reference)
+            return Balance(budget, start, end, budget.amount_at(now), totals(lines, start, end).cost)
+        projects = covered[budget]
+        bookings = [booking for project in projects for booking in booked[project]]
+        return Balance(
+            budget,
+            start,
+            end,
+            amount=budget.amount_at(now),
+            spent=sum((spent[start, end].get(project, ZERO) for project in projects), ZERO),
+            held_by_jobs=sum((held.get(project, ZERO) for project in projects), ZERO),
+            booked=sum((booking.cost_in(start, end) for booking in bookings), ZERO),
+            booked_next=sum((booking.cost_in(end, period_of(budget, end)[1]) for booking in bookings), ZERO),
+        )
+
+    return list(map(balance, budgets))
+
+
+def projects_under(budgets: Sequence[Budget]) -> dict[Budget, list[int]]:
+    """It leaves out the budgets of single jobs."""
+    of_team: dict[int | None, list[int]] = defaultdict(list)
+    teams = [budget.team_id for budget in budgets if budget.team_id]
+    for project_id, team_id in Project.objects.filter(team__in=teams).values_list("id", "team"):
+        of_team[team_id].append(project_id)
+    return {it: [it.project_id] if it.project_id else of_team[it.team_id] for it in budgets if not it.job_id}
+
+
+def holding_jobs(projects: Iterable[int]) -> QuerySet[Job]:
+    """With `hold` on each. A job keeps its hold while it waits to run again."""
+    live = Job.objects.filter(project__in=projects, state__in=(State.QUEUED, *ON_NODES), started_at__isnull=False)
+    return live.annotate(hold=_HOLD)
+
+
+def _held_by_jobs(projects: set[int]) -> dict[int, Decimal]:
+    return dict(holding_jobs(projects).order_by().values_list("project").annotate(held=Sum(_HOLD)))
+
+
+def _spent(projects: set[int], start: datetime, end: datetime) -> dict[int, Decimal]:
+    return {project: totals(Charge.objects.filter(project=project), start, end).cost for project in projects}

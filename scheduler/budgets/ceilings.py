@@ -1,0 +1,133 @@
+"""What a job is likely to cost, and the most that it can be billed."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import ROUND_CEILING, Decimal
+from typing import NamedTuple
+
+from django.conf import settings
+from django.utils import timezone
+
+from billing.models import Meter
+from billing.pricing import Holding, HourlyPrice, Item, Price, hourly_price, split_by_price
+from billing.queries import load_prices
+from scheduler.core import fit
+from scheduler.core.types import WHOLE, Node, Shape
+from scheduler.jobs.models import Job
+from scheduler.jobs.needs import models_in, shape_of
+from scheduler.jobs.services import Submission
+
+# A job with no ceiling is paid for this far ahead.
+HOLD_AHEAD = timedelta(hours=1)
+# Rates that are announced for this long after a job could end count too, since it may have to wait.
+_WAIT_ALLOWED = timedelta(days=7)
+_USUAL_WATTS = 300
+_STEP = Decimal("1e-6")
+
+
+class Hourly(NamedTuple):
+    """An hour of one task, on all its nodes."""
+
+    likely: Decimal  # the mean over the nodes that suit it, at today's rates
+    most: Decimal  # on the dearest of them, at the highest rate to come, with the allowances for energy and egress
+    unpriced: bool  # some of those GPUs have no rate
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    hourly: Hourly
+    tasks: int  # for a service, its fewest replicas
+    ceiling: Decimal | None  # None for a service with no max_cost
+
+    @property
+    def first_hour(self) -> Decimal:
+        return rounded_up(self.hourly.most * self.tasks)
+
+    @property
+    def hold(self) -> Decimal:
+        """What a hard budget must have for it to start."""
+        return self.first_hour if self.ceiling is None else self.ceiling
+
+    def expected(self, run_s: float) -> Decimal:
+        """If each task runs once, for this long."""
+        cost = rounded_up(self.hourly.likely * self.tasks * Decimal(run_s) / 3600)
+        return cost if self.ceiling is None else min(cost, self.ceiling)
+
+
+class Tariff:
+    """The rates against the pool. It reads the rates once, and then makes no query."""
+
+    def __init__(self, pool: Sequence[Node], prices: Sequence[Price] | None = None, now: datetime | None = None):
+        self._prices = load_prices() if prices is None else prices
+        self._now = now or timezone.now()
+        self._models = models_in(pool)
+        self._examples = {_kind(node): node for node in pool}
+        self._counts = Counter(map(_kind, pool))
+
+    def estimate(self, submission: Submission) -> Estimate:
+        spec, queue = submission.spec, submission.queue
+        limit_s = math.ceil(spec.time_limit or queue.default_time_limit_s)
+        held_s = (limit_s + settings.GPUYARD_GRACE_S) * (1 + spec.retries)
+        hourly = self.hourly(submission.needs, queue.name, spec.preemptible or queue.preemptible, held_s)
+        if spec.serves:
+            # Its replicas come and go, and an update may change their size, so only its owner can bound it.
+            return Estimate(hourly, max(1, spec.service_or_default.replicas.min), spec.max_cost)
+        tasks = len(spec.array.indexes) if spec.array else 1
+        ceiling = rounded_up(hourly.most * tasks * held_s / 3600)
+        return Estimate(hourly, tasks, min(ceiling, spec.max_cost or ceiling))
+
+    def most_for(self, job: Job, held_s: float) -> Decimal:
+        """The most that tasks of a job cost, if they hold their nodes for this long in all."""
+        hourly = self.hourly(job.needs, job.queue.name, job.preemptible, min(held_s, job.time_limit_s))
+        return rounded_up(hourly.most * Decimal(held_s) / 3600)
+
+    def hourly(self, needs: str, queue: str, preemptible: bool, held_s: float) -> Hourly:
+        shape = shape_of(needs, self._models)
+        until = self._now + timedelta(seconds=held_s) + _WAIT_ALLOWED
+        holdings: Counter[Holding] = Counter()
+        for kind, node in self._examples.items():
+            if fit.suits(shape, node):
+                holdings.update(dict.fromkeys(_holdings(shape, node, queue, preemptible), self._counts[kind]))
+        if not holdings:
+            return Hourly(Decimal(0), Decimal(0), unpriced=False)
+        today: dict[Holding, HourlyPrice] = {it: hourly_price(self._prices, it, self._now) for it in holdings}
+        gpus = Decimal(shape.nodes * shape.gpu_milli) / WHOLE
+        likely = sum(today[it].total * count for it, count in holdings.items()) / Decimal(holdings.total())
+        likely += self._dearest(Meter.ENERGY, self._now) * gpus * _USUAL_WATTS / 1000
+        most = max(hourly_price(self._prices, it, self._now, until=until).total for it in holdings)
+        most += self._dearest(Meter.ENERGY, until) * gpus * settings.GPUYARD_CEILING_WATTS / 1000
+        most += self._dearest(Meter.EGRESS, until) * shape.nodes * settings.GPUYARD_CEILING_EGRESS_GIB
+        return Hourly(likely, most, any(price.unpriced for price in today.values()))
+
+    def _dearest(self, meter: Meter, until: datetime) -> Decimal:
+        pieces = split_by_price(self._prices, Item(meter), self._now, until + timedelta.resolution)
+        return max((piece.price.per_hour for piece in pieces if piece.price), default=Decimal(0))
+
+
+def rounded_up(amount: Decimal) -> Decimal:
+    return amount.quantize(_STEP, ROUND_CEILING)
+
+
+def _kind(node: Node) -> Hashable:
+    gpus = tuple((gpu.model, gpu.memory_mib, gpu.mig_profile) for gpu in node.gpus)
+    return fit.software_of(node), node.cpu_milli, node.memory_mib, gpus
+
+
+def _holdings(shape: Shape, node: Node, queue: str, preemptible: bool) -> list[Holding]:
+    cpu_milli, memory_mib = fit.host_needs(shape, node)
+    models = {gpu.model for gpu in fit.suitable_gpus(shape, node)} if shape.gpu_milli else {""}
+    return [
+        Holding(
+            gpu_model=model,
+            mig_profile=shape.mig_profile,
+            gpus=Decimal(shape.nodes * shape.gpu_milli) / WHOLE,
+            cpus=Decimal(shape.nodes * cpu_milli) / WHOLE,
+            ram_gib=Decimal(shape.nodes * memory_mib) / 1024,
+            queue=queue,
+            preemptible=preemptible,
+        )
+        for model in models
+    ]

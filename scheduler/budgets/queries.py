@@ -1,0 +1,72 @@
+"""Who sees a budget or a request, and who stands over it."""
+
+from django.db.models import Q, QuerySet
+
+from projects.access import Right, allowed_projects, managed_teams, may, require_user, visible_teams
+from projects.actor import Actor
+from projects.models import Project, Team, User
+from projects.notices.audience import managers_of, operators
+from scheduler.budgets.models import Budget, Level, LimitRequest
+from scheduler.jobs.models import Job
+
+Owner = Team | Project | Job
+UNDER_HARD_BUDGET = Q(project__budget__hard=True) | Q(project__team__budget__hard=True)  # of jobs
+
+
+def visible_budgets(actor: Actor) -> QuerySet[Budget]:
+    require_user(actor)
+    projects = allowed_projects(actor)
+    seen = Q(project__in=projects) | Q(job__project__in=projects) | Q(team__in=visible_teams(actor))
+    return Budget.objects.filter(seen).select_related("team", "project__team", "job__project__team").order_by("id")
+
+
+def budget_of(owner: Owner) -> QuerySet[Budget]:
+    return Budget.objects.filter(**{str(owner._meta.model_name): owner})
+
+
+def visible_requests(actor: Actor) -> QuerySet[LimitRequest]:
+    require_user(actor)
+    requests = LimitRequest.objects.filter(project__in=allowed_projects(actor))
+    related = ("project", "asked_by", "quota", "budget__team", "budget__project__team", "budget__job__project__team")
+    return requests.select_related(*related).order_by("-id")
+
+
+def project_of(owner: Owner) -> Project | None:
+    return owner.project if isinstance(owner, Job) else owner if isinstance(owner, Project) else None
+
+
+def team_of(owner: Owner) -> Team | None:
+    return owner if isinstance(owner, Team) else (owner.project if isinstance(owner, Job) else owner).team
+
+
+def level_over(actor: Actor, owner: Owner) -> int:
+    """The actor's `Level`, or 0 for none."""
+    if actor.is_operator:
+        return Level.OPERATOR
+    project, team = project_of(owner), team_of(owner)
+    if team and managed_teams(actor).filter(pk=team.pk).exists():
+        return Level.TEAM
+    if project and may(actor, Right.MANAGE, project):
+        return Level.PROJECT
+    submitted_it = isinstance(owner, Job) and actor.user is not None and actor.user.pk == owner.owner_id
+    return Level.MEMBER if submitted_it and project and may(actor, Right.SUBMIT, project) else 0
+
+
+def may_change(actor: Actor, budget: Budget) -> bool:
+    return level_over(actor, budget.owner) >= budget.level
+
+
+def may_decide(actor: Actor, request: LimitRequest) -> bool:
+    """Quotas are the operators'."""
+    return may_change(actor, request.budget) if request.budget else actor.is_operator
+
+
+def keepers_of(budget: Budget | None) -> list[User]:
+    """Whom to ask for more of a budget, or with None of a quota."""
+    if budget and budget.level == Level.MEMBER and budget.job:
+        return [budget.job.owner]
+    if budget and budget.level == Level.PROJECT and (project := project_of(budget.owner)):
+        return list(managers_of(project))
+    if budget and budget.level == Level.TEAM and (team := team_of(budget.owner)):
+        return list(managers_of(team))
+    return list(operators())
