@@ -78,7 +78,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         fields = [
             *("id", "name", "project", "owner", "queue", "simulated", "state", "reason", "message", "exit_code"),
             *("cost", "currency", "url", "submitted_at", "started_at", "ended_at", "resources", "time_limit_s"),
-            *("preemptible", "start_by", "spec", "tasks", "attempts"),
+            *("preemptible", "start_by", "spec", "tasks", "retry_of", "attempts"),
         ]
         read_only_fields = fields
 
@@ -153,6 +153,7 @@ class OutputSerializer(serializers.ModelSerializer[Output]):
 
 class RankQuery(serializers.Serializer[Any]):
     rank = serializers.IntegerField(default=None, min_value=0, help_text="Only the lines of this node of the job.")
+    task = serializers.IntegerField(default=None, min_value=0, help_text="Only the lines of an array's task, by index.")
 
 
 class LogQuery(RankQuery):

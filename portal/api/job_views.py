@@ -25,7 +25,7 @@ from scheduler.jobs.spec import JobSpec
 from scheduler.jobs.uploads import store_upload
 
 
-class _JobView(View):
+class JobView(View):
     def shown_jobs(self) -> QuerySet[Job]:
         attempts = with_members(Attempt.objects.filter(job__task_count=1))
         return visible_jobs(self.actor).prefetch_related(Prefetch("attempts", attempts, to_attr="listed_attempts"))
@@ -35,7 +35,7 @@ class _JobView(View):
         return Response(shapes.JobSerializer(job, context={"request": self.request}).data, status=status)
 
 
-class Jobs(_JobView):
+class Jobs(JobView):
     parser_classes = [JsonParser, JobFileParser]
 
     @extend_schema(summary="List jobs", parameters=[shapes.JobQuery], responses=shapes.JobSerializer(many=True))
@@ -75,13 +75,13 @@ class JobCheck(View):
         )
 
 
-class OneJob(_JobView):
+class OneJob(JobView):
     @extend_schema(summary="Show a job", responses=shapes.JobSerializer)
     def get(self, request: Request, id: int) -> Response:
         return self.show(id)
 
 
-class JobCancel(_JobView):
+class JobCancel(JobView):
     @extend_schema(summary="Cancel a job", request=None, responses=shapes.JobSerializer)
     def post(self, request: Request, id: int) -> Response:
         cancel_job(actor=self.actor, job=get_job(self.actor, id))
@@ -113,9 +113,9 @@ class JobLogDownload(View):
         responses={(200, "text/plain"): OpenApiTypes.STR},
     )
     def get(self, request: Request, id: int) -> StreamingHttpResponse:
-        job, rank = get_job(self.actor, id), self.read_query(shapes.RankQuery)["rank"]
-        require_rank(job, rank)
-        response = StreamingHttpResponse(log_text(job, rank), content_type="text/plain; charset=utf-8")
+        job, query = get_job(self.actor, id), self.read_query(shapes.RankQuery)
+        require_rank(job, query["rank"])
+        response = StreamingHttpResponse(log_text(job, **query), content_type="text/plain; charset=utf-8")
         response["Content-Disposition"] = content_disposition_header(True, f"job-{id}.log") or ""
         return response
 

@@ -12,6 +12,8 @@ _EVERY_S = {
     "chores.meter": 5,
     "chores.restore_broker_users": 5,
     "chores.mend_reservations": 30,
+    "chores.send_webhooks": 2,
+    "chores.send_mail": 60,
     "chores.tidy": 60,
 }
 

@@ -158,6 +158,7 @@ SPECTACULAR_SETTINGS = {
         "WindowState": "portal.api.reservation_views.WINDOW_STATES",
         "Span": ["rack", "fabric", "cluster"],
         "RecutState": "scheduler.inventory.models.RecutState",
+        "DeliveryState": "projects.webhooks.models.DeliveryState",
         "NodeState": "scheduler.inventory.models.NodeState",
     },
     "OAS_VERSION": "3.1.0",

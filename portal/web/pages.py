@@ -23,11 +23,10 @@ View = Callable[..., HttpResponse]
 PAGE_ROWS = 50
 
 
-def page(*methods: str) -> Callable[[View], View]:
+def page(*methods: str, cached: bool = False) -> Callable[[View], View]:
     """For a view of `(request, actor, ...)`. Strangers go to sign in, and a refusal becomes an error page."""
 
     def decorate(view: View) -> View:
-        @never_cache
         @require_http_methods([*methods, "HEAD"] if "GET" in methods else list(methods))
         @wraps(view)
         def guarded(request: HttpRequest, **arguments: Any) -> HttpResponse:
@@ -42,7 +41,7 @@ def page(*methods: str) -> Callable[[View], View]:
             # An open page whose reader has lost access reloads, and so shows why.
             return HttpResponseClientRefresh() if is_refresh(request) else response
 
-        return guarded
+        return guarded if cached else never_cache(guarded)
 
     return decorate
 

@@ -14,6 +14,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from portal.web import formats
+from projects.models import User
 
 register = template.Library()
 for plain in (formats.price, formats.quantity, formats.size, formats.duration, formats.in_words):
@@ -34,6 +35,8 @@ _TONES = {
     "unhealthy": "red",
     "lost": "red",
     "upcoming": "blue",
+    "pending": "amber",
+    "delivered": "green",
     "active": "green",
 }
 
@@ -45,11 +48,18 @@ def icon(name: str) -> str:
 
 
 @register.simple_tag(takes_context=True)
-def menu_item(context: template.Context, route: str, label: str, symbol: str) -> str:
+def menu_item(context: template.Context, route: str, label: str, symbol: str, count: int = 0) -> str:
     url, here = reverse(route), context["request"].path
+    if count:
+        label = format_html('{}<span class="pill tone-blue ms-auto">{}</span>', label, count if count < 100 else "99+")
     if here == url or (url != "/" and here.startswith(url)):
         return format_html('<a class="menu-item" href="{}" aria-current="page">{}{}</a>', url, icon(symbol), label)
     return format_html('<a class="menu-item" href="{}">{}{}</a>', url, icon(symbol), label)
+
+
+@register.filter
+def unread_notices(user: User) -> int:
+    return user.notices.filter(read_at=None)[:100].count()
 
 
 @register.filter

@@ -7,6 +7,9 @@ from django.db import close_old_connections
 
 from portal.config.celery import app
 from portal.idempotency import forget_old_replies
+from portal.workers import outbox
+from projects.notices.services import forget_old_notices
+from projects.webhooks.outbox import forget_old_deliveries
 from scheduler import nudges
 from scheduler.control import reservations
 from scheduler.control.metering import meter_running_jobs
@@ -50,9 +53,21 @@ def mend_reservations() -> None:
     reservations.mend_reservations()
 
 
+@app.task(name="chores.send_webhooks")
+def send_webhooks() -> None:
+    outbox.start_webhooks()
+
+
+@app.task(name="chores.send_mail")
+def send_mail() -> None:
+    outbox.start_mail()
+
+
 @app.task(name="chores.tidy")
 def tidy() -> None:
     archive_logs()
     delete_unused_uploads()
     forget_old_replies()
+    forget_old_deliveries()
+    forget_old_notices()
     SessionStore.clear_expired()

@@ -36,7 +36,7 @@ def notify(users: Iterable[User], title: str, body: str = "", link: str = "", *,
 
 
 def mark_read(*, actor: Actor, up_to: int) -> None:
-    """Only those that the reader has seen: a later one has a larger id."""
+    """A notice that has come since the reader looked has a larger id, and stays unread."""
     require_user(actor).notices.filter(read_at=None, pk__lte=up_to).update(read_at=timezone.now())
 
 

@@ -39,7 +39,7 @@ class Page:
     unfinished: list[dict[str, Any]]
     capped: bool
     state: str
-    cursor: int  # the last line that was looked at, whatever its rank
+    cursor: int  # the last line that was looked at, whatever its rank and task
 
     @property
     def complete(self) -> bool:
@@ -99,14 +99,14 @@ def cap_notice() -> str:
     )
 
 
-def read_page(job: Job, *, after: int, limit: int, rank: int | None = None) -> Page:
+def read_page(job: Job, *, after: int, limit: int, rank: int | None = None, task: int | None = None) -> Page:
     # The state and the last number are read together, so that an ended job's page can miss no line.
     state, last_seq, capped = JobLog.objects.values_list("job__state", "last_seq", "capped").get(job=job)
     lines = _read_lines(job.pk, after, min(after + limit, last_seq))
     cursor = lines[-1].seq if lines else after
     has_more = cursor < last_seq
-    unfinished = [] if has_more or capped or state in ENDED else _unfinished(job, rank)
-    return Page(_of_rank(lines, rank), has_more, unfinished, capped, state, cursor)
+    unfinished = [] if has_more or capped or state in ENDED else _unfinished(job, rank, task)
+    return Page(_only(lines, rank, task), has_more, unfinished, capped, state, cursor)
 
 
 def last_lines(attempt: Attempt, member: Member) -> list[str]:
@@ -123,7 +123,7 @@ def last_lines(attempt: Attempt, member: Member) -> list[str]:
     return texts
 
 
-def log_text(job: Job, rank: int | None = None) -> Iterator[str]:
+def log_text(job: Job, rank: int | None = None, task: int | None = None) -> Iterator[str]:
     """The whole log in pieces. A line names its task and rank where the job has several."""
     is_gang = job.spec.get("resources", {}).get("nodes", 1) > 1
 
@@ -133,7 +133,7 @@ def log_text(job: Job, rank: int | None = None) -> Iterator[str]:
         return f"[{', '.join(tags)}] {line.text}\n" if tags else f"{line.text}\n"
 
     for lines in _pages(job.pk):
-        yield "".join(map(render, _of_rank(lines, rank)))
+        yield "".join(map(render, _only(lines, rank, task)))
 
 
 def archive_logs(limit: int = 200) -> None:
@@ -178,14 +178,16 @@ def _read_lines(job_id: int, after: int, through: int) -> list[Line]:
     return lines
 
 
-def _of_rank(lines: list[Line], rank: int | None) -> list[Line]:
-    return lines if rank is None else [line for line in lines if line.rank == rank]
+def _only(lines: list[Line], rank: int | None, task: int | None) -> list[Line]:
+    return [line for line in lines if rank in (None, line.rank) and task in (None, line.task)]
 
 
-def _unfinished(job: Job, only_rank: int | None) -> list[dict[str, Any]]:
+def _unfinished(job: Job, only_rank: int | None, only_task: int | None) -> list[dict[str, Any]]:
     members = Member.objects.filter(attempt__job=job, released=False).exclude(unfinished_lines=[])
     if only_rank is not None:
         members = members.filter(rank=only_rank)
+    if only_task is not None:
+        members = members.filter(attempt__task__index=only_task)
     return [
         {"rank": rank, "task": task, "stream": stream, "text": text}
         for rank, task, lines in members.values_list("rank", "attempt__task__index", "unfinished_lines")[:20]

@@ -78,6 +78,8 @@ class Job(models.Model):
     upload = models.ForeignKey(Upload, null=True, blank=True, on_delete=models.PROTECT, related_name="jobs")
     spec = models.JSONField(help_text="The job file in its standard spelling; it can be submitted again.")
     after = models.ManyToManyField("self", symmetrical=False, blank=True, related_name="dependants")
+    # The array whose failed tasks it runs again.
+    retry_of = models.ForeignKey("self", null=True, blank=True, on_delete=models.SET_NULL, related_name="+")
 
     # Settled at submission, and kept apart from the file so that the tick reads no JSON.
     needs = models.TextField(editable=False)

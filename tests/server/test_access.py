@@ -12,6 +12,7 @@ from projects.services.projects import change_project, create_project
 from projects.services.roles import remove_role, set_role
 from scheduler.control.tick import tick
 from tests.support.callers import Caller
+from tests.support.receivers import HOOK_URL, a_webhook
 
 WHO = ("operator", "manager", "owner", "teammate", "viewer", "outsider", "job")
 READ_JOB = "ok ok ok ok ok 404 ok"
@@ -21,6 +22,7 @@ ANY_USER = "ok ok ok ok ok ok 403"
 ANYONE = "ok ok ok ok ok ok ok"
 OPERATE = "ok 403 403 403 403 403 403"
 SUBMIT = "ok ok ok ok 403 404 403"
+MANAGERS_SEE = "ok ok 404 404 404 404 404"
 NOT_AUDITED = ("jobs/check", "jobs/<int:id>/progress", "jobs/<int:id>/checkpoint")
 ROUTES = {
     ("GET", "jobs"): (None, ANYONE),
@@ -36,6 +38,8 @@ ROUTES = {
     ("GET", "jobs/<int:id>/outputs"): (None, READ_JOB),
     ("GET", "jobs/<int:id>/outputs/<path:path>"): (None, READ_JOB),
     ("GET", "jobs/<int:id>/telemetry"): (None, READ_JOB),
+    ("GET", "jobs/<int:id>/tasks"): (None, READ_JOB),
+    ("POST", "jobs/<int:id>/retry"): (None, "409 409 409 409 403 404 403"),
     ("POST", "uploads"): (b"no archive", "400 400 400 400 403 404 404"),
     ("GET", "nodes"): (None, ANY_USER),
     ("PATCH", "nodes/<str:name>"): ({"rack": "r1"}, OPERATE),
@@ -93,6 +97,16 @@ ROUTES = {
     ("GET", "tokens"): (None, ANYONE),
     ("POST", "tokens"): ({"name": "laptop"}, ANY_USER),
     ("DELETE", "tokens/<int:id>"): (None, "404 404 ok 404 404 404 404"),
+    ("GET", "notices"): (None, ANY_USER),
+    ("GET", "webhooks"): (None, ANYONE),
+    ("POST", "webhooks"): ({"project": "vision", "url": HOOK_URL}, MANAGE),
+    ("GET", "webhooks/<int:id>"): (None, MANAGERS_SEE),
+    ("PATCH", "webhooks/<int:id>"): ({"enabled": False}, MANAGERS_SEE),
+    ("DELETE", "webhooks/<int:id>"): (None, MANAGERS_SEE),
+    ("POST", "webhooks/<int:id>/secret"): (None, MANAGERS_SEE),
+    ("POST", "webhooks/<int:id>/test"): (None, MANAGERS_SEE),
+    ("GET", "webhooks/<int:id>/deliveries"): (None, MANAGERS_SEE),
+    ("POST", "webhooks/<int:id>/deliveries/<int:delivery_id>/resend"): (None, MANAGERS_SEE),
     ("GET", "audit"): (None, READ_PROJECT),
     ("GET", "rates"): (None, ANY_USER),
     ("GET", "usage"): (None, READ_PROJECT),
@@ -125,7 +139,10 @@ def test_each_route_as_each_role_and_every_change_is_audited(api, cast, host, ad
     quota = api.operator.create("/quotas", project="vision", ceiling=8)
     reservation = api.manager.create("/reservations", resources={"gpus": 1}, duration="1h")
     maintenance = api.operator.create("/maintenance", nodes=["spare"], duration="1h")
+    webhook, delivery = a_webhook(api)
     values = {
+        "webhooks/<int:id>": f"webhooks/{webhook}",
+        "<int:delivery_id>": str(delivery),
         "nodes/<str:name>": "nodes/gpu-1",
         "<path:uuid>": "GPU-gpu-1-7",
         "recuts/<int:id>": f"recuts/{recut['id']}",

@@ -11,6 +11,7 @@ from projects.services.accounts import create_service_account, create_token
 from projects.services.secrets import set_secret
 from projects.services.volumes import create_volume
 from scheduler.inventory.models import Node, Recut, RollingDrain
+from tests.support.receivers import a_webhook
 from tests.web.reading import SECRET_VALUE
 
 
@@ -55,6 +56,7 @@ def world(cast, api, host):
         reservation=api.manager.create("/reservations", resources={"gpus": 1}, **later)["id"],
         maintenance=api.operator.create("/maintenance", nodes=[host.name], **much_later)["id"],
         job=job,
+        webhook=a_webhook(api),
         node=Node.objects.get(),
         account=account,
         storage=storage,

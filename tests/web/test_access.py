@@ -8,6 +8,7 @@ from django.urls import reverse
 
 from portal.web.urls import urlpatterns
 from projects.models import AuditRecord
+from tests.support.receivers import HOOK_URL
 from tests.web.reading import SECRET_VALUE, Page
 
 WHO = ("operator", "manager", "owner", "teammate", "viewer", "outsider")
@@ -17,6 +18,7 @@ SUBMIT = "ok ok ok ok 403 404"
 MANAGE = "ok ok 403 403 403 404"
 ANY_MANAGER = "ok ok 403 403 403 403"
 OPERATE = "ok 403 403 403 403 403"
+MANAGERS_SEE = "ok ok 404 404 404 404"
 PAGES = {
     **dict.fromkeys(["overview", "password", "tokens", "jobs", "submit", "nodes", "projects"], ANY_USER),
     **dict.fromkeys(["job", "outputs", "attempts", "project", "members", "secrets", "volumes"], READ),
@@ -24,7 +26,10 @@ PAGES = {
     **dict.fromkeys(["queue", "quotas", "reservations", "costs"], ANY_USER),
     **dict.fromkeys(["add-host", "plan-maintenance"], OPERATE),
     "book": ANY_MANAGER,
+    **dict.fromkeys(["notices", "webhooks"], ANY_USER),
+    "webhook": MANAGERS_SEE,
 }
+OF_ARRAYS = ("tasks", "retry", "picture")  # test_arrays.py tries these as everybody.
 UNTIL = {"ends_at": (datetime.now(UTC) + timedelta(days=2)).isoformat()}
 NEW_PASSWORD = dict.fromkeys(["new_password1", "new_password2"], "a long new one")
 FORMS = {
@@ -34,6 +39,11 @@ FORMS = {
     "revoke-token": ({}, "404 404 ok 404 404 404"),
     "submit": ({"project": "vision", "command": "true"}, "ok ok ok ok 403 400"),
     "cancel": ({}, "ok ok ok 403 403 404"),
+    "notices": ({"jobs": "ended"}, ANY_USER),
+    "webhooks": ({"scope": "Project vision", "url": HOOK_URL}, ANY_MANAGER),
+    "webhook": ({"url": HOOK_URL}, MANAGERS_SEE),
+    **dict.fromkeys(["test-webhook", "replace-webhook-secret", "delete-webhook"], ({}, MANAGERS_SEE)),
+    **dict.fromkeys(["resend-failed", "resend-delivery"], ({}, MANAGERS_SEE)),
     "add-host": ({}, OPERATE),
     "drain-node": ({}, OPERATE),
     "return-node": ({}, OPERATE),
@@ -62,6 +72,7 @@ def url_of(world):
         values = {"job_id": world.job, "node_id": world.node.pk, "slug": "vision", "name": "HF_TOKEN"}
         values |= {"user_id": world.account.pk, "token_id": token.pk}
         values["window_id"] = world.reservation if name == "cancel-reservation" else world.maintenance
+        values["webhook_id"], values["delivery_id"] = world.webhook
         route = next(route for route in urlpatterns if route.name == name)
         return reverse(name, kwargs={key: values[key] for key in route.pattern.converters})
 
@@ -73,7 +84,7 @@ def outcome(response):
 
 
 def test_every_address_is_in_the_tables():
-    assert {route.name for route in urlpatterns} == {"sign-in", *PAGES, *FORMS}
+    assert {route.name for route in urlpatterns} == {"sign-in", *OF_ARRAYS, *PAGES, *FORMS}
 
 
 def test_who_reads_each_page(web, url_of):

@@ -8,6 +8,7 @@ from django_htmx.http import HTMX_STOP_POLLING
 
 from billing.models import Meter
 from billing.queries import visible_charges
+from portal.web.arrays import progress_of
 from portal.web.job_text import job_file_text
 from portal.web.pages import is_refresh, page, paginate
 from projects.access import Right, may
@@ -34,6 +35,7 @@ def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
         "job": job,
         "resources": resources_of(job),
         "tasks": sorted(task_counts(job).items()),
+        "array": progress_of(job),
         "attempts": latest,
         "unisolated": any(member.node.runtime == "process" for each in latest[:1] for member in each.members.all()),
         "attempt_count": job.attempts.count(),

@@ -1,0 +1,46 @@
+"""Sending waits on other people's servers, so it has threads of its own and never holds up metering."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from django.db import connection
+
+from projects.notices.mail import send_mail_that_is_due
+from projects.webhooks.outbox import send_due, webhooks_with_work
+
+log = logging.getLogger(__name__)
+
+_senders = ThreadPoolExecutor(8, thread_name_prefix="outbox")
+_under_way: set[str] = set()
+_lock = threading.Lock()
+
+
+def start_webhooks() -> None:
+    for webhook_id in webhooks_with_work():
+        _start(f"webhook:{webhook_id}", partial(send_due, webhook_id))
+
+
+def start_mail() -> None:
+    _start("mail", send_mail_that_is_due)
+
+
+def _start(name: str, work: Callable[[], None]) -> None:
+    """A receiver has at most one thread, so a slow one cannot take them all."""
+    with _lock:
+        if name not in _under_way:
+            _under_way.add(name)
+            _senders.submit(_run, name, work)
+
+
+def _run(name: str, work: Callable[[], None]) -> None:
+    try:
+        work()
+    except Exception:
+        log.exception("Sending for %s failed, and will be tried again", name)
+    finally:
+        connection.close()
+        with _lock:
+            _under_way.discard(name)
