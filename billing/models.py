@@ -1,16 +1,39 @@
+from datetime import timedelta
 from decimal import Decimal
 
 from django.core.exceptions import ValidationError
 from django.core.validators import MinValueValidator
 from django.db import models
 from django.db.models import F, Q
+from django.db.models.lookups import GreaterThan
 from django.utils import timezone
 
+from billing.fleet.models import EnergyMark, FleetEnergy, Hardware, SiteCost
 from billing.gpu_names import words
+from billing.reports.models import DailyCost, DailyJobCost, SumsZone, UnsummedCharge
 from billing.statements.models import ClosedMonth, Statement
 from projects.models import Project, Team, User
 
-__all__ = ["Charge", "ClosedMonth", "Kind", "Meter", "Rate", "Statement"]
+__all__ = [
+    "Charge",
+    "ClosedMonth",
+    "DailyCost",
+    "DailyJobCost",
+    "EnergyMark",
+    "FleetEnergy",
+    "Hardware",
+    "Kind",
+    "Meter",
+    "Rate",
+    "SiteCost",
+    "Statement",
+    "SumsZone",
+    "UnsummedCharge",
+]
+
+# A search by time looks this far back for lines that reach into its period. The few longer ones have their own index.
+LONG_LINE = timedelta(hours=2)
+IS_LONG = Q(GreaterThan(F("ended_at") - F("started_at"), LONG_LINE))
 
 
 class Meter(models.TextChoices):
@@ -159,6 +182,8 @@ class Charge(models.Model):
             models.Index(fields=["project", "ended_at"]),
             models.Index(fields=["month", "project"]),
             models.Index(fields=["month"], condition=Q(kind=Kind.USAGE, rate=None), name="unpriced_usage"),
+            models.Index(fields=["started_at", "id"], name="charge_by_start"),
+            models.Index(fields=["ended_at"], condition=IS_LONG, name="long_charge"),
         ]
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
@@ -39,6 +39,7 @@ class Row:
     cells: dict[str, str]
     delimiter: str
     decimal_mark: str  # empty if the file does not show which it uses
+    header: Sequence[str]
 
     def error(self, cause: str) -> TraceError:
         return TraceError(self.path, self.line, cause)
@@ -86,6 +87,10 @@ def read_text(path: str | Path, max_bytes: int) -> str:
             data = file.read(max_bytes + 1)
     except OSError as error:
         raise TraceError(path, None, f"cannot be read: {error.strerror}") from None
+    return text_of(path, data, max_bytes)
+
+
+def text_of(path: str | Path, data: bytes, max_bytes: int) -> str:
     if len(data) > max_bytes:
         raise TraceError(path, None, f"is larger than the limit of {max_bytes / 2**20:g} MiB")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
@@ -108,24 +113,43 @@ def _decode(data: bytes) -> str:
 
 
 def read_rows(path: str | Path, columns: Sequence[str], max_rows: int) -> Iterator[Row]:
+    return rows_of(path, read_text(path, MAX_FILE_BYTES), columns, max_rows)
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", cell.strip().lower())
+
+
+def rows_of(
+    path: str | Path,
+    text: str,
+    columns: Sequence[str],
+    max_rows: int,
+    *,
+    optional: Sequence[str] = (),
+    name_of: Callable[[str], str] = _column_name,
+) -> Iterator[Row]:
     """The rows under the header. Columns may come in any order, and others are passed over."""
-    lines = io.StringIO(read_text(path, MAX_FILE_BYTES), newline=None)
-    header_line, delimiter, header = _find_header(path, list(islice(lines, MAX_LINES_ABOVE_HEADER + 1)), columns)
+    lines = io.StringIO(text, newline=None)
+    first_lines = list(islice(lines, MAX_LINES_ABOVE_HEADER + 1))
+    header_line, delimiter, written = _find_header(path, first_lines, columns, optional, name_of)
+    header = list(map(name_of, written))
     mark = _decimal_mark(lines.getvalue(), delimiter)
     lines.seek(0)
     reader = csv.reader(islice(lines, header_line, None), delimiter=delimiter, skipinitialspace=True)
-    places = {column: header.index(column) for column in columns}
-    needed = max(places.values()) + 1
+    places = {column: header.index(column) for column in (*columns, *optional) if column in header}
+    needed = max(places[column] for column in columns) + 1
     rows = 0
     try:
         for raw in reader:
             line = header_line + reader.line_num
             cells = [cell.strip() for cell in raw]
-            if not any(cells) or (_column_name(cells[0]) == header[0] and list(map(_column_name, cells)) == header):
+            if not any(cells) or (name_of(cells[0]) == header[0] and list(map(name_of, cells)) == header):
                 continue
             if len(cells) < needed or any(cells[len(header) :]):
                 raise TraceError(path, line, f"has {len(cells)} values, and the header has {len(header)} columns")
-            row = Row(path, line, {column: cells[place] for column, place in places.items()}, delimiter, mark)
+            cells += [""] * (len(header) - len(cells))
+            row = Row(path, line, {column: cells[place] for column, place in places.items()}, delimiter, mark, written)
             if max(map(len, row.cells.values())) > MAX_CELL_CHARS:
                 raise row.error(f"a value is longer than the limit of {MAX_CELL_CHARS:,} characters")
             rows += 1
@@ -163,27 +187,29 @@ def _decimal_mark(text: str, delimiter: str) -> str:
     return marks.pop() if len(marks) == 1 else ""
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.strip().lower())
-
-
-def _find_header(path: str | Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+def _find_header(
+    path: str | Path, lines: list[str], columns: Sequence[str], optional: Sequence[str], name_of: Callable[[str], str]
+) -> tuple[int, str, list[str]]:
     """The line that names most of the columns, since a title or a note may stand above it."""
     candidates = [
-        (number, delimiter, [_column_name(cell) for cell in cells])
+        (number, delimiter, cells)
         for number, line in enumerate(lines, 1)
         for delimiter in _DELIMITERS
         for cells in csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
     ]
-    number, delimiter, header = max(candidates, key=lambda found: len({*found[2]} & {*columns}), default=(0, "", []))
+    known = {*columns, *optional}
+    number, delimiter, written = max(
+        candidates, key=lambda it: len({*map(name_of, it[2])} & known), default=(0, "", [])
+    )
+    header = list(map(name_of, written))
     wanted = ",".join(columns)
-    if not {*header} & {*columns}:
+    if not {*header} & known:
         raise TraceError(path, None, f"has no header; its first line should be {wanted}")
-    for column in columns:
+    for column in (*columns, *optional):
         if header.count(column) > 1:
             raise TraceError(path, number, f"the header names {column} twice")
-        if column not in header:
-            near = get_close_matches(column, [name for name in header if name not in columns], n=1)
+        if column in columns and column not in header:
+            near = get_close_matches(column, [name for name in header if name not in known], n=1)
             found = f" (it has {near[0]})" if near else ""
             raise TraceError(path, number, f"the header lacks {column}{found}; it needs {wanted}")
-    return number, delimiter, header
+    return number, delimiter, written
