@@ -20,6 +20,8 @@ EVENT_TYPES = (
     "job.succeeded",
     "job.failed",
     "job.cancelled",
+    "service.updated",
+    "service.update_halted",
     "budget.threshold_reached",
     "budget.overrun_forecast",
     "budget.exhausted",

@@ -64,7 +64,8 @@ def logs(request: HttpRequest, member_id: int) -> Message:
 
 @_route("GET")
 def upload(request: HttpRequest, member_id: int) -> HttpResponseBase:
-    folder = live_member(_agent(request), member_id).attempt.job.upload
+    attempt = live_member(_agent(request), member_id).attempt
+    folder = (attempt.task.revision or attempt.job).upload
     if folder is None:
         raise NotFound("This job has no uploaded folder.")
     return file_reply(folder.file, "upload.tar.gz")

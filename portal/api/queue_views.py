@@ -18,6 +18,7 @@ from scheduler.sharing.services import save_queue
 class QueueSerializer(serializers.Serializer[Any]):
     name = serializers.CharField()
     priority = serializers.IntegerField(required=False, help_text="Jobs of a higher priority go first.")
+    service_priority = serializers.IntegerField(required=False, help_text="Added to it for inference services.")
     default_time_limit_s = Seconds(required=False)
     max_time_limit_s = Seconds(required=False, allow_null=True)
     is_default = serializers.BooleanField(required=False)

@@ -126,7 +126,7 @@ def _start(batch: Sequence[Start], job_of: Mapping[int, int]) -> None:
         task = tasks[start.id]
         job = jobs[task.job_id]
         task.attempt_count += 1
-        deadline = now + timedelta(seconds=job.time_limit_s)
+        deadline = task.until or now + timedelta(seconds=job.time_limit_s)
         attempts.append(Attempt(job=job, task=task, number=task.attempt_count, started_at=now, deadline=deadline))
         if not job.simulated:
             attempts[-1].storage_id = storages.choose(task, [nodes[placement.node] for placement in start.placements])

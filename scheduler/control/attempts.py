@@ -19,6 +19,7 @@ from scheduler.jobs.moves import lock_jobs, move_task
 from scheduler.jobs.states import MAX_LOSSES, RETRIED, Reason, State
 from scheduler.jobs.stopping import nudge_members, stop_attempt
 from scheduler.jobs.units import format_duration, format_size
+from scheduler.serving.replicas import note_running, settle_replica
 
 _PHASES = [Member.ASSIGNED, Phase.PREPARING, Phase.READY, Phase.RUNNING, Phase.EXITED]
 
@@ -85,6 +86,8 @@ def _advance(attempt: Attempt, gang: list[Member], member: Member, report: Membe
     job = attempt.job
     if attempt.task.state == State.STARTING and all(map(_has_run, gang)):
         move_task(job, attempt.task, to=State.RUNNING, reason=Reason.STARTED, message=f"Runs on {_nodes(gang)}.")
+        if job.is_service:
+            note_running(attempt.task)
         if not job.simulated and (volumes := list(job.spec.get("volumes", ()))):
             Volume.objects.filter(project=job.project_id, name__in=volumes, folder_made=False).update(folder_made=True)
     elif len(gang) > 1 and all(other.phase == Phase.READY for other in gang):
@@ -186,7 +189,10 @@ def _end(attempt: Attempt, gang: list[Member]) -> None:
     attempt.ended_at = ended_at
     attempt.save(update_fields=["ended_at", "reason", "message", "exit_code", "failure"])
     UnlearnedAttempt.objects.create(attempt=attempt)
-    _settle_task(attempt)
+    if attempt.job.is_service:
+        settle_replica(attempt)
+    else:
+        _settle_task(attempt)
     nudges.ask_for_tick()
 
 

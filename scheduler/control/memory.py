@@ -46,7 +46,8 @@ def learn(policy: Policy) -> History:
             history.note_submitted(shape_of(needs, models))
         for run in load_runs(Attempt.objects.filter(pk__in=attempts).order_by("ended_at"), models):
             assert run.ended_at is not None
-            history.note_ended(run.running, run.ended_at.timestamp(), policy, interrupted=run.reason in _INTERRUPTED)
+            interrupted = run.is_replica or run.reason in _INTERRUPTED
+            history.note_ended(run.running, run.ended_at.timestamp(), policy, interrupted=interrupted)
         with transaction.atomic():
             revision = _store(_HISTORY, history.to_json())
             UnlearnedJob.objects.filter(job__in=jobs).delete()

@@ -1,5 +1,6 @@
 """Tasks and attempts as the scheduling core sees them. A request's id is its task's."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
@@ -7,8 +8,9 @@ from typing import NamedTuple
 
 from django.conf import settings
 from django.db.models import QuerySet
+from django.utils import timezone
 
-from scheduler.core.types import Placement, Request, Running
+from scheduler.core.types import ENDLESS_S, Placement, Request, Running
 from scheduler.jobs.models import Attempt, Claim, Member, Task
 from scheduler.jobs.needs import shape_of
 from scheduler.jobs.states import State
@@ -18,12 +20,16 @@ _JOB_FIELDS = (
     "job__project__slug",
     "job__owner__username",
     "job__needs",
+    "revision__needs",
     "job__submitted_at",
     "job__time_limit_s",
     "job__queue__priority",
     "job__preemptible",
     "job__task_count",
     "job__max_parallel",
+    "job__open_ended",
+    "job__queue__service_priority",
+    "until",
 )
 
 
@@ -33,6 +39,7 @@ class Run(NamedTuple):
     running: Running
     ended_at: datetime | None
     reason: str
+    is_replica: bool = False
 
 
 def waiting_tasks() -> QuerySet[Task]:
@@ -42,19 +49,23 @@ def waiting_tasks() -> QuerySet[Task]:
 def load_waiting(models: frozenset[str]) -> list[tuple[int, Request]]:
     """Each with its job's id."""
     rows = waiting_tasks().order_by("id").values_list("checkpoint_storage__name", "id", *_JOB_FIELDS)
-    return [(row[1], _near(storage, _request(models, *row))) for storage, *row in rows]
+    now = timezone.now()
+    return [(row[1], _near(storage, _request(models, now, *row))) for storage, *row in rows]
 
 
 def load_runs(attempts: QuerySet[Attempt], models: frozenset[str]) -> list[Run]:
     """The attempts are chosen once, so that one that ends meanwhile is still read whole."""
-    rows = list(attempts.values_list("id", "started_at", "ended_at", "reason", "checkpoint_at", "task", *_JOB_FIELDS))
+    own = "id", "started_at", "ended_at", "reason", "checkpoint_at", "job__is_service", "task"
+    rows = list(
+        attempts.values_list(*own, *(name if name.startswith("job") else f"task__{name}" for name in _JOB_FIELDS))
+    )
     placements = _placements([row[0] for row in rows]) if rows else {}
     return [
         Run(
             attempt_id,
             task[1],
             Running(
-                _request(models, *task),
+                _request(models, started_at, *task),
                 tuple(placements[attempt_id]),
                 started_at.timestamp(),
                 stopping=bool(reason),
@@ -62,8 +73,9 @@ def load_runs(attempts: QuerySet[Attempt], models: frozenset[str]) -> list[Run]:
             ),
             ended_at,
             reason,
+            is_replica,
         )
-        for attempt_id, started_at, ended_at, reason, checkpoint_at, *task in rows
+        for attempt_id, started_at, ended_at, reason, checkpoint_at, is_replica, *task in rows
     ]
 
 
@@ -76,28 +88,37 @@ def _near(storage: str | None, request: Request) -> Request:
 
 def _request(
     models: frozenset[str],
+    since: datetime,
     task_id: int,
     job_id: int,
     project: str,
     user: str,
     needs: str,
+    replica_needs: str | None,
     submitted_at: datetime,
     limit_s: int,
     priority: int,
     preemptible: bool,
     task_count: int,
     max_parallel: int | None,
+    open_ended: bool,
+    service_priority: int,
+    until: datetime | None,
 ) -> Request:
+    if until:
+        limit_s = max(math.ceil((until - since).total_seconds()), 1)
+    elif open_ended:
+        limit_s = ENDLESS_S
     return Request(
         id=task_id,
         project=project,
         user=user,
-        shape=shape_of(needs, models),
+        shape=shape_of(replica_needs or needs, models),
         submitted_s=submitted_at.timestamp(),
         limit_s=limit_s + settings.GPUYARD_GRACE_S,
-        priority=priority,
+        priority=priority + service_priority if replica_needs else priority,
         preemptible=preemptible,
-        group=str(job_id) if task_count > 1 else "",
+        group=str(job_id) if task_count > 1 or replica_needs else "",
         group_limit=max_parallel if task_count > 1 else None,
     )
 

@@ -26,6 +26,7 @@ def stop_overdue_attempts(now: datetime) -> None:
 
 def stop_attempts_on_drained_nodes(now: datetime) -> None:
     left = Member.objects.filter(released=False, node__draining=True, node__drain_by__lte=now, attempt__reason="")
+    left = left.filter(attempt__job__is_service=False)  # A replica is first taken out of its service's routes.
     for attempt_id, job_id, node in list(left.values_list("attempt", "attempt__job", "node__name")):
         with transaction.atomic():
             job = lock_jobs([job_id])[job_id]

@@ -19,7 +19,7 @@ from scheduler.core.ranking import Rank, Ranking
 from scheduler.core.relief import leeway_without
 from scheduler.core.state import State
 from scheduler.core.timeline import Hold
-from scheduler.core.types import Eviction, Placement, Promise, Request, Running, Start, Wait
+from scheduler.core.types import ENDLESS_S, Eviction, Placement, Promise, Request, Running, Start, Wait
 
 _PATIENCE_S = 60
 _Protection = Literal["protected", "reserved"]
@@ -278,6 +278,8 @@ class Sweep:
             return False
         if (opening := earliest(self.timeline, request, need, leeway, borrow=borrow)) is None:
             return False
+        if opening.start_s - self.now_s > ENDLESS_S / 2:
+            return False  # It waits for work that never ends, and the next job has better use for the protection.
         placements = pin(state.pool, request.project, need, opening)
         run = state.pool.room_for(request, placements, opening.start_s)
         hold = self.holds[request.id] = Hold.of(kind, run)

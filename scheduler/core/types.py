@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 WHOLE = 1000
 DEFAULT_CPU_MILLI = 1000
 DEFAULT_MEMORY_MIB = 2048
+# The limit of a request that never ends. It is finite, so that sums and logarithms of limits stay numbers.
+ENDLESS_S = 100 * 366 * 86_400
 
 Span = Literal["rack", "fabric", "cluster"]
 Cause = Literal["priority", "reclaim", "booking"]

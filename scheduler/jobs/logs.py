@@ -21,6 +21,7 @@ from scheduler.jobs.states import ENDED
 MAX_PAGE_LINES = 10_000
 _MAX_PAGE_CHARS = 4 * 2**20
 _LAST_LINES, _LAST_LINE_CHARS = 50, 300
+_SERVICE_LINES = 200_000
 _ARCHIVE_AFTER = timedelta(minutes=10)
 
 
@@ -66,12 +67,13 @@ def append_lines(member: Member, batch: LogBatch) -> LogReceipt:
 
     fresh = batch.lines[stored - batch.offset :]
     origin = [member.rank, member.attempt.task.index]
+    rolls = member.attempt.job.is_service
     rows: list[list[Any]] = []
     if fresh and not stored and member.rank == 0 and member.attempt.number > 1:
         rows.append([*origin, "system", f"Attempt {member.attempt.number} begins."])
     for line in fresh:
         size = len(line.text.encode()) + 1
-        if (
+        if not rolls and (
             log.size + size > settings.GPUYARD_MAX_LOG_BYTES
             or log.last_seq + len(rows) >= settings.GPUYARD_MAX_LOG_LINES
         ):
@@ -85,11 +87,25 @@ def append_lines(member: Member, batch: LogBatch) -> LogReceipt:
             job_id=job_id, first_seq=log.last_seq + 1, last_seq=log.last_seq + len(rows), lines=rows
         )
         log.last_seq += len(rows)
-        log.save(update_fields=["last_seq", "size", "capped"])
+        if rolls:
+            _drop_oldest(log)
+        log.save(update_fields=["last_seq", "dropped", "size", "capped"])
     unfinished = [[line.stream, line.text] for line in batch.unfinished]
     this_member.update(log_lines=stored + len(fresh), unfinished_lines=unfinished)
     nudges.announce_job(job_id)
     return LogReceipt(stored=stored + len(fresh), capped=log.capped)
+
+
+def _drop_oldest(log: JobLog) -> None:
+    """A service's latest lines matter most, so its log makes room instead of closing."""
+    max_lines = min(settings.GPUYARD_MAX_LOG_LINES, _SERVICE_LINES)
+    while log.size > settings.GPUYARD_MAX_LOG_BYTES or log.last_seq - log.dropped > max_lines:
+        older = LogChunk.objects.filter(job=log.pk, last_seq__gt=log.dropped, last_seq__lt=log.last_seq)
+        if (chunk := older.order_by("last_seq").first()) is None:
+            return
+        log.size = max(log.size - sum(len(row[3].encode()) + 1 for row in chunk.lines), 0)
+        log.dropped = chunk.last_seq
+        chunk.delete()
 
 
 def cap_notice() -> str:
@@ -101,7 +117,8 @@ def cap_notice() -> str:
 
 def read_page(job: Job, *, after: int, limit: int, rank: int | None = None, task: int | None = None) -> Page:
     # The state and the last number are read together, so that an ended job's page can miss no line.
-    state, last_seq, capped = JobLog.objects.values_list("job__state", "last_seq", "capped").get(job=job)
+    log = JobLog.objects.values_list("job__state", "last_seq", "capped", "dropped").get(job=job)
+    state, last_seq, capped, after = *log[:3], max(after, log[3])
     lines = _read_lines(job.pk, after, min(after + limit, last_seq))
     cursor = lines[-1].seq if lines else after
     has_more = cursor < last_seq
@@ -129,6 +146,7 @@ def log_text(job: Job, rank: int | None = None, task: int | None = None) -> Iter
 
     def render(line: Line) -> str:
         tags = [f"task {line.task}"] * (job.task_count > 1) + [f"rank {line.rank}"] * is_gang
+        tags[:0] = [f"replica {line.task}"] * job.is_service
         tags += ["gpuyard"] * (line.stream == "system")
         return f"[{', '.join(tags)}] {line.text}\n" if tags else f"{line.text}\n"
 
@@ -155,7 +173,7 @@ def _archive(job_id: int, lines: list[Line]) -> LogChunk:
 
 
 def _pages(job_id: int) -> Iterator[list[Line]]:
-    after = 0
+    after = JobLog.objects.values_list("dropped", flat=True).get(job=job_id)
     while lines := _read_lines(job_id, after, after + MAX_PAGE_LINES):
         yield lines
         after = lines[-1].seq

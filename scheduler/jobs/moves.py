@@ -12,6 +12,12 @@ from scheduler.jobs.announcing import announce_move
 from scheduler.jobs.models import Job, JobEvent, Task
 from scheduler.jobs.states import ENDED, NEXT_STATES, IllegalMove, Reason, State
 
+_SERVICE_ENDS: dict[str, State] = {
+    Reason.CANCELLED: State.CANCELLED,
+    Reason.DEPENDENCY_FAILED: State.CANCELLED,
+    Reason.TIME_LIMIT: State.SUCCEEDED,
+}
+
 
 def lock_jobs(ids: Iterable[int]) -> dict[int, Job]:
     """Locks are taken in one order, so that none can deadlock: a node, then jobs by id, then devices."""
@@ -24,7 +30,9 @@ def move_task(job: Job, task: Task, *, to: State, reason: str, message: str, at:
         raise IllegalMove(f"{task} of {job} cannot go from {task.state} to {to}")
     task.state, task.reason, task.message = to, reason, message
     task.save()
-    if job.task_count == 1:
+    if job.is_service:
+        _follow_replica(job, to, at)
+    elif job.task_count == 1:
         _move_job(job, to, reason, message, task.exit_code, at)
     else:
         _follow_array(job, reason, message)
@@ -32,11 +40,29 @@ def move_task(job: Job, task: Task, *, to: State, reason: str, message: str, at:
 
 def end_queued_tasks(job: Job, *, to: State, reason: Reason, message: str) -> None:
     queued = job.tasks.filter(state=State.QUEUED)
-    if job.task_count == 1:
+    if job.is_service:
+        queued.update(state=State.CANCELLED, reason=reason, message=message)
+        _follow_replica(job, State.CANCELLED, None)
+    elif job.task_count == 1:
         for task in queued:
             move_task(job, task, to=to, reason=reason, message=message)
     elif queued.update(state=to, reason=reason, message=message):
         _follow_array(job, reason, message)
+
+
+def move_service(job: Job, state: str, reason: str, message: str) -> None:
+    """A service's message changes too often for each to be an event."""
+    if job.state != state:
+        _move_job(job, State(state), reason, message, None)
+    else:
+        job.reason, job.message = reason, message
+        job.save(update_fields=["reason", "message"])
+        nudges.announce_job(job.pk)
+
+
+def add_event(job: Job, reason: str, message: str) -> None:
+    JobEvent.objects.create(job=job, state=job.state, reason=reason, message=message)
+    nudges.announce_job(job.pk)
 
 
 def task_counts(job: Job) -> Counter[str]:
@@ -47,6 +73,14 @@ def task_counts(job: Job) -> Counter[str]:
 
 def under_way(task_count: int) -> str:
     return f"Its {task_count:,} tasks are under way."
+
+
+def _follow_replica(job: Job, to: State, at: datetime | None) -> None:
+    """Between its start and its stop, a service's state follows its replicas' health, and the tick sets it."""
+    if job.state == State.QUEUED and to == State.STARTING:
+        _move_job(job, State.STARTING, Reason.PLACED, "A replica has its node.", None)
+    elif job.state == State.STOPPING and not job.tasks.exclude(state__in=ENDED).exists():
+        _move_job(job, _SERVICE_ENDS.get(job.reason, State.FAILED), job.reason, job.message, None, at)
 
 
 def _follow_array(job: Job, reason: str, message: str) -> None:

@@ -20,6 +20,8 @@ from scheduler.jobs.moves import lock_jobs
 from scheduler.jobs.spec import JobSpec
 from scheduler.jobs.states import Reason, State
 from scheduler.jobs.stopping import stop_job
+from scheduler.jobs.units import MAX_DURATION_S
+from scheduler.serving.replicas import open_service
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,11 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
         image=spec.image or project.image,
         simulated=spec.simulate is not None,
         preemptible=spec.preemptible or submission.queue.preemptible,
-        time_limit_s=math.ceil(spec.time_limit or submission.queue.default_time_limit_s),
+        time_limit_s=math.ceil(
+            spec.time_limit or (MAX_DURATION_S if spec.serves else submission.queue.default_time_limit_s)
+        ),
+        is_service=spec.serves,
+        open_ended=spec.serves and spec.time_limit is None,
         retries=spec.retries,
         max_cost=spec.max_cost,
         ceiling=submission.ceiling,
@@ -66,7 +72,10 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
     )
     if submission.after:
         job.after.set(submission.after)
-    Task.objects.bulk_create((Task(job=job, index=index) for index in indexes), batch_size=2000)
+    if job.is_service:
+        open_service(job, spec, actor.name)
+    else:
+        Task.objects.bulk_create((Task(job=job, index=index) for index in indexes), batch_size=2000)
     JobLog.objects.create(job=job)
     UnlearnedJob.objects.create(job=job)
     JobEvent.objects.create(job=job, state=job.state, reason=Reason.SUBMITTED, message=f"Submitted by {actor.name}.")

@@ -3,7 +3,7 @@
 from agents.protocol import Phase
 from scheduler import nudges
 from scheduler.jobs.models import Attempt, Job
-from scheduler.jobs.moves import end_queued_tasks, move_task
+from scheduler.jobs.moves import end_queued_tasks, move_service, move_task
 from scheduler.jobs.states import Reason, State
 
 # These end the whole job, so they replace an earlier cause after which it would have run again.
@@ -16,7 +16,9 @@ _FINAL = {
 
 
 def stop_job(job: Job, reason: Reason, message: str) -> None:
-    end_queued_tasks(job, to=_FINAL[reason], reason=reason, message=message)
+    if job.is_service and not job.has_ended and job.reason != Reason.CANCELLED:
+        move_service(job, State.STOPPING, reason, message)
+    end_queued_tasks(job, to=_FINAL.get(reason, State.FAILED), reason=reason, message=message)
     for attempt in job.attempts.filter(ended_at=None).select_related("task"):
         if attempt.reason not in (reason, Reason.CANCELLED):
             _stop(job, attempt, reason, message)

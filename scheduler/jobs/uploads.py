@@ -46,7 +46,7 @@ def store_upload(*, actor: Actor, project: Project, stream: Readable, size: int)
 
 @transaction.atomic
 def delete_unused_uploads() -> None:
-    unused = Upload.objects.filter(jobs=None, created_at__lt=timezone.now() - _UNUSED_LASTS)
+    unused = Upload.objects.filter(jobs=None, revisions=None, created_at__lt=timezone.now() - _UNUSED_LASTS)
     for upload in unused.select_related("project").select_for_update(skip_locked=True, of=["self"])[:500]:
         record(SYSTEM, "upload.expired", target=upload, project=upload.project)
         transaction.on_commit(partial(default_storage.delete, str(upload.file)))
