@@ -1,5 +1,6 @@
 """The Python SDK of GPUyard. The names exported here are its whole public surface."""
 
+from gpuyard._batch import Task
 from gpuyard._client import Client
 from gpuyard._errors import (
     ApiError,
@@ -69,6 +70,7 @@ __all__ = [
     "Secret",
     "Standing",
     "Suggestion",
+    "Task",
     "TimeRange",
     "UnavailableError",
     "Usage",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuyard import _config
+from gpuyard._batch import Batch
 from gpuyard._config import StrPath
 from gpuyard._errors import ConfigError, WaitTimeoutError
 from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
@@ -18,7 +19,7 @@ SHORTEST_PAUSE_S = 0.1
 LONGEST_PAUSE_S = 1.0
 
 
-class Client(Sharing):
+class Client(Sharing, Batch):
     """One account on one GPUyard server.
 
     What is not given comes from GPUYARD_URL, GPUYARD_TOKEN and GPUYARD_PROJECT, and then from the configuration file.
@@ -124,9 +125,11 @@ class Client(Sharing):
     def events(self, job_id: int) -> list[Event]:
         return [load(Event, event) for event in self._list(f"/jobs/{segment(job_id)}/events")]
 
-    def logs(self, job_id: int, *, follow: bool = False, after: int = 0, rank: int | None = None) -> Iterator[LogLine]:
+    def logs(
+        self, job_id: int, *, follow: bool = False, after: int = 0, rank: int | None = None, task: int | None = None
+    ) -> Iterator[LogLine]:
         """The lines after number `after`. With `follow` they go on until the job ends, through server restarts."""
-        for page in self._log_pages(job_id, follow=follow, after=after, rank=rank):
+        for page in self._log_pages(job_id, follow=follow, after=after, rank=rank, task=task):
             yield from (load(LogLine, line) for line in page["results"])
 
     def outputs(self, job_id: int) -> list[Output]:
@@ -188,11 +191,11 @@ class Client(Sharing):
             raise self._api.not_gpuyard()
         return load(Job, reply)
 
-    def _log_pages(self, job_id: int, *, follow: bool, after: int, rank: int | None) -> Iterator[Any]:
+    def _log_pages(self, job_id: int, *, follow: bool, after: int, **only: int | None) -> Iterator[Any]:
         route, patience_s = f"/jobs/{segment(job_id)}/logs", OUTAGE_PATIENCE_S if follow else None
         pause_s, unfinished = SHORTEST_PAUSE_S, None
         while True:
-            page = self._api.get(route, {"after": after, "limit": 5000, "rank": rank}, patience_s=patience_s)
+            page = self._api.get(route, {"after": after, "limit": 5000, **only}, patience_s=patience_s)
             if "complete" not in page:
                 raise self._api.not_gpuyard()
             yield page

@@ -23,6 +23,8 @@ COMMANDS = {
     "show": "_jobs",
     "logs": "_logs",
     "cancel": "_jobs",
+    "tasks": "_tasks",
+    "retry": "_tasks",
     "download": "_download",
     "nodes": "_nodes",
     "usage": "_projects",

@@ -21,25 +21,25 @@ class LogView:
     """Prints a log. It remembers its place, so that it can be interrupted and go on."""
 
     def __init__(
-        self, client: Client, job: Job, *, after: int = 0, rank: int | None = None, stdout: TextIO | None = None
+        self, client: Client, job: Job, *, after: int = 0, stdout: TextIO | None = None, **only: int | None
     ) -> None:
         self._client = client
         self._job = job
         self._after = after
-        self._rank = rank
+        self._only = only
         self._stdout = stdout or sys.stdout
         self._said: tuple[str, str] | None = None
         self._checked_at = 0.0
         self._capped = False
 
     def print(self) -> None:
-        for page in self._client._log_pages(self._job.id, follow=False, after=self._after, rank=self._rank):
+        for page in self._client._log_pages(self._job.id, follow=False, after=self._after, **self._only):
             self._print_page(page)
         if sys.stderr.isatty():
             _terminal.write(sys.stderr, [self._format(line, sys.stderr) for line in page["unfinished"]])
 
     def follow(self) -> Job:
-        for page in self._client._log_pages(self._job.id, follow=True, after=self._after, rank=self._rank):
+        for page in self._client._log_pages(self._job.id, follow=True, after=self._after, **self._only):
             self._report_state()
             self._print_page(page)
             _terminal.status(self._format(page["unfinished"][0], sys.stderr) if page["unfinished"] else "")

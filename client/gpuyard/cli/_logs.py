@@ -13,17 +13,18 @@ from gpuyard.cli._terminal import print_json, write
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends. Ctrl-C leaves it running.")
 @click.option("--after", metavar="SEQ", type=click.IntRange(0), default=0, help="Skip this many lines.")
 @click.option("--rank", metavar="N", type=click.IntRange(0), help="Only the lines of this node of the job, from 0.")
+@click.option("--task", metavar="INDEX", type=click.IntRange(0), help="Only the lines of this task of an array.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, or with --follow an object on each line.")
 @_options.config_option
-def logs(job_id: int, follow: bool, after: int, rank: int | None, as_json: bool) -> None:
+def logs(job_id: int, follow: bool, after: int, rank: int | None, task: int | None, as_json: bool) -> None:
     """Print a job's log: its stdout on stdout, and the rest on stderr."""
     client = _options.connect()
     if as_json and follow:
-        for line in client.logs(job_id, follow=True, after=after, rank=rank):
+        for line in client.logs(job_id, follow=True, after=after, rank=rank, task=task):
             write(sys.stdout, [json.dumps(line.raw)])
     elif as_json:
-        print_json([line.raw for line in client.logs(job_id, after=after, rank=rank)])
+        print_json([line.raw for line in client.logs(job_id, after=after, rank=rank, task=task)])
     elif follow:
-        report_end(client, LogView(client, client.job(job_id), after=after, rank=rank).follow())
+        report_end(client, LogView(client, client.job(job_id), after=after, rank=rank, task=task).follow())
     else:
-        LogView(client, client.job(job_id), after=after, rank=rank).print()
+        LogView(client, client.job(job_id), after=after, rank=rank, task=task).print()

@@ -67,6 +67,12 @@ def _volumes(context: click.Context, option: click.Parameter, typed: tuple[str, 
 @_options.project_option
 @click.option("--queue", metavar="NAME", help="The queue to wait in.")
 @click.option("--retries", metavar="N", help="How often to try again after a failure.")
+@click.option("--array", metavar="RANGE", help="One task for each index, such as 1-100, or 1-100%10 for ten at once.")
+@click.option("--frames", metavar="RANGE", help="Render these frames, such as 1-240.")
+@click.option("--frames-per-task", metavar="N", help="How many frames one task takes.")
+@click.option("--after", metavar="IDS", help="Start once these jobs have succeeded.")
+@click.option("--after-failure", metavar="IDS", help="Start once these jobs have failed.")
+@click.option("--after-any", metavar="IDS", help="Start once these jobs have ended in any way.")
 @click.option("--preemptible", is_flag=True, help="Let more urgent work interrupt the job.")
 @click.option("--max-cost", metavar="AMOUNT", help="The most that the job may cost.")
 @click.option("--simulate", metavar="TIME", help="Hold simulated nodes this long, and execute nothing.")
