@@ -5,6 +5,7 @@ puts it in every snapshot. It can be stored with `to_json`, or rebuilt by replay
 """
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
 from math import log
@@ -113,6 +114,17 @@ class History:
                 guess = (recent[0] + _PRIOR_RUNS * guess) / (recent[1] + _PRIOR_RUNS)
         return guess
 
+    def copy(self) -> "History":
+        """For a play, which must not teach the real one."""
+        other = copy(self)
+        other.usage = {owner: _copied(usage) for owner, usage in self.usage.items()}
+        other.project_usage = {project: _copied(usage) for project, usage in self.project_usage.items()}
+        other.run_times = {
+            owner: RunTimes(it.of_limit, dict(it.by_kind), it.revision) for owner, it in self.run_times.items()
+        }
+        other._fresh = dict(self._fresh)
+        return other
+
     def to_json(self) -> str:
         stored = _Stored(
             list(self.usage.items()),
@@ -138,6 +150,10 @@ class History:
 @cache
 def _adapter() -> TypeAdapter[_Stored]:
     return TypeAdapter(_Stored)
+
+
+def _copied(usage: Decayed) -> Decayed:
+    return Decayed(usage.gpu, usage.cpu, usage.memory, usage.as_of_s)
 
 
 def _kinds(request: Request) -> tuple[tuple[float, ...], ...]:

@@ -2,21 +2,25 @@
 
 from functools import cached_property
 from math import log
+from typing import TypeVar
 
 from scheduler.core.amounts import gpu_fraction
+from scheduler.core.claims import Floats
 from scheduler.core.fairshare import Pressures
 from scheduler.core.needs import Need, Room
 from scheduler.core.queue import Cohort
 from scheduler.core.state import State
+from scheduler.core.types import Request
 
 _LIMIT_WEIGHT = 0.3  # of the time limit beside the prediction, which is often wrong
 _SIZE_POWER = -1  # small jobs find gaps by themselves; room for a large one is rare, and dear to make again
-_GAIN_PER_DAY = 0.5
+GAIN_PER_DAY = 0.5
 # Protecting a job idles GPUs, so one that fits now goes first unless it is much worse. The handicap fades with age.
 _BLOCKED_HANDICAP = 5
 _HANDICAP_HALVES_AFTER_S = 4 * 3600
 
 Rank = tuple[float, float, int, Cohort]
+_Ages = TypeVar("_Ages", float, Floats)
 
 
 class Ranking:
@@ -32,11 +36,11 @@ class Ranking:
         if state.policy.order == "arrival":
             return 0, first.submitted_s, first.id, cohort
         age_s = max(self._now_s - state.queue.waiting_since_s(first), 0)
-        rank = self._log_work(cohort) - _GAIN_PER_DAY * age_s / 86_400
+        rank = self._log_work(cohort) - GAIN_PER_DAY * age_s / 86_400
         if len(self._owners) > 1:
             rank += state.policy.fair_share_strength * self._pressures.of(cohort.owner)
         if not free.fits(cohort.need, first.project):
-            rank += _BLOCKED_HANDICAP / (1 + age_s / _HANDICAP_HALVES_AFTER_S)
+            rank += handicap(age_s)
         # Cut short, so that the order of additions never breaks a tie.
         return (rank + 1e-7) // 1e-6, first.submitted_s, first.id, cohort
 
@@ -45,17 +49,19 @@ class Ranking:
         if len(self._owners) > 1:
             self._pressures.changed(project)
 
+    def log_work(self, request: Request, need: Need) -> float:
+        predicted, limit = self._state.history.log_run_s(request), log(max(request.limit_s, 1))
+        return (1 - _LIMIT_WEIGHT) * predicted + _LIMIT_WEIGHT * limit + _SIZE_POWER * self._log_size(need)
+
     @cached_property
     def _pressures(self) -> Pressures:
         return Pressures(self._state.shares, self._owners, self._now_s)
 
     def _log_work(self, cohort: Cohort) -> float:
         """The part that changes only when a job of the same user ends."""
-        history, first = self._state.history, cohort.jobs[0]
-        times = history.run_times.get(cohort.owner)
+        times = self._state.history.run_times.get(cohort.owner)
         if cohort.revision != (revision := times.revision if times else 0):
-            length = (1 - _LIMIT_WEIGHT) * history.log_run_s(first) + _LIMIT_WEIGHT * log(max(first.limit_s, 1))
-            cohort.revision, cohort.log_work = revision, length + _SIZE_POWER * self._log_size(cohort.need)
+            cohort.revision, cohort.log_work = revision, self.log_work(cohort.jobs[0], cohort.need)
         return cohort.log_work
 
     def _log_size(self, need: Need) -> float:
@@ -64,3 +70,8 @@ class Ranking:
             rates = shape.gpu_milli * gpu_fraction(shape.mig_profile), need.cpu.smallest, need.memory.smallest
             found = self._log_sizes[need] = log(shape.nodes * self._state.shares.dominant(rates) or 1e-9)
         return found
+
+
+def handicap(age_s: _Ages) -> _Ages:
+    """What is added to the rank of a job that does not fit now."""
+    return _BLOCKED_HANDICAP / (1 + age_s / _HANDICAP_HALVES_AFTER_S)

@@ -1,0 +1,78 @@
+"""The cheap step: forecasts a job that has not been submitted, from plans that were made without it."""
+
+from dataclasses import replace
+
+from scheduler.core.claims import Floats
+from scheduler.core.decide import advance, decide
+from scheduler.core.needs import Room
+from scheduler.core.state import State
+from scheduler.core.types import Request, Wait
+from scheduler.forecast.admission import Admission
+from scheduler.forecast.merit import Merits
+from scheduler.forecast.slotting import Newcomer
+from scheduler.forecast.stored import Plans
+from scheduler.forecast.types import Forecast, Range
+
+
+class Quoter:
+    """Keep one for as long as its plans, in one thread at a time. A request's `submitted_s` is the present."""
+
+    def __init__(self, plans: Plans) -> None:
+        self._plans = plans
+        snapshot = plans.snapshot
+        self._state = State(snapshot, plans.policy)
+        self._merits = Merits(self._state, snapshot.now_s)
+        self._admission = Admission(snapshot, plans.policy)
+        self._unused_id = max([0, *self._state.runs, *self._state.queue.jobs]) + 1
+
+    def forecast(self, request: Request, not_before_s: float = 0) -> Forecast | None:
+        """None if it cannot start as things stand. `not_before_s` is for a job that depends on others."""
+        plans, experience = self._plans, self._plans.experience
+        request = self._as_new(request)
+        if (admitted := self._admission.first(request)) is None:
+            return None
+        lengths, now_s = experience.run_times.of(request), request.submitted_s
+        from_s = max(now_s, not_before_s, admitted[0])
+        if from_s == now_s and (start_s := self._next_pass(request)) is not None:
+            return experience.starting(Range(start_s, start_s, start_s), lengths, now=start_s == now_s)
+        job = Newcomer(request, self._merits.of(request), self._state, admitted[1].quotas.accounts(request.project))
+        # The core has just refused it, so it must wait for something to change.
+        firsts = [from_s if from_s > now_s else _next_step_s(track.times, now_s) for track in plans.tracks]
+        waits = [job.start_in(track, first_s) - from_s for track, first_s in zip(plans.tracks, firsts, strict=True)]
+        return experience.forecast(waits, lengths, from_s, quoted=True)
+
+    def why_not(self, request: Request) -> Wait | None:
+        """Why a job with no forecast would wait even in an empty pool."""
+        request = self._as_new(request)
+        empty = replace(self._plans.snapshot, now_s=request.submitted_s, running=(), waiting=(request,), promises=())
+        return decide(empty, self._plans.policy).waits.get(request.id)
+
+    def _as_new(self, request: Request) -> Request:
+        return replace(request, id=self._unused_id, submitted_s=max(request.submitted_s, self._plans.made_s))
+
+    def _next_pass(self, request: Request) -> float | None:
+        """The start that a real pass gives it: now, or once its victims have left. The state is then put back."""
+        state, now_s = self._state, request.submitted_s
+        need = state.needs.of(request.shape)
+        if not state.preemptible and not Room(state.pool, state.pool.claims.left).fits(need, request.project):
+            return None
+        promises, evictable = state.promises, {key: run.running for key, run in state.preemptible.items()}
+        state.submit(request)
+        plan = advance(state, now_s)
+        for start in plan.starts:
+            started = state.finish(start.id).request
+            state.quotas.spend(started, -1)
+            state.submit(started)
+        for eviction in plan.evictions:
+            running = state.finish(eviction.victim)
+            state.start(evictable.get(eviction.victim) or replace(running, stopping=False))
+        state.queue.remove(request.id)
+        state.promises = promises
+        if any(start.id == request.id for start in plan.starts):
+            return now_s
+        return next((it.start_s for it in plan.promises if it.id == request.id and it.kind == "preempting"), None)
+
+
+def _next_step_s(times: Floats, now_s: float) -> float:
+    later = times[times > now_s]
+    return float(later[0]) if len(later) else now_s
