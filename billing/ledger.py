@@ -51,7 +51,7 @@ class Usage:
     used: Decimal = Decimal(0)  # GiB of egress, or kWh
     busy: Decimal = Decimal(0)  # GPU-seconds
     idle: Decimal = Decimal(0)
-    reservation: int | None = None
+    bookings: Sequence[tuple[int, datetime, datetime]] = ()  # each reservation that it lay in, and when
     # When the holding began. Its cost is rounded as a running total from then, so no way of cutting it changes the sum.
     since: datetime | None = None
 
@@ -114,7 +114,8 @@ def _first_open_month(earliest: date) -> date:
 def _pieces(prices: Sequence[Price], usage: Usage) -> Iterator[Piece]:
     item = Item(usage.meter, usage.sku, usage.account.queue, usage.account.preemptible)
     period = usage.started_at, usage.ended_at
-    return pricing.split_by_price(prices, item, *period, also_at=month_ends_between(*period))
+    edges = (*month_ends_between(*period), *(edge for _, *window in usage.bookings for edge in window))
+    return pricing.split_by_price(prices, item, *period, also_at=edges)
 
 
 def _charge(usage: Usage, piece: Piece) -> Charge:
@@ -136,7 +137,7 @@ def _charge(usage: Usage, piece: Piece) -> Charge:
     return Charge(
         **asdict(usage.account),
         source=usage.source,
-        reservation=usage.reservation,
+        reservation=next((pk for pk, start, end in usage.bookings if start <= piece.started_at < end), None),
         meter=usage.meter,
         sku=usage.sku,
         units=usage.units,

@@ -117,9 +117,12 @@ class Rate(models.Model):
     @property
     def subject(self) -> str:
         """What it prices, such as "H100, preemptible, in the queue night"."""
+        return ", ".join(filter(None, (self.gpu_model or Meter(self.meter).noun, self.terms)))
+
+    @property
+    def terms(self) -> str:
         kind = {None: "", True: "preemptible", False: "not preemptible"}[self.preemptible]
-        parts = (self.gpu_model or Meter(self.meter).noun, kind, self.queue and f"in the queue {self.queue}")
-        return ", ".join(filter(None, parts))
+        return ", ".join(filter(None, (kind, self.queue and f"in the queue {self.queue}")))
 
     @property
     def scope(self) -> tuple[str, frozenset[str], str, bool | None]:

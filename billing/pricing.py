@@ -12,7 +12,7 @@ from billing.gpu_names import matches, words
 
 MONEY_STEP = Decimal("1e-10")
 QUANTITY_STEP = Decimal("1e-16")
-_NEVER = datetime.max.replace(tzinfo=UTC)
+NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +104,7 @@ def price_at(prices: Iterable[Price], item: Item, at: datetime) -> Price | None:
     in_force = (
         price
         for price in prices
-        if _applies(price, item) and price.effective_from <= at < (price.effective_until or _NEVER)
+        if _applies(price, item) and price.effective_from <= at < (price.effective_until or NEVER)
     )
     return max(in_force, key=_precedence, default=None)
 

@@ -9,7 +9,7 @@ from django.db.models.functions import Greatest, Least, Round
 from django.utils import timezone
 
 from billing.models import Charge, Kind, Meter, Rate
-from billing.pricing import Item, Price, price_at
+from billing.pricing import NEVER, Item, Price, price_at
 from projects.access import allowed_projects
 from projects.actor import Actor
 
@@ -62,15 +62,15 @@ def month_of(moment: datetime) -> tuple[datetime, datetime]:
 
 def totals(charges: QuerySet[Charge], start: datetime, end: datetime) -> Totals:
     """What falls inside the period. A charge that crosses an edge counts by its share, so adjacent periods add up."""
-    amount, quantity = _inside("amount", 10, start, end), _inside("quantity", 16, start, end)
+    amount, quantity = share_inside("amount", start, end), share_inside("quantity", start, end)
     usage, gpu = Q(kind=Kind.USAGE), Q(kind=Kind.USAGE, meter=Meter.GPU)
     sums = charges.filter(ended_at__gt=start, started_at__lt=end).aggregate(
         cost=Sum(amount, default=0),
         credits=Sum(amount, filter=Q(kind=Kind.CREDIT), default=0),
         corrections=Sum(amount, filter=Q(kind=Kind.CORRECTION), default=0),
         unpriced_gpu_seconds=Sum(quantity, filter=gpu & Q(rate=None), default=0),
-        busy_gpu_seconds=Sum(_inside("busy", 16, start, end), filter=gpu, default=0),
-        idle_gpu_seconds=Sum(_inside("idle", 16, start, end), filter=gpu, default=0),
+        busy_gpu_seconds=Sum(share_inside("busy", start, end), filter=gpu, default=0),
+        idle_gpu_seconds=Sum(share_inside("idle", start, end), filter=gpu, default=0),
         **{meter: Sum(quantity, filter=usage & Q(meter=meter)) for meter in Meter.values},
     )
     gpus, cpus, ram, storage = (sums.pop(meter) for meter in (Meter.GPU, Meter.CPU, Meter.RAM, Meter.STORAGE))
@@ -86,12 +86,12 @@ def totals(charges: QuerySet[Charge], start: datetime, end: datetime) -> Totals:
     )
 
 
-def _inside(column: str, places: int, start: datetime, end: datetime) -> Case:
+def share_inside(column: str, start: datetime, end: datetime = NEVER) -> Case:
     """The column's share of the period. Running totals are rounded, so that the shares of a line add up exactly."""
 
     def through(moment: Combinable) -> Round:
         duration = _seconds(F("started_at"), F("ended_at"))
-        return Round(F(column) * _seconds(F("started_at"), moment) / duration, places)
+        return Round(F(column) * _seconds(F("started_at"), moment) / duration, 10 if column == "amount" else 16)
 
     share = through(Least("ended_at", Value(end))) - through(Greatest("started_at", Value(start)))
     return Case(When(started_at__gte=start, ended_at__lte=end, then=F(column)), default=share)

@@ -1,6 +1,10 @@
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
 from django.db import models
 from django.utils import timezone
 
+from billing.months import month_start, next_month
 from projects.models import Project, Team
 
 
@@ -13,6 +17,14 @@ class ClosedMonth(models.Model):
 
     def __str__(self) -> str:
         return f"{self.month:%B %Y}"
+
+    @property
+    def starts_at(self) -> datetime:
+        return month_start(self.month, ZoneInfo(self.time_zone))
+
+    @property
+    def ends_at(self) -> datetime:
+        return month_start(next_month(self.month), ZoneInfo(self.time_zone))
 
 
 class Statement(models.Model):

@@ -11,13 +11,14 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 from pydantic import ValidationError
 
-from agents.protocol import MAX_MESSAGE_BYTES, EnrolRequest, LogBatch, Message, SyncRequest
+from agents.protocol import MAX_MESSAGE_BYTES, EnrolRequest, LogBatch, Message, SurveyReport, SyncRequest
 from portal.api.base import content_length
 from portal.api.job_views import file_reply
 from portal.api.problems import handle_exception
 from portal.identity.tokens import address_of, bearer_token
 from projects.errors import Invalid, NotFound, TooLarge
 from scheduler.control.sync import live_member, sync_node
+from scheduler.costs.storage import order_surveys, record_survey
 from scheduler.inventory.models import Agent
 from scheduler.inventory.queries import agent_for_token
 from scheduler.inventory.services import enrol_agent
@@ -77,6 +78,17 @@ def outputs(request: HttpRequest, member_id: int) -> HttpResponseBase:
     return HttpResponse(status=204)
 
 
+@_route("POST")
+def surveys(request: HttpRequest) -> Message:
+    return order_surveys(_agent(request))
+
+
+@_route("POST")
+def sizes(request: HttpRequest) -> HttpResponseBase:
+    record_survey(_agent(request), _read(request, SurveyReport))
+    return HttpResponse(status=204)
+
+
 def _agent(request: HttpRequest) -> Agent:
     return agent_for_token(bearer_token(request.headers.get("Authorization", "")) or "")
 
@@ -93,6 +105,8 @@ def _read(request: HttpRequest, message: type[M], limit: int = MAX_MESSAGE_BYTES
 urlpatterns = [
     path("enrol", enrol),
     path("sync", sync),
+    path("surveys", surveys),
+    path("sizes", sizes),
     path("members/<int:member_id>/logs", logs),
     path("members/<int:member_id>/upload", upload),
     path("members/<int:member_id>/outputs", outputs),

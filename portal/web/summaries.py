@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 
-from billing.models import Charge, Meter
+from billing.models import Charge, Kind, Meter
 from billing.queries import gpu_prices, month_of, totals, visible_charges
 from projects.access import require_user
 from projects.actor import Actor
@@ -72,7 +72,9 @@ def this_month(charges: QuerySet[Charge]) -> dict[str, Any]:
 def job_rows(actor: Actor, jobs: Iterable[Job]) -> list[JobRow]:
     """Each job, with whether its cost leaves out GPU time that had no rate, and how often it was preempted."""
     listed = list(jobs)
-    charges = visible_charges(actor).filter(reference__in=[job.reference for job in listed], meter=Meter.GPU, rate=None)
+    charges = visible_charges(actor).filter(
+        reference__in=[job.reference for job in listed], kind=Kind.USAGE, meter=Meter.GPU, rate=None
+    )
     unpriced = set(charges.values_list("reference", flat=True).distinct())
     preempted = Attempt.objects.filter(job__in=listed, reason=Reason.PREEMPTED).order_by()
     preemptions = dict(preempted.values_list("job").annotate(Count("id")))

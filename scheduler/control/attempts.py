@@ -13,6 +13,8 @@ from scheduler import nudges
 from scheduler.control.checkpoints import remember_checkpoint
 from scheduler.control.launchers import LED_BY_RANK_0
 from scheduler.control.metering import meter
+from scheduler.costs.counts import note_counts
+from scheduler.costs.credits import credit_lost_work
 from scheduler.jobs.logs import last_lines
 from scheduler.jobs.models import Attempt, Claim, Job, Member, UnlearnedAttempt
 from scheduler.jobs.moves import lock_jobs, move_task
@@ -59,10 +61,12 @@ def apply_changes(changes: Sequence[Change]) -> None:
         members = {member.pk: member for member in attempt.members.all()}
         for change in by_attempt[attempt.pk]:
             member = members[change.report.id]
+            if change.report.ending:
+                note_counts(member, change.report.totals)
             if change.report.ending and not member.exited_at:
                 # The meter stops here, however long its log and outputs take to arrive.
                 member.exited_at = max(change.at, member.metered_until)
-                member.save(update_fields=["exited_at"])
+                member.save(update_fields=["exited_at", "counted"])
             if is_news(member.phase, change.report):
                 if change.report.phase == Phase.EXITED and not _ends_its_task(members, change.report):
                     remember_checkpoint(attempt, change.report, had_run=member.phase == Phase.RUNNING)
@@ -79,7 +83,7 @@ def _note(member: Member, change: Change) -> None:
     if member.phase == Phase.EXITED:
         member.ending, member.exit_code = change.report.ending or Ending.EXIT, change.report.exit_code
         member.exited_at = max(member.exited_at or change.at, member.metered_until)
-    member.save(update_fields=["phase", "ending", "exit_code", "exited_at"])
+    member.save(update_fields=["phase", "ending", "exit_code", "exited_at", "counted"])
 
 
 def _advance(attempt: Attempt, gang: list[Member], member: Member, report: MemberReport) -> None:
@@ -174,7 +178,7 @@ def _end(attempt: Attempt, gang: list[Member]) -> None:
     # A gang holds all its nodes to the end, but nobody pays for a node after it was last heard.
     held_until = dict.fromkeys(gang, ended_at)
     held_until |= {member: member.exited_at for member in gang if member.ending == Ending.VANISHED and member.exited_at}
-    meter(held_until)
+    meter(held_until, last=True)
     for moment in set(held_until.values()):
         members = [member for member in gang if held_until[member] == moment]
         Claim.objects.filter(member__in=members, released_at=None).update(released_at=moment)
@@ -188,6 +192,7 @@ def _end(attempt: Attempt, gang: list[Member]) -> None:
         attempt.reason, attempt.message, attempt.exit_code = Reason.COMPLETED, message, 0
     attempt.ended_at = ended_at
     attempt.save(update_fields=["ended_at", "reason", "message", "exit_code", "failure"])
+    credit_lost_work(attempt, gang)
     UnlearnedAttempt.objects.create(attempt=attempt)
     if attempt.job.is_service:
         settle_replica(attempt)

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import partial
+from typing import NamedTuple
 
 from django.db import transaction
 from django.db.models import F, QuerySet, prefetch_related_objects
@@ -11,22 +13,31 @@ from django.db.models import F, QuerySet, prefetch_related_objects
 from agents.protocol import Ending
 from billing.ledger import Account, Usage, post_usage, price_usage
 from billing.models import Meter
-from billing.pricing import gpu_sku, share_of_gpu
+from billing.pricing import gpu_sku, seconds_between, share_of_gpu
 from scheduler import nudges
+from scheduler.budgets.waivers import waive_excess
 from scheduler.core.types import WHOLE
+from scheduler.costs.bookings import booked_gpus, bookings_since
+from scheduler.costs.cadence import is_due
+from scheduler.costs.counts import USED_UP, note_counts, take_busy_and_idle, take_used
 from scheduler.jobs.models import Claim, Job, Member
 from scheduler.jobs.moves import lock_jobs
+from scheduler.sharing.models import Reservation
 
-# A young job's cost moves every few seconds, and an old one's every quarter of an hour, which keeps the ledger small.
-_SHORTEST_PERIOD = timedelta(seconds=5)
-_LONGEST_PERIOD = timedelta(minutes=15)
-_SHARE_OF_AGE = 0.1
+_CADENCE = {"shortest": timedelta(seconds=5), "longest": timedelta(minutes=15)}
 _JOBS_PER_BATCH = 200
 
 
-def meter_running_jobs() -> None:
+class _Claimed(NamedTuple):
+    uuid: str
+    model: str
+    mig_profile: str
+    milli: int
+
+
+def meter_running_jobs(*, at_once: bool = False) -> None:
     times = _billable().values_list("attempt__job", "attempt__started_at", "metered_until", "node__last_seen_at")
-    due = sorted({job_id for job_id, *moments in times if _is_due(*moments)})
+    due = sorted({job_id for job_id, *moments in times if at_once or is_due(*moments, **_CADENCE)})
     for first in range(0, len(due), _JOBS_PER_BATCH):
         with transaction.atomic():
             jobs = lock_jobs(due[first : first + _JOBS_PER_BATCH])
@@ -34,18 +45,20 @@ def meter_running_jobs() -> None:
             meter(_vouched_for(list(members)))
 
 
-def meter(until: Mapping[Member, datetime]) -> None:
-    """Charge each member from its mark to the given time, and move the mark. The caller locks their jobs."""
+def meter(until: Mapping[Member, datetime], *, last: bool = False) -> None:
+    """Charge each member from its marks to the given time, and move the marks. The caller locks their jobs."""
     costs: dict[str, Decimal] = defaultdict(Decimal)
-    for charge in post_usage(list(_usages(until))):
+    charges = post_usage(list(_usages(until, last=last)))
+    for charge in charges:
         costs[charge.reference] += charge.amount
     for job in {member.attempt.job for member in until}:
         if cost := costs[job.reference]:
             Job.objects.filter(pk=job.pk).update(cost=F("cost") + cost)
             nudges.announce_job(job.pk)
+    waive_excess(charges)
     for member, moment in until.items():
         member.metered_until = max(member.metered_until, moment)
-    Member.objects.bulk_update(until, ["metered_until"])
+    Member.objects.bulk_update(until, ["metered_until", "counted", "counts_posted"])
 
 
 def unposted_costs(jobs: QuerySet[Job], now: datetime) -> dict[str, Decimal]:
@@ -85,32 +98,58 @@ def _vouched_for(members: list[Member]) -> dict[Member, datetime]:
     return {member: min(member.node.last_seen_at, latest[member.attempt_id]) for member in members}
 
 
-def _is_due(started_at: datetime, metered_until: datetime, last_seen_at: datetime) -> bool:
-    period = min(max((metered_until - started_at) * _SHARE_OF_AGE, _SHORTEST_PERIOD), _LONGEST_PERIOD)
-    return last_seen_at - metered_until >= period
-
-
-def _usages(until: Mapping[Member, datetime]) -> Iterator[Usage]:
-    gpus: dict[int, Counter[tuple[str, str]]] = defaultdict(Counter)
-    claims = Claim.objects.filter(member__in=list(until)).order_by()
-    for member_id, model, profile, milli in claims.values_list(
-        "member", "device__model", "device__mig_profile", "milli"
+def _usages(until: Mapping[Member, datetime], *, last: bool = False) -> Iterator[Usage]:
+    """It moves the marks of the members' counts, in memory."""
+    claims: dict[int, list[_Claimed]] = defaultdict(list)
+    rows = Claim.objects.filter(member__in=list(until)).order_by("id")
+    for member_id, *claim in rows.values_list(
+        "member", "device__uuid", "device__model", "device__mig_profile", "milli"
     ):
-        gpus[member_id][model, profile] += milli
+        claims[member_id].append(_Claimed(*claim))
     prefetch_related_objects([member.attempt.job for member in until], "queue")
+    bookings = []
+    if claims:
+        projects, start = {it.attempt.job.project_id for it in until}, min(it.metered_until for it in until)
+        bookings = bookings_since(projects, start, max(until.values()))
     for member, moment in until.items():
-        model = next((model for model, _ in gpus[member.pk]), "")
-        account = account_of(member.attempt.job, node=member.node.name, gpu_model=model)
-        held = [
-            (Meter.CPU, "", Decimal(member.cpu_milli) / WHOLE),
-            (Meter.RAM, "", Decimal(member.memory_mib) / 1024),
-            *(
-                (Meter.GPU, gpu_sku(model, profile), Decimal(milli) / WHOLE * share_of_gpu(model, profile))
-                for (model, profile), milli in gpus[member.pk].items()
-            ),
-        ]
-        for meter_name, sku, units in held:
-            period = member.metered_until, moment
-            yield Usage(
-                account, str(member), meter_name, *period, sku=sku, units=units, since=member.attempt.started_at
-            )
+        own = claims[member.pk]
+        account = account_of(member.attempt.job, node=member.node.name, gpu_model=own[0].model if own else "")
+        note_counts(member)
+        if moment > member.metered_until:
+            yield from _held(account, member, moment, own, bookings)
+            yield from _used_up(account, member, member.metered_until, moment)
+        elif last:  # Its last counts came after all its time was posted.
+            yield from _used_up(account, member, member.metered_until, member.metered_until + timedelta.resolution)
+
+
+def _held(
+    account: Account,
+    member: Member,
+    end: datetime,
+    claims: list[_Claimed],
+    bookings: list[tuple[Reservation, datetime]],
+) -> Iterator[Usage]:
+    start = member.metered_until
+    usage = partial(Usage, account, str(member), started_at=start, ended_at=end, since=member.attempt.started_at)
+    yield usage(Meter.CPU, units=Decimal(member.cpu_milli) / WHOLE)
+    yield usage(Meter.RAM, units=Decimal(member.memory_mib) / 1024)
+    busy_s, idle_s = take_busy_and_idle(member, seconds_between(start, end))
+    booked = [
+        (reservation.pk, reservation.starts_at, ends_at)
+        for reservation, ends_at in bookings
+        if reservation.project_id == account.project_id and booked_gpus(reservation) >= {it.uuid for it in claims}
+    ]
+    gpus: Counter[tuple[str, str]] = Counter()
+    for claim in claims:
+        gpus[claim.model, claim.mig_profile] += claim.milli
+    for kind, milli in gpus.items():
+        units = Decimal(milli) / WHOLE * share_of_gpu(*kind)
+        yield usage(
+            Meter.GPU, sku=gpu_sku(*kind), units=units, busy=units * busy_s, idle=units * idle_s, bookings=booked
+        )
+
+
+def _used_up(account: Account, member: Member, start: datetime, end: datetime) -> Iterator[Usage]:
+    for meter_name in USED_UP:
+        if (used := take_used(member, meter_name)) is not None:
+            yield Usage(account, str(member), meter_name, start, end, used=used)

@@ -13,6 +13,7 @@ from projects.actor import SYSTEM, Actor
 from projects.audit import record
 from projects.errors import Forbidden, Invalid, validate
 from projects.models import Project
+from projects.times import FORM_DELAY
 from scheduler import nudges
 from scheduler.budgets.guard import require_bookable
 from scheduler.control.lock import pause_ticks
@@ -20,6 +21,7 @@ from scheduler.control.snapshot import Loaded, load_snapshot
 from scheduler.core import booking as core
 from scheduler.core.types import Booking, Snapshot
 from scheduler.core.types import Maintenance as Outage
+from scheduler.costs.bookings import meter_reservation
 from scheduler.errors import AlreadyEnded, NeverFits, Overbooked, OverQuota
 from scheduler.inventory.models import Node
 from scheduler.inventory.queries import all_gpus_are_simulated, load_pool
@@ -34,7 +36,6 @@ from scheduler.sharing.queries import pool_policy
 
 MAX_WINDOWS = 500  # Each one is weighed in every pass.
 MAX_RESERVATIONS_PER_PROJECT = 50
-_FORM_DELAY = timedelta(minutes=15)
 _REFUSALS = {"never": NeverFits, "quota": OverQuota, "quota_ended": OverQuota, "invalid": Invalid}
 
 
@@ -172,6 +173,7 @@ def _move(actor: Actor, loaded: Loaded, reservation: Reservation) -> core.Refusa
     booking = _book(replace(loaded.snapshot, bookings=others, running=running), reservation)
     if isinstance(booking, core.Refusal):
         return booking
+    meter_reservation(reservation.pk, timezone.now())  # Its time so far was on the GPUs that it leaves.
     loaded.bookings[reservation] = booking
     placements = PLACEMENTS.dump_python(booking.placements, mode="json")
     Reservation.objects.filter(pk=reservation.pk).update(placements=placements, trouble="")
@@ -192,7 +194,7 @@ def _spec(resources: dict[str, Any], simulated: bool) -> JobSpec:
 
 def _checked_start(starts_at: datetime | None, ends_at: datetime) -> datetime:
     now = timezone.now()
-    if starts_at and starts_at < now - _FORM_DELAY:
+    if starts_at and starts_at < now - FORM_DELAY:
         raise Invalid("This is in the past. Leave it out to start now.", field="starts_at")
     starts_at = max(starts_at or now, now)
     if ends_at <= starts_at:

@@ -1,0 +1,45 @@
+"""Gives back the cost of work that a fault of the hardware has destroyed."""
+
+from dataclasses import fields
+
+from django.db.models import F, Max, Min, Sum
+from django.db.models.functions import TruncMonth
+from django.utils import timezone
+
+from billing.ledger import Account, post
+from billing.models import Charge, Kind
+from billing.queries import share_inside
+from scheduler.jobs.models import Attempt, Job, Member
+from scheduler.jobs.states import Reason
+
+_FAULTS = {Reason.NODE_LOST.value: "a node was lost", Reason.GPU_FAILED.value: "a GPU failed"}
+_ALIKE = (*(field.name for field in fields(Account)), "source", "meter", "sku")
+
+
+def credit_lost_work(attempt: Attempt, gang: list[Member]) -> None:
+    """Call it once, in the transaction that posts the attempt's last charges. A service's replies are not lost."""
+    job = attempt.job
+    if attempt.reason not in _FAULTS or job.is_service:
+        return
+    lost_from = attempt.checkpoint_at or attempt.started_at
+    lost = Charge.objects.filter(source__in=map(str, gang), kind=Kind.USAGE, ended_at__gt=lost_from)
+    # A credit lies over the time that it undoes, so that any period's report is net of it.
+    stretches = (
+        lost.values(*_ALIKE, "rate", own_month=TruncMonth("started_at", tzinfo=timezone.get_default_timezone()))
+        .annotate(first=Min("started_at"), last=Max("ended_at"), cost=Sum(share_inside("amount", lost_from)))
+        .order_by("first", "source", "meter", "sku")
+    )
+    since = "its last checkpoint" if attempt.checkpoint_at else "its start"
+    reason = f"Work since {since} was destroyed when {_FAULTS[attempt.reason]}."
+    # What a job used past its ceiling has been given back already.
+    waived = Charge.objects.filter(reference=job.reference, source__startswith="credit:", ended_at__gt=lost_from)
+    left = sum(stretch["cost"] for stretch in stretches) + waived.aggregate(total=Sum("amount", default=0))["total"]
+    credits = []
+    for stretch in stretches:
+        if (amount := min(stretch["cost"], left)) > 0:
+            left -= amount
+            alike = {name: stretch[name] for name in _ALIKE} | {"source": f"lost:{stretch['source']}"}
+            period = {"started_at": max(stretch["first"], lost_from), "ended_at": stretch["last"]}
+            credits.append(Charge(kind=Kind.CREDIT, amount=-amount, reason=reason, **alike, **period))
+    if post(credits):
+        Job.objects.filter(pk=job.pk).update(cost=F("cost") + sum(credit.amount for credit in credits))
