@@ -19,7 +19,7 @@ from agents.options import Options
 from agents.probes.inventory import take_inventory
 from agents.probes.nvml import Nvml
 from agents.probes.uplink import local_addresses
-from agents.protocol import NAME_PATTERN, Credentials, EnrolRequest, Inventory, Name
+from agents.protocol import DOOR_PORT, NAME_PATTERN, Credentials, EnrolRequest, Inventory, Name
 from agents.server import Server, ServerError
 from agents.state import CREDENTIALS_FILE, default_folder, load_credentials, lock_folder, save_credentials
 
@@ -70,6 +70,13 @@ def host_options(command: Callable[..., None]) -> Callable[..., None]:
 
     for decorate in (
         option("address", default="", callback=_own_address, help="Where other hosts reach this one, in IPv4."),
+        option(
+            "door-port",
+            type=click.IntRange(0, 65_535),
+            default=0,
+            metavar="PORT",
+            help=f"Where the server reaches this host's jobs.  [default: {DOOR_PORT}, or any if that is taken]",
+        ),
         option(
             "max-scratch",
             type=click.IntRange(0),

@@ -13,5 +13,9 @@ class CannotStart(Exception):
         self.ending = ending
 
 
+class CannotEnter(Exception):
+    """A running member cannot be reached. The message is a sentence for the user who tried."""
+
+
 class Interrupted(Exception):
     """A member was told to stop while it was getting ready."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from agents import clock
+from agents.door.listener import Listener
 from agents.protocol import Fault, Inventory, MemberReport, Order, Phase, RecutReport, SyncReply, SyncRequest, Telemetry
 from agents.runtimes.base import Runtime, Wake
 from agents.server import Server, ServerError
@@ -45,12 +46,15 @@ class SimulatedHardware:
 
 
 class Node:
-    def __init__(self, name: str, server: Server, runtime: Runtime, hardware: Hardware, wake: Wake) -> None:
+    def __init__(
+        self, name: str, server: Server, runtime: Runtime, hardware: Hardware, wake: Wake, door: Listener | None = None
+    ) -> None:
         self.name = name
         self._server = server
         self._runtime = runtime
         self._hardware = hardware
         self._wake = wake
+        self._door = door
         self._members = runtime.recover(wake)
         # Starting from the time spares a restarted agent the round trip of `stale_sync`.
         self._sequence = time.time_ns() // 1_000
@@ -72,6 +76,8 @@ class Node:
             log.info("%s is in touch with the server again.", self.name)
         self._trouble, self._pauses = "", clock.backoff()
         self._accepted_inventory = findings.inventory
+        if self._door and reply.door_keys:
+            self._door.take_keys(reply.door_keys)
         self._apply(reply)
         self._hardware.heard(findings, reply)
         # The jitter spreads out the nodes of a fleet, which all start together.
@@ -87,6 +93,7 @@ class Node:
             faults=findings.faults,
             recuts=findings.recuts,
             members=members,
+            door=self._door.report() if self._door else None,
         )
 
     def _report(self, member_id: int) -> MemberReport:

@@ -8,6 +8,7 @@ class Options:
     rack: str = ""
     fabric: str = ""
     address: str = ""
+    door_port: int = 0  # 0 is the usual one, or any if that is taken
     server: str = ""  # from its credentials
     dcgm: str = ""
     min_free_disk: int = 2  # GiB

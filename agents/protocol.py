@@ -346,6 +346,7 @@ class Launch(Message):
     simulate_s: float | None = None
     gang: Gang | None = None
     port: Port | None = None  # the one that it serves
+    keep_changes: bool = False  # changed files of the working folder are outputs, even beside other outputs
 
 
 class Action(StrEnum):

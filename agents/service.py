@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from agents.door.listener import Listener, door_address
 from agents.errors import AgentError
 from agents.housekeeping import Housekeeper
 from agents.loop import SyncLoop
@@ -45,7 +46,9 @@ def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options
     server, loop, name = Server(credentials.server, credentials.token), SyncLoop(), credentials.name
     host = HostRuntime(state, server, driver)
     monitor = Monitor(state, driver, host.holdings, replace(options, server=credentials.server))
-    node = Node(name, server, host, monitor, partial(loop.wake, name))
+    door = Listener(state, door_address(options.address, credentials.server), options.door_port, host.by_member)
+    node = Node(name, server, host, monitor, partial(loop.wake, name), door)
+    door.start()
     monitor.start(partial(loop.wake, name))
     Housekeeper(state, driver, host, options).start()
     log.info("%s works for %s, with the %s runtime.", name, credentials.server, runtime)

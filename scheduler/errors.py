@@ -36,3 +36,17 @@ class BudgetExceeded(Refusal):
 
 class CannotExtend(Refusal):
     code = "cannot_extend"
+
+
+class NoGateway(Refusal):
+    code = "no_gateway"
+    status = 503
+
+
+class NotServing(Refusal):
+    code = "not_serving"
+    status = 503
+
+
+class CannotEnter(Refusal):
+    code = "cannot_enter"

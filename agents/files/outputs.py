@@ -35,10 +35,9 @@ def send_outputs(
     server: Server, member_id: int, launch: Launch, workspace: Workspace, abandoned: threading.Event
 ) -> list[str]:
     """Returns a few sentences for the job's log about files that were not kept. The job must have ended."""
-    folder, files = _choose(workspace)
     notes: list[str] = []
     missed, files_left, bytes_left = 0, launch.max_output_files, launch.max_output_bytes
-    for file in files:
+    for folder, file in _choose(workspace, launch.keep_changes):
         if abandoned.is_set():
             break
         if not file.regular:
@@ -58,12 +57,15 @@ def send_outputs(
     return notes
 
 
-def _choose(workspace: Workspace) -> tuple[Path, Iterator[Found]]:
-    if next(_walk(workspace.outputs), None) or not workspace.manifest.exists():
-        return workspace.outputs, _walk(workspace.outputs)
-    before = json.loads(workspace.manifest.read_bytes())
-    files = _walk(workspace.work, skip_tooling=True)
-    return workspace.work, (f for f in files if f.regular and before.get(f.path) != [f.size, f.modified_ns])
+def _choose(workspace: Workspace, keep_changes: bool) -> Iterator[tuple[Path, Found]]:
+    changed = set()
+    if workspace.manifest.exists() and (keep_changes or not next(_walk(workspace.outputs), None)):
+        before = json.loads(workspace.manifest.read_bytes())
+        for file in _walk(workspace.work, skip_tooling=True):
+            if file.regular and before.get(file.path) != [file.size, file.modified_ns]:
+                changed.add(file.path)
+                yield workspace.work, file
+    yield from ((workspace.outputs, file) for file in _walk(workspace.outputs) if file.path not in changed)
 
 
 def _walk(top: Path, *, skip_tooling: bool = False) -> Iterator[Found]:

@@ -1,6 +1,7 @@
 """What differs between the runtimes that really run programs, and the parts of a launch that they share."""
 
 import re
+import socket
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,11 @@ from agents.files.storage import Storage
 from agents.files.workspace import Workspace
 from agents.logs.shipper import LogShipper
 from agents.probes.usage import Usage
-from agents.protocol import GANG_FOLDER, LAUNCHER, Fault, Launch, RuntimeName
+from agents.protocol import GANG_FOLDER, LAUNCHER, Fault, Launch, RuntimeName, Size
 
 IMAGE_REQUESTED = "GPUYARD_IMAGE_REQUESTED"
+BEST_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec /bin/sh"]
+TERMINAL_TYPE = "xterm-256color"
 
 # One shell runs the setup and becomes the command, so that `cd`, `export` and `. venv/bin/activate` carry over.
 _SETUP_THEN_COMMAND = 'set -e; eval "$1"; set +e; shift; exec "$@"'
@@ -24,6 +27,23 @@ class Exit:
     code: int | None  # None: the program disappeared, and nobody saw it end
     at: float
     out_of_memory: bool = False
+
+
+class Visit(Protocol):
+    """A user's command inside a member. One thread reads while another writes."""
+
+    def read(self) -> tuple[int, bytes] | None:
+        """The next output, with its channel. None at the end."""
+
+    def write(self, data: bytes) -> None:
+        """Nothing at all ends the input."""
+
+    def resize(self, size: Size) -> None: ...
+
+    def wait(self) -> int: ...
+
+    def hang_up(self) -> None:
+        """Sends SIGHUP to a command that still runs."""
 
 
 class Container(Protocol):
@@ -46,6 +66,12 @@ class Container(Protocol):
 
     def written_bytes(self) -> int:
         """On the host's disk, outside its workspace."""
+
+    def connect(self, port: int, timeout_s: float) -> socket.socket:
+        """To the member's loopback. Raises OSError."""
+
+    def enter(self, command: list[str], terminal: Size | None) -> Visit:
+        """Raises CannotEnter."""
 
     def terminate(self) -> None:
         """Called every second until the end. The program gets one SIGTERM."""

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from agents import clock
+from agents.door.traffic import TrafficMeter
 from agents.errors import CannotStart, Interrupted
 from agents.files.outputs import record_working_folder, send_outputs
 from agents.files.storage import drop_unused_checkpoint, has_shared_checkpoint, prepare_storage
@@ -22,9 +24,9 @@ from agents.logs.masking import Masker
 from agents.logs.shipper import LogShipper
 from agents.probes.host import boot_id
 from agents.probes.usage import Holding
-from agents.protocol import Action, Ending, Launch, MemberReport, Phase
+from agents.protocol import Action, Ending, Launch, MemberReport, Phase, Size
 from agents.runtimes.base import STOPPED_BEFORE_START, TIME_LIMIT_REACHED, Outcome, Wake
-from agents.runtimes.driver import Driver, Exit
+from agents.runtimes.driver import Driver, Exit, Visit
 from agents.server import Server
 from agents.state import write_private
 
@@ -55,6 +57,7 @@ class Record(BaseModel):
     stop: Stop | None = None
     outcome: Outcome | None = None
     outputs_sent: bool = False
+    has_listened: bool = False
 
 
 class Execution:
@@ -71,6 +74,8 @@ class Execution:
         self._action = Action.PREPARE
         self._exit: Exit | None = None
         self._pulling = ""
+        self.port = record.launch.port
+        self.traffic = TrafficMeter(listening=record.has_listened)
         self._changed = threading.Condition()
         self._discarded = threading.Event()
 
@@ -92,14 +97,39 @@ class Execution:
         phase = self._phase
         if self._record.outcome:
             return self._record.outcome.report(self._id).model_copy(update={"phase": phase})
-        return MemberReport(id=self._id, phase=phase, pulling=self._pulling if phase is Phase.PREPARING else "")
+        return MemberReport(
+            id=self._id,
+            phase=phase,
+            pulling=self._pulling if phase is Phase.PREPARING else "",
+            traffic=self.traffic.report() if self.port else None,
+        )
+
+    def runs(self) -> bool:
+        return self._phase is Phase.RUNNING and self._exit is None and self._record.outcome is None
+
+    def connect(self, port: int | None = None, *, timeout_s: float) -> socket.socket:
+        """To the port that it serves, or another. It blocks, and raises OSError."""
+        if not (self.runs() and (port := port or self.port)):
+            raise ConnectionRefusedError("It serves no port now")
+        return self._container.connect(port, timeout_s)
+
+    def enter(self, command: list[str], terminal: Size | None) -> Visit:
+        return self._container.enter(command, terminal)
+
+    def awaits_port(self) -> bool:
+        return self.port is not None and self.runs() and not self.traffic.listening
+
+    def knock(self) -> None:
+        with suppress(OSError), self.connect(timeout_s=1):
+            self.traffic.listening = self._record.has_listened = True
+            self._save()
+            self._wake(clock.now())
 
     def holding(self) -> Holding | None:
         """None once it has ended."""
         if self._phase is Phase.EXITED:
             return None
-        runs = self._phase is Phase.RUNNING and self._exit is None and self._record.outcome is None
-        return Holding(self._launch.gpus, self._container.usage() if runs else None)
+        return Holding(self._launch.gpus, self._container.usage() if self.runs() else None)
 
     def catch_up(self, until: float) -> None:
         """Waits to learn how a program ended while no agent ran. To report it as running would bill the gap."""
@@ -289,7 +319,8 @@ class Execution:
     def _save(self) -> None:
         # A full disk must not keep a job from being stopped or reported.
         try:
-            write_private(self._workspace.record, self._record.model_dump_json())
+            with self._changed:
+                write_private(self._workspace.record, self._record.model_dump_json())
         except OSError as error:
             log.warning("Cannot record the state of member %s: %s", self._id, error)
 

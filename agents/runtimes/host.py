@@ -14,6 +14,7 @@ from agents.protocol import Action, Launch
 from agents.runtimes.base import Member, Wake
 from agents.runtimes.driver import Driver
 from agents.runtimes.execution import Execution, Host, Record
+from agents.runtimes.ports import with_port
 from agents.server import Server
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,9 @@ class HostRuntime:
         return dict(found)
 
     def admit(self, member_id: int, launch: Launch, action: Action, wake: Wake) -> Member:
+        on_host_network = self._host.driver.name == "process" or bool(launch.gang and not launch.gang.tunnel)
+        taken = [execution.port for execution in self.executions()]
+        launch = with_port(launch, on_host_network=on_host_network, taken=taken)
         record = Record(launch=launch, deadline=clock.now() + launch.time_left_s)
         return self._execute(member_id, record, action, wake)
 
@@ -63,6 +67,9 @@ class HostRuntime:
 
     def executions(self) -> list[Execution]:
         return list(self._executions.values())
+
+    def by_member(self) -> dict[int, Execution]:
+        return self._executions.copy()
 
     def _execute(self, member_id: int, record: Record, action: Action | None, wake: Wake) -> Execution:
         execution = Execution(self._host, member_id, Workspace(self._members / str(member_id)), record, wake)

@@ -1,38 +1,44 @@
 """Runs jobs as plain processes of the agent's own user. It isolates nothing, and is only for trying GPUyard out."""
 
+import json
 import marshal
 import os
 import pwd
 import select
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from agents import clock
-from agents.errors import CannotStart
+from agents.errors import CannotEnter, CannotStart
 from agents.files.owner import Owner
 from agents.files.storage import Storage
 from agents.files.workspace import Workspace
 from agents.logs.shipper import LogShipper
 from agents.probes.usage import Usage, process_usage
-from agents.protocol import Fault, Launch, RuntimeName
+from agents.protocol import Fault, Launch, RuntimeName, Size
 from agents.runtimes import supervisor
 from agents.runtimes.driver import (
     IMAGE_REQUESTED,
     Container,
     Exit,
+    Visit,
     command_line,
     job_environment,
     job_secrets,
     volume_variable,
 )
+from agents.runtimes.ports import connect_to_loopback
+from agents.runtimes.process_visit import ProcessVisit
+from agents.state import write_private
 
 INHERITED = ("LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH")
 _BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from agents.runtimes.supervisor import main; main()"
@@ -111,7 +117,9 @@ class Process:
         os.mkfifo(self._control / "news", 0o600)
         (self._control / "exit").write_text(" " * 64)  # The result must find room even on a full disk.
         folders = (str(self._control), str(workspace.log))
-        job = (command, self._environment(storage), str(workspace.work))
+        environment = self._environment(storage)
+        write_private(self._control / "environment", json.dumps(environment))
+        job = (command, environment, str(workspace.work))
         self._instructions = marshal.dumps((*folders, launch.memory_mib * 2**20, *job))
 
     def start(self) -> None:
@@ -145,6 +153,20 @@ class Process:
     def written_bytes(self) -> int:
         return 0
 
+    def connect(self, port: int, timeout_s: float) -> socket.socket:
+        # The loopback is the host's, where a port may be that of another job or of the server.
+        if port != self._launch.port and not any(_listens(it, port) for it in _processes_of(self._workspace)):
+            raise ConnectionRefusedError("None of its processes listens there")
+        return connect_to_loopback(socket.socket, port, timeout_s)
+
+    def enter(self, command: list[str], terminal: Size | None) -> Visit:
+        try:
+            environment = json.loads((self._control / "environment").read_bytes())
+        except OSError:
+            raise CannotEnter("This job was started by an earlier version of the agent. Run it again.") from None
+        (self._control / "visited").touch()
+        return ProcessVisit(command, terminal, environment, self._workspace.work)
+
     def terminate(self) -> None:
         self._order(supervisor.TERMINATE)
 
@@ -152,6 +174,8 @@ class Process:
         self._order(supervisor.KILL)
 
     def remove(self) -> None:
+        if (self._control / "visited").exists():
+            _kill_orphans(self._workspace)
         if self._supervisor:
             self.kill()
             self._supervisor.wait()
@@ -198,11 +222,25 @@ def _spawn_supervisor() -> subprocess.Popen[bytes]:
 
 
 def _kill_orphans(workspace: Workspace) -> None:
-    """Ends what is left of a job whose supervisor was killed. Unlike a process id, its output folder is its alone."""
+    """Ends what no supervisor will: what is left of a job whose own was killed, and what visitors started."""
+    for process in _processes_of(workspace):
+        with suppress(psutil.Error, OSError):
+            process.kill()
+
+
+def _processes_of(workspace: Workspace) -> Iterator[psutil.Process]:
+    """Unlike a process id, a job's output folder is its alone."""
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             if process.environ().get("GPUYARD_OUTPUT_DIR") == str(workspace.outputs):
-                process.kill()
+                yield process
+
+
+def _listens(process: psutil.Process, port: int) -> bool:
+    try:
+        return any(it.status == psutil.CONN_LISTEN and it.laddr[1:] == (port,) for it in process.net_connections("tcp"))
+    except psutil.Error:
+        return False
 
 
 def _path_with_python(folder: Path) -> str:

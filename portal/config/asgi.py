@@ -21,8 +21,8 @@ require_keys()
 get_resolver().check()  # Import every view now, and not during the first request.
 _handler: Any = WSGIHandler()
 # Pools of their own keep slow transfers from starving pages, and both from starving the agents' syncs.
-_syncs, _agents_transfers, _transfers, _everything_else = (
-    WSGIMiddleware(_handler, workers=workers) for workers in (6, 12, 12, 12)
+_syncs, _gate, _agents_transfers, _transfers, _everything_else = (
+    WSGIMiddleware(_handler, workers=workers) for workers in (6, 4, 12, 12, 12)
 )
 begin_heartbeat()
 
@@ -37,6 +37,8 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
 
 
 def _pool_for(path: str) -> WSGIMiddleware:
+    if path.startswith("/gateway/"):
+        return _gate
     if path.endswith(("/upload", "/uploads", "/download", "/outputs")) or "/outputs/" in path:
         return _agents_transfers if path.startswith(URL_PREFIX) else _transfers
     return _syncs if path.startswith(URL_PREFIX) else _everything_else

@@ -7,6 +7,7 @@ from portal.backoffice.site import site
 urlpatterns = [
     path("api/v1/", include("portal.api.urls")),
     path(f"{URL_PREFIX.lstrip('/')}/", include(agent_views.urlpatterns)),
+    path("gateway/", include("portal.gateway.views")),
     path("healthz", health_views.alive),
     path("readyz", health_views.ready),
     path("admin/", site.urls),

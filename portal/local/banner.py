@@ -11,12 +11,15 @@ from portal.local.data_folder import DataFolder
 from portal.local.handover import BootstrapReply
 
 
-def compose(address: Address, data: DataFolder, reply: BootstrapReply, *, host: Inventory, simulated_nodes: int) -> str:
+def compose(
+    address: Address, data: DataFolder, reply: BootstrapReply, *, host: Inventory, simulated_nodes: int, gateway: str
+) -> str:
     reset = f"GPUYARD_DATA_DIR={_typed(data.path)} {_command('gpuyard-server')} changepassword {reply.username}"
     facts = {
         "Address": address.public_url,
         "User": reply.username,
         "Password": reply.password or f"the one that you set. To reset it: {reset}",
+        "Gateway": gateway or "none, so there are no services or notebooks. See the message above",
         "This host": f"{_hardware(host)}; {host.runtime} runtime",
         "Simulated": f"{_count(simulated_nodes, 'node')}, only for jobs that say `simulate`" if simulated_nodes else "",
         "Logs": _typed(data / "logs"),

@@ -33,10 +33,10 @@ class Postgres:
         return f"postgresql://gpuyard:{self.password}@{LOOPBACK}:{self.port}/gpuyard"
 
     def prepare(self, programs: Path, log: Path) -> Child:
-        user = _server_user()
+        user = server_user()
         if not self.folder.exists():
             self._create(programs, user)
-        _hand_over(self.folder, user)
+        hand_over(self.folder, user)
         # After a crash this may name a process id that is in use again. The caller's lock keeps a second server out.
         (self.folder / "postmaster.pid").unlink(missing_ok=True)
         options = {
@@ -50,7 +50,7 @@ class Postgres:
         flags = [f"--{name}={value}" for name, value in options.items()]
         return Child(
             "postgres",
-            [programs / "postgres", "-D", _seen_by(user, self.folder), *flags],
+            [programs / "postgres", "-D", seen_by(user, self.folder), *flags],
             cwd=self.folder,
             env=SERVER_ENVIRONMENT,
             log=log,
@@ -73,8 +73,8 @@ class Postgres:
         draft = self.folder.with_name(f"{self.folder.name}.new")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(mode=0o700)
-        _hand_over(draft, user)
-        where = ["-D", _seen_by(user, draft)]
+        hand_over(draft, user)
+        where = ["-D", seen_by(user, draft)]
         locale = ["--encoding=UTF8", "--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
         initdb = ["initdb", *where, *locale, "--username=gpuyard", "--auth-host=scram-sha-256", "--auth-local=reject"]
         sql = f"ALTER ROLE gpuyard PASSWORD '{self.password}'\nCREATE DATABASE gpuyard\n"
@@ -118,13 +118,13 @@ class Redis:
         return f"redis://:{self.password}@{LOOPBACK}:{self.port}/0"
 
     def prepare(self, programs: Path, log: Path) -> Child:
-        user = _server_user()
+        user = server_user()
         self.folder.mkdir(mode=0o700, exist_ok=True)
         # Nothing is saved, as Redis carries only nudges; nothing is evicted, as that would unbind Celery's queues.
         lines = [f"bind {' '.join(self.addresses)}", f"port {self.port}", f"requirepass {self.password}"]
         write_private(self.folder / "redis.conf", "\n".join([*lines, 'save ""', "maxmemory-policy noeviction", ""]))
-        _hand_over(self.folder, user)
-        command = [str(programs / "redis-server"), f"{_seen_by(user, self.folder)}/redis.conf"]
+        hand_over(self.folder, user)
+        command = [str(programs / "redis-server"), f"{seen_by(user, self.folder)}/redis.conf"]
         return Child("redis", command, cwd=self.folder, env=SERVER_ENVIRONMENT, log=log, user=user)
 
     def answers(self) -> bool:
@@ -135,7 +135,7 @@ class Redis:
             return False
 
 
-def _server_user() -> pwd.struct_passwd | None:
+def server_user() -> pwd.struct_passwd | None:
     """PostgreSQL refuses to run as root, and Redis has no need to."""
     if os.geteuid() != 0:
         return None
@@ -145,13 +145,13 @@ def _server_user() -> pwd.struct_passwd | None:
         raise StackError("PostgreSQL cannot run as root, and there is no user `nobody`. Start as a user.") from None
 
 
-def _seen_by(user: pwd.struct_passwd | None, folder: Path) -> str:
+def seen_by(user: pwd.struct_passwd | None, folder: Path) -> str:
     # The other user may be shut out of the folders above. A child enters its working folder while it is still
     # root, and this link leads there without passing through them.
     return "/proc/self/cwd" if user else str(folder)
 
 
-def _hand_over(folder: Path, user: pwd.struct_passwd | None) -> None:
+def hand_over(folder: Path, user: pwd.struct_passwd | None) -> None:
     if user is None:
         return
     try:

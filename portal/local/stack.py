@@ -20,7 +20,8 @@ from portal.local.files import CODE_FOLDER, write_private
 from portal.local.handover import BootstrapReply, BootstrapRequest
 from portal.local.interrupts import Interrupted, Interrupts
 from portal.local.ports import free_port
-from portal.local.programs import ensure_programs
+from portal.local.programs import ensure_programs, ensure_proxy
+from portal.local.proxy import Proxy
 from portal.local.readiness import missing_parts
 from portal.local.servers import Postgres, Redis
 from portal.local.supervisor import Supervisor
@@ -42,6 +43,7 @@ class Stack:
     address: Address
     runtime: str
     fleet: dict[str, Inventory]
+    gateway_port: int | None = None
     # Not os.environ, to which the settings have added an earlier start's stack.env, maybe of another folder.
     given: dict[str, str] = field(default_factory=lambda: psutil.Process().environ())
 
@@ -68,7 +70,8 @@ class Stack:
         self.address.require_free()
         say(f"Starting GPUyard with the data in {self.data.path}")
         host = Inventory.model_validate_json(self._run_once("agents", "probe", "--runtime", self.runtime))
-        environment = self._start_servers()
+        self.proxy: Proxy | None = None
+        environment = self._start_servers(host)
 
         request = BootstrapRequest(url=self.address.url, host=host, fleet=self.fleet)
         reply = BootstrapReply.model_validate_json(
@@ -78,9 +81,12 @@ class Stack:
         self.supervisor.start(*self._control_plane(environment))
         self.supervisor.start(*self._agents(host))
         self._wait_until_ready(reply, since=began)
-        say(banner.compose(self.address, self.data, reply, host=host, simulated_nodes=len(self.fleet)))
+        if self.proxy:
+            self._start_proxy(self.proxy, environment["GPUYARD_SECRET_KEY"])
+        gateway = environment["GPUYARD_GATEWAY_URL"]
+        say(banner.compose(self.address, self.data, reply, host=host, simulated_nodes=len(self.fleet), gateway=gateway))
 
-    def _start_servers(self) -> dict[str, str]:
+    def _start_servers(self, host: Inventory) -> dict[str, str]:
         """Returns the environment of the processes that use them."""
         saved = self.data.load()
         servers = self._own_servers(saved)
@@ -93,6 +99,7 @@ class Stack:
                 self.interrupts.sleep(0.05)
 
         given = {name: value for name, value in self.given.items() if value}
+        self._plan_proxy(given, host)
         chosen = {
             "GPUYARD_TRIAL": "1",
             "GPUYARD_SECRET_KEY": given.get("GPUYARD_SECRET_KEY", saved.secret_key),
@@ -102,9 +109,28 @@ class Stack:
                 dict.fromkeys([*self.address.allowed_hosts, *filter(None, [given.get("GPUYARD_ALLOWED_HOSTS")])])
             ),
         } | {name: servers[name].url if name in servers else given[name] for name in ("DATABASE_URL", "REDIS_URL")}
+        chosen |= self.proxy.settings if self.proxy else {"GPUYARD_GATEWAY_URL": ""}
         write_private(self.data / "stack.env", "".join(f"{n}={shlex.quote(v)}\n" for n, v in chosen.items()))
         own = {"GPUYARD_DATA_DIR": str(self.data.path), "DJANGO_SETTINGS_MODULE": "portal.config.settings"}
         return self.given | chosen | own
+
+    def _plan_proxy(self, given: dict[str, str], host: Inventory) -> None:
+        try:
+            program = ensure_proxy(say)
+        except StackError as error:
+            say(f"{error}\nGoing on without the gateway, so services and notebooks cannot be ordered.")
+        else:
+            own_ip = host.uplink.address if host.uplink else ""
+            self.proxy = Proxy.plan(program, self.address, given, port=self.gateway_port, own_ip=own_ip)
+
+    def _start_proxy(self, proxy: Proxy, secret_key: str) -> None:
+        """It comes last, as it asks ever more rarely for routes that it cannot get. Its failure stops nothing else."""
+        child = proxy.prepare(self.data / "gateway", self.data.log("gateway"), secret_key=secret_key)
+        try:
+            self.supervisor.start(child)
+            child.wait_until(proxy.answers, timeout_s=SLOW_START_S)
+        except StackError as error:
+            say(f"{error}\nServices and notebooks cannot be reached until it works.")
 
     def _own_servers(self, saved: Saved) -> dict[str, Postgres | Redis]:
         """By the variable that would have named another. One that holds our own password came from stack.env."""

@@ -14,7 +14,7 @@ from scheduler.control.models import Heartbeat
 from scheduler.inventory.models import Node
 from scheduler.jobs.models import Member
 
-WEB, SCHEDULER, AGENTS = "web", "scheduler", "agents"
+WEB, SCHEDULER, AGENTS, GATEWAY = "web", "scheduler", "agents", "gateway"
 _BREAK = timedelta(seconds=20)
 _LONGEST_BLACKOUT = timedelta(hours=1)
 
@@ -26,9 +26,13 @@ def note_working(part: str) -> None:
         Heartbeat.objects.bulk_create([Heartbeat(name=part, at=now, since=now)], ignore_conflicts=True)
 
 
+def is_working(part: str) -> bool:
+    return Heartbeat.objects.filter(name=part, at__gt=timezone.now() - _BREAK).exists()
+
+
 def why_not_ready() -> str | None:
     now = timezone.now()
-    if not Heartbeat.objects.filter(name=SCHEDULER, at__gt=now - _BREAK).exists():
+    if not is_working(SCHEDULER):
         return "The scheduler is not ticking."
     if not Node.objects.filter(lost=False, retired=False, last_seen_at__gt=now - _BREAK).exists():
         return "No node is reporting."

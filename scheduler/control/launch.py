@@ -14,7 +14,9 @@ from projects.queries import secret_values
 from scheduler.control import registries
 from scheduler.control.attempts import Change
 from scheduler.control.gangs import Unreachable, gang_of
-from scheduler.control.launchers import Kit, Seat, kit_for, kit_for_one_node
+from scheduler.control.launchers import Kit, Seat, kit_for, kit_for_one_node, notebook_command
+from scheduler.gateway.endpoints import open_endpoint
+from scheduler.gateway.keys import notebook_token
 from scheduler.inventory.models import Agent
 from scheduler.inventory.queries import storages_of
 from scheduler.jobs.frames import frame_variables, frames_of_task
@@ -56,6 +58,10 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Lau
         raise _CannotLaunch(f"Its job file is no longer valid. {fault}"[:2_000]) from None
     gpus = [claim.device.uuid for claim in member.claims.all()]
     gang, kit = _gang_and_kit(member, spec, len(gpus))
+    if port := spec.served_port if member.rank == 0 else None:
+        open_endpoint(member, ready=not spec.serves)
+    if notebook := spec.scenario == "notebook" and not job.simulated:
+        kit = Kit(secrets={"JUPYTER_TOKEN": notebook_token(job.pk)})
     return Launch(
         job_id=job.pk,
         attempt=attempt.number,
@@ -66,7 +72,7 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Lau
         image=job.image,
         registry_login=None if job.simulated else _registry_login(job),
         setup=spec.setup,
-        command=spec.command,
+        command=notebook_command(spec.command) if notebook else spec.command,
         env=kit.variables | spec.env | _identity_variables(member, spec, server_url),
         secrets={} if job.simulated else kit.secrets | _secrets(member, spec) | {"GPUYARD_TOKEN": token_for(attempt)},
         mounts=_mounts(member, spec),
@@ -85,6 +91,8 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Lau
         max_output_files=settings.GPUYARD_MAX_OUTPUT_FILES,
         simulate_s=spec.simulate,
         gang=gang,
+        port=port,
+        keep_changes=notebook,
     )
 
 

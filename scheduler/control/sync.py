@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from agents.protocol import VERSION, Action, Ending, Launch, MemberReport, Order, Phase, SyncReply, SyncRequest
+from agents.protocol import VERSION, Action, Door, Ending, Launch, MemberReport, Order, Phase, SyncReply, SyncRequest
 from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Invalid, NotFound
@@ -17,6 +17,8 @@ from scheduler.control.faults import record_faults
 from scheduler.control.launch import launches_for
 from scheduler.control.pulls import record_pull
 from scheduler.errors import InventoryNeeded, StaleSync
+from scheduler.gateway.endpoints import record_traffic
+from scheduler.gateway.keys import door_keys
 from scheduler.inventory.mig import advance_recuts
 from scheduler.inventory.models import Agent, Node
 from scheduler.inventory.services import record_inventory
@@ -54,6 +56,9 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
         if member.id in reports and (news := reports[member.id].pulling) not in ("", member.pulling):
             record_pull(member.job_id, member.id, node.name, news, now)
 
+    traffic = {it.id: report.traffic for it in held if (report := reports.get(it.id)) and report.traffic}
+    record_traffic(traffic, now)
+
     wanted = {member.id for member in held}
     has_strays = any(report.phase != Phase.EXITED and report.id not in wanted for report in request.members)
     if node.lost and not has_strays:
@@ -62,10 +67,15 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
         nudges.ask_for_tick()
     node.last_seen_at, node.sequence = now, request.sequence
     node.telemetry = request.telemetry.model_dump(exclude_none=True) if request.telemetry else {}
-    node.save(update_fields=["last_seen_at", "sequence", "lost", "telemetry"])
+    node.door = _door(node, request.door)
+    node.save(update_fields=["last_seen_at", "sequence", "lost", "telemetry", "door"])
+    keys = door_keys(agent.pk) if request.door else None
     recuts = advance_recuts(node, request.recuts)
     return SyncReply(
-        orders=_orders(held, launches), recuts=recuts, sync_every_s=min(5, settings.GPUYARD_NODE_LOST_AFTER_S / 5)
+        orders=_orders(held, launches),
+        recuts=recuts,
+        sync_every_s=min(2 if traffic else 5, settings.GPUYARD_NODE_LOST_AFTER_S / 5),
+        door_keys=keys if keys and request.door and keys.id != request.door.keys_id else None,
     )
 
 
@@ -89,6 +99,13 @@ def _locked_node(agent: Agent, request: SyncRequest) -> Node:
     if request.sequence <= node.sequence:
         raise StaleSync("A later sync of this node has already arrived.", sequence=node.sequence)
     return node
+
+
+def _door(node: Node, door: Door | None) -> str:
+    if door is None:
+        return ""
+    address = (node.uplink or {}).get("address") if door.address == "0.0.0.0" else door.address
+    return f"{address}:{door.port}" if address else ""
 
 
 def _held_by(node: Node) -> list[_Held]:

@@ -68,6 +68,10 @@ _SITE_TESTS: tuple[_Test, ...] = (
         lambda shape, node: node.runs_containers or not shape.needs_container,
         lambda *_: "it has no command, and no node runs containers",
     ),
+    (
+        lambda shape, node: node.has_door or not shape.needs_door,
+        lambda *_: "it serves a port, and no node's agent is new enough for the gateway to reach it",
+    ),
     (lambda shape, node: shape.storages <= node.storages, lambda *_: "no node reaches all of its volumes"),
 )
 _GPU_TEST: _Test = (lambda shape, node: len(suitable_gpus(shape, node)) >= gpu_count(shape), _too_few_gpus)
@@ -101,12 +105,12 @@ def software_suits(shape: Shape, node: Node) -> bool:
 
 def software_of(node: Node) -> Hashable:
     """Nodes that agree in this agree in `software_suits`."""
-    return node.simulated, node.runs_containers, node.storages, node.cuda, node.driver
+    return node.simulated, node.runs_containers, node.has_door, node.storages, node.cuda, node.driver
 
 
 def software_for(shape: Shape) -> Hashable:
     """Shapes that agree in this agree in `software_suits`."""
-    return shape.simulated, shape.needs_container, shape.storages, shape.cuda, shape.driver
+    return shape.simulated, shape.needs_container, shape.needs_door, shape.storages, shape.cuda, shape.driver
 
 
 def suits(shape: Shape, node: Node) -> bool:

@@ -47,6 +47,7 @@ class Node:
     cuda: tuple[int, int] | None = None
     simulated: bool = False
     runs_containers: bool = True
+    has_door: bool = True  # the server can reach into its jobs
     storages: frozenset[str] = frozenset()
     cluster: str = ""
     open: bool = True  # False while it is draining or lost
@@ -74,6 +75,7 @@ class Shape:
     memory_mib: int | None = None
     simulated: bool = False
     needs_container: bool = False
+    needs_door: bool = False
     storages: frozenset[str] = frozenset()
     driver: tuple[int, ...] | None = None  # the oldest that will do
     within: Span = "cluster"  # a gang's nodes must share this

@@ -88,6 +88,7 @@ def load_pool() -> tuple[core.Node, ...]:
             cuda=parse_cuda(node.cuda_version),
             simulated=node.simulated,
             runs_containers=node.runtime != "process",
+            has_door=bool(node.door),
             storages=every_storage if node.simulated else frozenset(everywhere | reached[node.agent_id]),
             cluster=node.agent.cluster.name,
             open=node.state == NodeState.READY,

@@ -28,11 +28,12 @@ def encode_needs(spec: JobSpec, storages: Iterable[str]) -> str:
         "cpu_milli": round(resources.cpus * WHOLE) if resources.cpus else None,
         "memory_mib": resources.memory,
         "simulated": spec.simulate is not None,
-        "needs_container": spec.command is None
+        "needs_container": (spec.command is None and (spec.scenario != "notebook" or spec.simulate is not None))
         or bool(spec.framework and resources.nodes > 1 and spec.simulate is None),
         "storages": sorted(set(storages)),
     }
     needs |= spec.placement.model_dump() | {"driver": resources.driver}
+    needs |= {"needs_door": True} if spec.served_port else {}
     return json.dumps(needs, sort_keys=True)
 
 

@@ -49,7 +49,7 @@ def test_everything_listens_on_loopback_only(stack):
         for connection in child.net_connections()
         if connection.status == psutil.CONN_LISTEN
     }
-    assert listening == {("postgres", "127.0.0.1"), ("redis", "127.0.0.1"), ("web", "127.0.0.1")}
+    assert listening == {(name, "127.0.0.1") for name in ("postgres", "redis", "web", "gateway", "agent")}
 
 
 def test_agents_are_not_given_the_database_or_the_keys(stack):

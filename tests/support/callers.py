@@ -85,6 +85,7 @@ class Host:
                 {"uuid": f"GPU-{name}-{n}", "index": n, "model": model, "memory_mib": 81_559} for n in range(gpus)
             ],
         } | facts
+        self.door = None if runtime == "simulated" else {"address": "127.0.0.1", "port": 1}  # None: an old agent
         self.sequence = 0
         self.members, self.launches, self.actions = {}, {}, {}
         self.sync(inventory=self.inventory)
@@ -92,7 +93,7 @@ class Host:
     def sync(self, **extra):
         self.sequence += 1
         request = {"node": self.name, "sequence": self.sequence, "members": list(self.members.values())}
-        response = self.http.post("/sync", request | extra)
+        response = self.http.post("/sync", request | {"door": self.door} | extra)
         assert response.status_code == 200, response.content
         orders = response.json()["orders"]
         self.actions = {order["id"]: order["action"] for order in orders}

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import re
+import socket
 from collections.abc import Callable, Collection
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from agents.files.workspace import Workspace
 from agents.logs.shipper import LogShipper
 from agents.options import Options
 from agents.probes.usage import Usage, container_usage
-from agents.protocol import Fault, Launch, RuntimeName
+from agents.protocol import Fault, Launch, RuntimeName, Size
 from agents.runtimes.docker.devices import attach_devices
 from agents.runtimes.docker.engine import ENGINE_ERRORS, MEMBER_LABEL, OWNER_LABEL, connect, explain
 from agents.runtimes.docker.gang import UNCONNECTED, connect_member
@@ -28,7 +30,10 @@ from agents.runtimes.docker.networks import Networks
 from agents.runtimes.docker.output import OutputCopier, parse_time_ns, show_unfinished_lines
 from agents.runtimes.docker.owner import EngineOwner
 from agents.runtimes.docker.settings import SHELL, container_settings, write_control_files
-from agents.runtimes.driver import Container, Exit
+from agents.runtimes.docker.sockets import ContainerSockets
+from agents.runtimes.docker.visit import DockerVisit
+from agents.runtimes.driver import Container, Exit, Visit
+from agents.runtimes.ports import connect_to_loopback
 
 
 class DockerDriver:
@@ -97,6 +102,8 @@ class DockerContainer:
         self._process: tuple[str, int, bool] | None = None  # what `container_usage` needs
         self._image: dict[str, Any] = {}
         self._storage: Storage | None = None
+        self._namespace = ""
+        self._sockets = ContainerSockets(driver.programs, self._name, workspace.root / "sockets")
 
     def has_started(self) -> bool:
         state = self._state() if self._may_exist else None
@@ -165,6 +172,17 @@ class DockerContainer:
         found = self._api.containers(size=True, filters={"name": f"{re.escape(self._name)}$"})
         return sum(container.get("SizeRw") or 0 for container in found)
 
+    def connect(self, port: int, timeout_s: float) -> socket.socket:
+        if self._launch.gang and not self._launch.gang.tunnel:
+            return connect_to_loopback(socket.socket, port, timeout_s)
+        if not self._namespace:
+            with suppress(*ENGINE_ERRORS):
+                self._state()
+        return connect_to_loopback(partial(self._sockets.make, self._namespace), port, timeout_s)
+
+    def enter(self, command: list[str], terminal: Size | None) -> Visit:
+        return DockerVisit(self._api, self._name, command, terminal)
+
     def terminate(self) -> None:
         # Our init ignores repeats, and misses a signal that comes before it is ready. Docker's passes each one on.
         marker = self._workspace.control / "stop"
@@ -178,6 +196,7 @@ class DockerContainer:
         self._signal("SIGKILL")
 
     def remove(self) -> None:
+        self._sockets.close()
         if self._may_exist:
             self._driver.remove(self._name)
         self._driver.networks.release(self._id)
@@ -217,6 +236,7 @@ class DockerContainer:
         except NotFound:
             return None
         self._process = (details["Id"], details["State"]["Pid"], details["HostConfig"]["NetworkMode"] != "host")
+        self._namespace = details["NetworkSettings"]["SandboxKey"]
         return details["State"]
 
     def _signal(self, name: str) -> None:

@@ -34,6 +34,12 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--port", type=port_number, default=8000, help="the portal's port (default: 8000)")
         parser.add_argument(
+            "--gateway-port",
+            type=port_number,
+            metavar="PORT",
+            help="the port of services and notebooks (default: the first free one after the portal's)",
+        )
+        parser.add_argument(
             "--listen",
             metavar="ADDRESS",
             default="127.0.0.1",
@@ -54,6 +60,7 @@ class Command(BaseCommand):
                 data=DataFolder((options["data"] or settings.DATA_DIR).expanduser().resolve()),
                 address=Address.resolve(options["listen"], options["port"]),
                 runtime=options["runtime"],
+                gateway_port=options["gateway_port"],
                 fleet=read_fleet(options["fleet"]) if options["fleet"] else {},
             ).run()
         except StackError as error:

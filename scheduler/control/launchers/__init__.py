@@ -128,6 +128,12 @@ def _mpi(seat: Seat) -> Kit:
     )
 
 
+def notebook_command(command: str | list[str] | None) -> list[str]:
+    """A notebook's own command, if it has one, runs with Jupyter's settings in place."""
+    own = ["/bin/sh", "-c", command] if isinstance(command, str) else command or []
+    return ["/bin/sh", "-c", _script("notebook"), "sh", *own]
+
+
 def _script(name: str) -> str:
     return files(__name__).joinpath(f"{name}.sh").read_text(encoding="utf-8")
 

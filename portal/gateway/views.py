@@ -1,0 +1,59 @@
+"""What the proxy asks the portal. Its key is in the path, since not all of its requests can carry a header."""
+
+from collections import deque
+
+from django.conf import settings
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.http.response import HttpResponseBase
+from django.urls import path
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.http import require_GET
+
+from portal.gateway import gate
+from portal.gateway.key import proxy_key
+from portal.gateway.routes import Routes, current_routes
+from scheduler.control import health
+from scheduler.gateway.endpoints import confirm_routes
+
+_recent: deque[Routes] = deque(maxlen=8)
+
+
+@require_GET
+def routes(request: HttpRequest, key: str) -> HttpResponseBase:
+    _require_proxy(key)
+    return JsonResponse(_current(request, key).config)
+
+
+@require_GET
+def applied(request: HttpRequest, key: str, digest: str) -> HttpResponseBase:
+    _require_proxy(key)
+    known = [it for it in _recent.copy() if it.digest == digest] or [_current(request, key)]
+    if known[-1].digest == digest:
+        confirm_routes(known[-1].member_ids, as_of=known[-1].as_of)
+    health.note_working(health.GATEWAY)
+    return HttpResponse()
+
+
+@require_GET
+def ask_gate(request: HttpRequest, key: str, job_id: int | None = None) -> HttpResponseBase:
+    _require_proxy(key)
+    return gate.answer(request, job_id)
+
+
+def _current(request: HttpRequest, key: str) -> Routes:
+    found = current_routes(request.build_absolute_uri(f"/gateway/{key}"))
+    _recent.append(found)
+    return found
+
+
+def _require_proxy(key: str) -> None:
+    if not constant_time_compare(key, proxy_key(settings.SECRET_KEY)):
+        raise Http404
+
+
+urlpatterns = [
+    path("<str:key>/routes", routes),
+    path("<str:key>/applied/<str:digest>", applied),
+    path("<str:key>/gate", ask_gate),
+    path("<str:key>/gate/<int:job_id>", ask_gate),
+]

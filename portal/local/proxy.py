@@ -1,0 +1,110 @@
+"""Traefik as a child. It gets its routes from the portal, and asks the portal about every request."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+from pathlib import Path
+
+import requests
+
+from portal.gateway.key import proxy_key
+from portal.local.address import Address
+from portal.local.child import Child
+from portal.local.errors import StackError
+from portal.local.files import write_private
+from portal.local.ports import free_port, try_listening
+from portal.local.servers import SERVER_ENVIRONMENT, hand_over, seen_by, server_user
+
+BROWSER_PORTS = 50
+_TIMEOUTS = {"respondingTimeouts": {"readTimeout": "10m"}, "lifeCycle": {"graceTimeOut": "2s"}}
+
+
+@dataclass(frozen=True)
+class Proxy:
+    portal: Address
+    address: Address
+    browser_host: str
+    browser_ports: list[int]
+    url: str
+    program: Path
+
+    @classmethod
+    def plan(
+        cls, program: Path, portal: Address, given: Mapping[str, str], *, port: int | None, own_ip: str
+    ) -> "Proxy":
+        """`own_ip` is where other machines reach this one, in case the portal listens everywhere."""
+        if port is None:
+            port = next(iter(_free(portal, range(portal.port + 1, portal.port + 10))), None) or free_port()
+        elif port == portal.port or not _free(portal, [port]):
+            raise StackError(f"Port {port} is already in use. Choose another with --gateway-port.")
+        address = Address(portal.host, portal.ip, port)
+        host, ports = "", []
+        if not (portal.ip.is_loopback or given.get("GPUYARD_GATEWAY_DOMAIN")):
+            host = given.get("GPUYARD_GATEWAY_HOST") or _alias(own_ip if portal.ip.is_unspecified else str(portal.ip))
+            wanted = _ports(given.get("GPUYARD_GATEWAY_PORTS", "")) or range(port + 1, port + 1 + BROWSER_PORTS)
+            ports = [it for it in _free(portal, wanted) if it not in (port, portal.port)] if host else []
+        return cls(portal, address, host, ports, given.get("GPUYARD_GATEWAY_URL") or address.public_url, program)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {
+            "GPUYARD_GATEWAY_URL": self.url,
+            "GPUYARD_GATEWAY_HOST": self.browser_host,
+            "GPUYARD_GATEWAY_PORTS": ",".join(map(str, self.browser_ports)),
+        }
+
+    def prepare(self, folder: Path, log: Path, *, secret_key: str) -> Child:
+        ip = f"[{self.address.ip}]" if self.address.ip.version == 6 else self.address.ip
+        ports = {"gateway": self.address.port} | {f"port-{port}": port for port in self.browser_ports}
+        routes = f"{self.portal.url}/gateway/{proxy_key(secret_key)}/routes"
+        config = {
+            "global": {"checkNewVersion": False, "sendAnonymousUsage": False},
+            "log": {"level": "ERROR", "noColor": True},
+            "entryPoints": {name: {"address": f"{ip}:{port}", "transport": _TIMEOUTS} for name, port in ports.items()},
+            "providers": {
+                "providersThrottleDuration": "100ms",
+                "http": {"endpoint": routes, "pollInterval": "1s", "pollTimeout": "20s"},
+            },
+        }
+        user = server_user() if min(ports.values()) >= 1024 else None
+        folder.mkdir(mode=0o700, exist_ok=True)
+        write_private(folder / "traefik.yaml", json.dumps(config, indent=2))
+        hand_over(folder, user)
+        command = [str(self.program), f"--configFile={seen_by(user, folder)}/traefik.yaml"]
+        return Child("gateway", command, cwd=folder, env=SERVER_ENVIRONMENT, log=log, user=user)
+
+    def answers(self) -> bool:
+        """Whether a request reaches the gate, whose refusals are problem documents."""
+        with requests.Session() as session, suppress(requests.RequestException):
+            session.trust_env = False
+            return "json" in session.get(self.address.url, timeout=10).headers.get("Content-Type", "")
+        return False
+
+
+def _alias(ip: str) -> str:
+    """An IPv4 address in its IPv6 spelling: the same machine, with no DNS, and to a browser another host."""
+    try:
+        high, low = divmod(int(IPv4Address(ip)), 2**16)
+    except ValueError:
+        return ""
+    return f"[::ffff:{high:x}:{low:x}]"
+
+
+def _ports(text: str) -> list[int]:
+    try:
+        return [int(port) for port in text.split(",") if port.strip()]
+    except ValueError:
+        raise StackError("GPUYARD_GATEWAY_PORTS must be numbers with commas, such as 8002,8003.") from None
+
+
+def _free(portal: Address, ports: Iterable[int]) -> list[int]:
+    def is_free(port: int) -> bool:
+        try:
+            try_listening(str(portal.ip), port)
+        except (OSError, OverflowError):
+            return False
+        return True
+
+    return list(filter(is_free, ports))
