@@ -1,10 +1,15 @@
 """From what a user asks for to a job in the queue. Every way in orders here."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from django.db import transaction
+
+from marketplace.quoting.changes import apply_change
+from marketplace.quoting.keeping import Accepted, accept, record_order, require_within
+from marketplace.quoting.nearest import nearest_possible, offering, with_time_limit
 from projects.access import Right, get_project, require, require_user
 from projects.actor import Actor
 from projects.errors import Invalid, quoted, suggest
@@ -12,6 +17,8 @@ from projects.models import Project
 from projects.queries import only_project
 from scheduler.budgets.ceilings import Tariff
 from scheduler.budgets.guard import require_affordable
+from scheduler.core.types import Node
+from scheduler.errors import NeverFits
 from scheduler.inventory.queries import load_pool
 from scheduler.jobs.dependencies import Link, earlier_ids
 from scheduler.jobs.models import Job, Queue, Upload
@@ -24,17 +31,34 @@ from scheduler.jobs.units import format_duration
 from scheduler.sharing.queries import pool_policy, queues_for
 
 
-def place_order(*, actor: Actor, document: Any, project: str = "", upload: str = "") -> Job:
-    submission = check_order(actor=actor, document=document, project=project, upload=upload)
+def place_order(
+    *, actor: Actor, document: Any, project: str = "", upload: str = "", quote: str = "", option: str = ""
+) -> Job:
+    """With a `quote`'s id, the job takes the change of that quote's `option`, and is held to its ceiling."""
+    accepted = accept(actor, quote, option)
+    submission = check_order(actor=actor, document=document, project=project, upload=upload, accepted=accepted)
     require_affordable(submission)
-    return submit_job(actor=actor, submission=submission)
+    if accepted is None:
+        return submit_job(actor=actor, submission=submission)
+    with transaction.atomic():
+        job = submit_job(actor=actor, submission=submission)
+        record_order(accepted, submission, job)
+    return job
 
 
-def check_order(*, actor: Actor, document: Any, project: str = "", upload: str = "") -> Submission:
+def check_order(
+    *,
+    actor: Actor,
+    document: Any,
+    project: str = "",
+    upload: str = "",
+    accepted: Accepted | None = None,
+    pool: Sequence[Node] | None = None,
+) -> Submission:
     """Refuse whatever is wrong with a job file's data, and change nothing. `project` serves if the file names none."""
     require_user(actor)
-    spec = parse_spec(document)
-    slug = spec.project or project
+    spec = parse_spec(apply_change(document, accepted.offer.change) if accepted else document)
+    slug = spec.project or project or (accepted and accepted.quote.project.slug)
     chosen = get_project(actor, slug) if slug else only_project(actor)
     require(actor, Right.SUBMIT, chosen)
     storages = dict(chosen.volumes.values_list("name", "storage__name")) if spec.volumes else {}
@@ -48,9 +72,14 @@ def check_order(*, actor: Actor, document: Any, project: str = "", upload: str =
         upload=_upload(chosen, upload) if upload else None,
         after=_earlier_jobs(actor, spec),
     )
-    pool = load_pool()
-    require_possible(spec, submission.needs, pool)
+    pool = load_pool() if pool is None else pool
+    try:
+        require_possible(spec, submission.needs, pool)
+    except NeverFits as refusal:
+        raise offering(refusal, nearest_possible(submission, pool)) from None
     estimate = Tariff(pool).estimate(submission)
+    if accepted:
+        require_within(accepted, estimate.ceiling)
     return replace(submission, ceiling=estimate.ceiling, first_hour=estimate.first_hour)
 
 
@@ -81,9 +110,8 @@ def _queue(spec: JobSpec, project: Project) -> Queue:
         raise Invalid(f"{project} {fault} {suggest(spec.queue or '', queues)}", field="queue")
     if spec.time_limit and queue.max_time_limit_s and spec.time_limit > queue.max_time_limit_s:
         longest = format_duration(queue.max_time_limit_s)
-        raise Invalid(
-            f"The queue {queue} allows at most {longest}. Shorten it, or pick another queue.", field="time_limit"
-        )
+        advice = f"The queue {queue} allows at most {longest}. Shorten it, or pick another queue."
+        raise Invalid(advice, field="time_limit", nearest=with_time_limit(longest).as_json())
     if queue.preemptible and not spec.rerun:
         raise Invalid(f"Jobs in the queue {queue} are preempted and run again. Pick another queue.", field="rerun")
     return queue

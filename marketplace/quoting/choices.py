@@ -17,7 +17,7 @@ from scheduler.jobs.units import format_duration
 
 MAX_HARDWARE_CHOICES = 12
 AS_WRITTEN = "as-written"
-_LIMITS_S = tuple(60 * minutes for minutes in (2880, 1440, 720, 480, 360, 240, 180, 120, 60, 30, 15, 10, 5, 2, 1))
+_LIMITS_S = tuple(60 * minutes for minutes in (1440, 720, 480, 360, 240, 180, 120, 60, 30, 15, 10, 5, 2, 1))
 _LIMITS_TRIED = 6
 # Someone is using these while they run, so being stopped for another job is no way to run them.
 _ATTENDED = ("inference", "notebook")
@@ -32,6 +32,7 @@ class Choice:
     shape: Shape
     models: frozenset[str]  # those that it could be placed on
     as_asked: bool
+    gpu_model: str | None
 
     @property
     def preemptible(self) -> bool:
@@ -52,7 +53,7 @@ class Chooser:
         self.as_written = written
 
     def options(self) -> list[Choice]:
-        """Each model that the job allows, then other sizes of GPU, and then all of those the other way on preemption."""
+        """Each model that the job allows, then other sizes of GPU, and then the same with `preemptible` reversed."""
         hardware = list(self._on_hardware(self._shape.gpu_models)) if self._shape.gpu_milli else []
         hardware = sorted(hardware, key=lambda choice: not choice.as_asked)[:MAX_HARDWARE_CHOICES]
         # Where only a mix of models has enough nodes, no one model is an option.
@@ -65,7 +66,7 @@ class Chooser:
         for shorter_s in [each for each in _LIMITS_S if least_s <= each < limit_s][:_LIMITS_TRIED]:
             limit = format_duration(shorter_s)
             if choice := self._choice(f"limit-{limit}", {"time_limit": limit}):
-                yield f"With a {span(shorter_s).removesuffix('s' * (shorter_s >= 172_800))} limit", choice
+                yield f"With a {span(shorter_s)} limit", choice
 
     def other_changes(self) -> Iterator[list[tuple[str, Choice]]]:
         """Lists of changes of one kind, each with the smallest change first."""
@@ -103,10 +104,10 @@ class Chooser:
                     continue
                 resources |= {"mig": profile or None, "gpus": None if profile else 1}
             key = slugify(f"{model} {profile}".replace(".", "-").replace("+", "-"))
-            if (models is None or model in models) and (choice := self._choice(key, {"resources": resources})):
-                if model in choice.models:
-                    as_asked = profile == shape.mig_profile and model in self.as_written.models
-                    yield replace(choice, label=_label(choice.shape, model), as_asked=as_asked)
+            choice = self._choice(key, {"resources": resources}) if models is None or model in models else None
+            if choice and model in choice.models:
+                as_asked = profile == shape.mig_profile and model in self.as_written.models
+                yield replace(choice, label=_label(choice.shape, model), gpu_model=model, as_asked=as_asked)
 
     def _flipped(self, choice: Choice) -> Choice:
         flip = {"preemptible": not self._submission.spec.preemptible}
@@ -136,8 +137,10 @@ class Chooser:
                 return None
             suitable = (gpu for node in hosts for gpu in fit.suitable_gpus(shape, node))
             models = frozenset(gpu.model for gpu in suitable) if shape.gpu_milli else frozenset()
-        label = _label(shape, next(iter(models)) if len(models) == 1 else "Any GPU model")
-        return Choice(key, label, change, submission, shape, models, as_asked=not change)
+        model = next(iter(models)) if len(models) == 1 else None
+        return Choice(
+            key, _label(shape, model or "Any GPU model"), change, submission, shape, models, not change, model
+        )
 
 
 def _may_suit(shape: Shape, node: Node) -> bool:

@@ -1,6 +1,9 @@
+from datetime import datetime
+
 from django.db import models
 from django.db.models import Q
 
+from marketplace.quoting.results import Range
 from projects.models import Project, User
 from scheduler.jobs.models import Job
 
@@ -31,6 +34,22 @@ class Forecast(models.Model):
 
     class Meta:
         abstract = True
+
+    @property
+    def start(self) -> Range | None:
+        return _range(self.start_early, self.start_likely, self.start_late)
+
+    @start.setter
+    def start(self, times: Range | None) -> None:
+        self.start_early, self.start_likely, self.start_late = _columns(times)
+
+    @property
+    def finish(self) -> Range | None:
+        return _range(self.finish_early, self.finish_likely, self.finish_late)
+
+    @finish.setter
+    def finish(self, times: Range | None) -> None:
+        self.finish_early, self.finish_likely, self.finish_late = _columns(times)
 
 
 class JobForecast(Forecast):
@@ -77,3 +96,11 @@ class Outcome(Forecast):
 
     def __str__(self) -> str:
         return f"outcome of job:{self.pk}"
+
+
+def _range(early: datetime | None, likely: datetime | None, late: datetime | None) -> Range | None:
+    return Range(early, likely, late) if early and likely and late else None
+
+
+def _columns(times: Range | None) -> tuple[datetime | None, datetime | None, datetime | None]:
+    return (times.early, times.likely, times.late) if times else (None, None, None)

@@ -39,12 +39,15 @@ class Nearest:
     def text(self) -> str:
         return f"The nearest that can run has {listed(list(filter(None, self.parts.values())))}."
 
+    def as_json(self) -> dict[str, Any]:
+        return {"text": self.text, "change": self.change}
+
 
 def offering(refusal: Refusal, nearest: Nearest | None) -> Refusal:
     if nearest is not None:
         field, message = refusal.errors[-1]
         refusal.errors[-1] = field, f"{message} {nearest.text}"
-        refusal.details["nearest"] = {"text": nearest.text, "change": nearest.change}
+        refusal.details["nearest"] = nearest.as_json()
     return refusal
 
 

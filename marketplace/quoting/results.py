@@ -1,7 +1,7 @@
 """What a quote says. It holds times and amounts for the caller's own job, and nothing of any other."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -17,6 +17,16 @@ class Range:
     early: datetime
     likely: datetime
     late: datetime
+
+    @classmethod
+    def at(cls, moment: datetime) -> "Range":
+        return cls(moment, moment, moment)
+
+    def not_before(self, other: "Range") -> "Range":
+        return Range(max(self.early, other.early), max(self.likely, other.likely), max(self.late, other.late))
+
+    def __add__(self, delay: timedelta) -> "Range":
+        return Range(self.early + delay, self.likely + delay, self.late + delay)
 
 
 @dataclass(frozen=True, slots=True)

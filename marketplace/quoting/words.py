@@ -31,15 +31,14 @@ def span(seconds: float) -> str:
 
 def starting(wait_s: float | None) -> str:
     if wait_s is None:
-        return "has no start in sight"
+        return "no start in sight"
     return f"starts in about {span(wait_s)}" if wait_s else "starts now"
 
 
-def summary(wait_s: float | None, cost: Cost) -> str:
+def summary(start: str, cost: Cost) -> str:
     price = f"{amount(cost.per_hour)} an hour" if cost.expected is None else f"about {amount(cost.expected)}"
     bound = "" if cost.ceiling is None else f", at most {amount(cost.ceiling, at_most=True)}"
-    start = "No start in sight" if wait_s is None else starting(wait_s).capitalize()
-    return f"{start}, {price}{bound}"
+    return f"{start.capitalize()}, {price}{bound}"
 
 
 def counted(number: float, noun: str) -> str:

@@ -120,6 +120,8 @@ class ProjectQuery(serializers.Serializer[Any]):
 
 class OrderQuery(ProjectQuery):
     upload = serializers.CharField(default="", help_text="The id of an uploaded folder.")
+    quote = serializers.CharField(default="", help_text="The id of a quote, to whose ceiling the job is held.")
+    option = serializers.CharField(default="", help_text="The key of one of its options; the job as written if none.")
 
 
 class CheckedJobSerializer(serializers.Serializer[Any]):

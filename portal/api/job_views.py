@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from marketplace.orders import check_order, place_order
+from marketplace.quoting.keeping import accept
 from portal.api import job_serializers as shapes
 from portal.api.base import View, content_length
 from portal.api.parsers import JobFileParser, JsonParser
@@ -65,7 +66,9 @@ class JobCheck(View):
         responses=shapes.CheckedJobSerializer,
     )
     def post(self, request: Request) -> Response:
-        checked = check_order(actor=self.actor, document=request.data, **self.read_query(shapes.OrderQuery))
+        query = self.read_query(shapes.OrderQuery)
+        accepted = accept(self.actor, query.pop("quote"), query.pop("option"))
+        checked = check_order(actor=self.actor, document=request.data, accepted=accepted, **query)
         return Response(
             {
                 "project": checked.project.slug,

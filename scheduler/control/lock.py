@@ -1,25 +1,29 @@
 """One decision about the pool at a time: a tick, or a booking."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from django.db import connection
 
 _TICK_LOCK = 0x6770_7579
 
 
-@contextmanager
-def only_tick() -> Iterator[bool]:
+def only_tick() -> AbstractContextManager[bool]:
     """The lock belongs to the connection that also writes the plan, so a tick that loses one loses both."""
+    return only_one(_TICK_LOCK)
+
+
+@contextmanager
+def only_one(lock: int) -> Iterator[bool]:
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_try_advisory_lock(%s)", [_TICK_LOCK])
+        cursor.execute("SELECT pg_try_advisory_lock(%s)", [lock])
         admitted = cursor.fetchone()[0]
     try:
         yield admitted
     finally:
         if admitted:
             with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_unlock(%s)", [_TICK_LOCK])
+                cursor.execute("SELECT pg_advisory_unlock(%s)", [lock])
 
 
 def pause_ticks() -> None:

@@ -21,7 +21,7 @@ _HISTORY, _PROMISES = "history", "promises"
 _PROMISE_LIST = TypeAdapter(tuple[Promise, ...])
 _LESSONS_PER_TICK = 2000
 # How long such an attempt lasted says nothing of how long its program runs.
-_INTERRUPTED = (
+INTERRUPTED = (
     Reason.PREEMPTED,
     Reason.DRAINED,
     Reason.NODE_LOST,
@@ -46,7 +46,7 @@ def learn(policy: Policy) -> History:
             history.note_submitted(shape_of(needs, models))
         for run in load_runs(Attempt.objects.filter(pk__in=attempts).order_by("ended_at"), models):
             assert run.ended_at is not None
-            interrupted = run.is_replica or run.reason in _INTERRUPTED
+            interrupted = run.is_replica or run.reason in INTERRUPTED
             history.note_ended(run.running, run.ended_at.timestamp(), policy, interrupted=interrupted)
         with transaction.atomic():
             revision = _store(_HISTORY, history.to_json())

@@ -53,6 +53,12 @@ def load_waiting(models: frozenset[str]) -> list[tuple[int, Request]]:
     return [(row[1], _near(storage, _request(models, now, *row))) for storage, *row in rows]
 
 
+def load_requests(tasks: QuerySet[Task], models: frozenset[str]) -> list[Request]:
+    """In whatever state they are."""
+    now = timezone.now()
+    return [_request(models, now, *row) for row in tasks.order_by("id").values_list("id", *_JOB_FIELDS)]
+
+
 def load_runs(attempts: QuerySet[Attempt], models: frozenset[str]) -> list[Run]:
     """The attempts are chosen once, so that one that ends meanwhile is still read whole."""
     own = "id", "started_at", "ended_at", "reason", "checkpoint_at", "job__is_service", "task"
