@@ -22,7 +22,7 @@ def test_an_array_s_failed_task_is_found_read_and_retried(gpuyard, client, stack
     retry = json.loads(gpuyard("retry", job, "--json").stdout)["id"]
     client.wait(retry)
     assert [(task.index, task.state) for task in client.tasks(retry)] == [(2, "succeeded")]
-    assert "has no failed task" in gpuyard("retry", job, code=125).stderr
+    assert "has no failed task" in gpuyard("retry", job, code=1).stderr
 
 
 @pytest.mark.frameworks
