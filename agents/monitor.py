@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 LOOK_EVERY_S = 5.0
 INVENTORY_EVERY_S = 60
 STALE_AFTER_S = 60
+COUNT_WITHIN_S = 2
 _STUCK = Fault(code="checks_stuck", detail="The host's checks do not finish. Its NVIDIA driver or a disk may hang.")
 
 
@@ -57,6 +59,7 @@ class Monitor:
         self._exporter = Exporter(options.dcgm) if options.dcgm else None
         self._health = Kept(state / "health.json", _Health)
         self._lock = threading.Lock()  # guards `_health`
+        self._reading = threading.Lock()  # An energy counter that was read out of turn would seem to have begun again.
         self._shape: object = None
         self._inventory_at = self._looked_at = clock.now()
         self._findings: Findings
@@ -95,6 +98,24 @@ class Monitor:
                 _log(fault)
 
     def look(self) -> None:
+        with self._reading:
+            self._look()
+
+    def count_gpus(self, member_id: int) -> dict[str, Any]:
+        """Reads a member's GPUs at once, for any thread: it may start and end between two looks."""
+        reader = threading.Thread(target=self._count, args=[member_id], name=f"count-{member_id}", daemon=True)
+        reader.start()
+        reader.join(COUNT_WITHIN_S)
+        return self._members.gpu_totals(member_id)
+
+    def _count(self, member_id: int) -> None:
+        with self._reading:
+            holdings = self._holdings()
+            own = set(holdings[member_id].gpus if member_id in holdings else ())
+            cards = [card for card in self._nvml.cards() if any(device.uuid in own for device in card.devices)]
+            self._members.count(holdings, cards, [gpu for card in cards for gpu in readings.read_gpus(card)])
+
+    def _look(self) -> None:
         recuts = self._cutter.work()
         cards = self._nvml.cards()
         self._xids.watch(cards)

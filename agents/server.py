@@ -49,6 +49,12 @@ class Server:
     def send_log(self, member_id: int, batch: protocol.LogBatch) -> protocol.LogReceipt:
         return self._exchange(f"/members/{member_id}/logs", batch, protocol.LogReceipt)
 
+    def surveys(self) -> protocol.SurveyOrders:
+        return self._exchange("/surveys", protocol.Message(), protocol.SurveyOrders)
+
+    def send_sizes(self, report: protocol.SurveyReport) -> None:
+        self._request("POST", "/sizes", {"Content-Type": "application/json"}, body=report.model_dump_json().encode())
+
     def fetch_upload(self, member_id: int, into: IO[bytes]) -> None:
         response = self._request("GET", f"/members/{member_id}/upload", {}, preload_content=False)
         try:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agents.errors import CannotStart
+from agents.files.workspace import bytes_under
 
 
 class Owner:
@@ -20,6 +21,10 @@ class Owner:
     def copy(self, source: Path, target: Path) -> None:
         """Copies a job's folder, links as links, to a new folder beside it."""
         _run(["cp", "-a", "--reflink=auto", "--", str(source), str(target)])
+
+    def size_of(self, folder: Path) -> int:
+        """The bytes that a job's folder takes on disk. Slow, as it visits every file."""
+        return bytes_under((folder,))
 
 
 class RootOwner(Owner):

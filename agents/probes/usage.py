@@ -1,5 +1,6 @@
 """What one member's processes have used, from the kernel. The engine's own statistics take a second for each."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 import psutil
 
 from agents.probes.host import CGROUP_ROOT, text_of
+from agents.protocol import TUNNEL_INTERFACE
+
+_INTERFACE = re.compile(r"^ *(\S{1,15}): *([0-9]{1,16})(?: +[0-9]+){7} +([0-9]{1,16}) ", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,7 @@ class Usage:
     memory_bytes: int | None = None
     received_bytes: int | None = None
     sent_bytes: int | None = None
+    egress_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ def container_usage(
         return None
     cpu_s = None if cpu_ns is None else cpu_ns / 1e9
     memory_bytes = None if used is None else max(0, used - (cache or 0))
-    return Usage(pids, cpu_s, memory_bytes, *(_traffic(proc / str(pid) / "net/dev") if own_network else (None, None)))
+    return Usage(pids, cpu_s, memory_bytes, *traffic(text_of(proc / str(pid) / "net/dev") if own_network else ""))
 
 
 def process_usage(supervisor: int, descendants: list[int]) -> Usage:
@@ -67,12 +72,13 @@ def process_usage(supervisor: int, descendants: list[int]) -> Usage:
     return Usage(frozenset(descendants), cpu_s, memory_bytes)
 
 
-def _traffic(table: Path) -> tuple[int | None, int | None]:
-    rows = [line.rpartition(":") for line in text_of(table).splitlines()[2:]]
-    if not rows:
-        return None, None
-    counters = [counters.split() for name, _, counters in rows if name.strip() != "lo"]
-    return sum(int(row[0]) for row in counters), sum(int(row[8]) for row in counters)
+def traffic(table: str) -> tuple[int | None, int | None, int | None]:
+    """From /proc/net/dev: the bytes received, those sent, and those sent to others than its gang."""
+    rows = {name: (int(received), int(sent)) for name, received, sent in _INTERFACE.findall(table)}
+    if rows.pop("lo", None) is None:
+        return None, None, None
+    received, sent = (sum(row[column] for row in rows.values()) for column in (0, 1))
+    return received, sent, sent - rows.get(TUNNEL_INTERFACE, (0, 0))[1]
 
 
 def _number(path: Path) -> int | None:

@@ -6,7 +6,7 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from agents import clock
-from agents.protocol import Action, Ending, Launch, MemberReport, Phase
+from agents.protocol import Action, Ending, Launch, MemberReading, MemberReport, Phase
 
 # Asks for a sync of the member's node, at the given `clock.now()` time or sooner.
 Wake = Callable[[float], None]
@@ -41,6 +41,7 @@ class Outcome(BaseModel):
     detail: str = ""
     ended_at: float
     has_checkpoint: bool | None = None
+    totals: MemberReading | None = None
 
     def report(self, member_id: int) -> MemberReport:
         return MemberReport(
@@ -51,4 +52,5 @@ class Outcome(BaseModel):
             detail=self.detail.encode(errors="replace").decode()[:2_000],
             ended_ago_s=min(max(0.0, clock.now() - self.ended_at), 10**9),
             has_checkpoint=self.has_checkpoint,
+            totals=self.totals,
         )

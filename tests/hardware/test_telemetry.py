@@ -128,9 +128,10 @@ def test_readings_and_steady_faults_cost_a_sync_no_query(machine, yard):
 )
 def test_a_container_s_use_is_read_from_its_control_group(tmp_path, files):
     traffic = "Inter-|\n face |\n    lo: 5 0 0 0 0 0 0 0 5 0\n  eth0:300 0 0 0 0 0 0 0 40 0"
+    traffic += "\n gang0: 7 0 0 0 0 0 0 0 900 0"
     for name, text in (files | {"7/net/dev": traffic}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert container_usage("abc", 7, True, tmp_path, tmp_path) == Usage(frozenset({7, 9}), 1.5, 4_000, 300, 40)
+    assert container_usage("abc", 7, True, tmp_path, tmp_path) == Usage(frozenset({7, 9}), 1.5, 4_000, 307, 940, 40)
     assert container_usage("another", 7, True, tmp_path, tmp_path) is None
     assert container_usage("abc", 7, False, tmp_path, tmp_path).sent_bytes is None

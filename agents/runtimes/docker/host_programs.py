@@ -28,9 +28,19 @@ class HostPrograms:
         self._image_lock = threading.Lock()
 
     def run(
-        self, command: Sequence[str], *, folders: Mapping[str, Path], failure: str, network_mode: str, **rights: Any
-    ) -> None:
-        """`rights` are settings of the engine, such as `cap_add`. `failure` begins the message of an error."""
+        self,
+        command: Sequence[str],
+        *,
+        folders: Mapping[str, Path],
+        failure: str,
+        network_mode: str,
+        printed: bool = False,
+        **rights: Any,
+    ) -> str:
+        """`rights` are settings of the engine, such as `cap_add`. `failure` begins the message of an error.
+
+        With `printed`, it gives the last line that the program printed.
+        """
         self._ensure_image()
         mounts = [Mount(path, path, type="bind", read_only=True) for path in HOST_PROGRAMS if os.path.isdir(path)]
         mounts += [Mount(target, str(folder), type="bind") for target, folder in folders.items()]
@@ -52,6 +62,7 @@ class HostPrograms:
             if self._api.wait(container)["StatusCode"]:
                 words = self._api.logs(container, tail=3).decode(errors="replace").strip()
                 raise CannotStart(f"{failure}: {words}")
+            return self._api.logs(container, tail=1).decode(errors="replace") if printed else ""
         finally:
             self._api.remove_container(container, force=True)
 

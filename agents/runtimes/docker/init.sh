@@ -18,6 +18,9 @@ trap 'gpuyard_stopping=1' TERM
 job=$!
 exec 2>/dev/null
 
+# The network's counts go with the container, so its last ones are left for the agent.
+trap 'while read -r line; do echo "$line"; done </proc/net/dev >/gpuyard/traffic' EXIT
+
 # Sets `children` to the living children of process $1.
 find_children() {
   children=

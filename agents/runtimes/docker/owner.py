@@ -24,12 +24,18 @@ class EngineOwner(Owner):
     def copy(self, source: Path, target: Path) -> None:
         self._run(["cp", "-a", f"/folder/{source.name}", f"/folder/{target.name}"], {"/folder": source.parent})
 
-    def _run(self, command: list[str], folders: dict[str, Path]) -> None:
-        self._programs.run(
+    def size_of(self, folder: Path) -> int:
+        # `du` fails if a file vanishes under it, and still gives the sum of the rest.
+        printed = self._run(["sh", "-c", "du -skx /folder 2>/dev/null | cut -f1"], {"/folder": folder}, printed=True)
+        return int(printed) * 1024
+
+    def _run(self, command: list[str], folders: dict[str, Path], printed: bool = False) -> str:
+        return self._programs.run(
             command,
             folders=folders,
             failure="The job's folders could not be prepared",
             network_mode="none",
+            printed=printed,
             cap_add=["CHOWN", "DAC_OVERRIDE", "FOWNER"],
         )
 

@@ -20,6 +20,7 @@ WORK, OUTPUTS, HOME = "/gpuyard/work", "/gpuyard/outputs", "/gpuyard/home"
 CHECKPOINT, CONTROL = "/gpuyard/checkpoint", "/gpuyard/control"
 SHELL = "/bin/sh"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+TRAFFIC = "traffic"  # the control file in which init.sh leaves the last counts of the network
 CPU_PERIOD_US = 100_000
 # The `local` driver keeps bytes as they are, where `json-file` replaces those that are not UTF-8.
 ENGINE_LOG = {"max-size": "128m", "max-file": "3", "compress": "false"}
@@ -44,6 +45,8 @@ def write_control_files(launch: Launch, workspace: Workspace) -> None:
     for name, text in files.items():
         (workspace.control / name).write_text(text, encoding="utf-8")
         (workspace.control / name).chmod(0o644)
+    (workspace.control / TRAFFIC).touch()
+    (workspace.control / TRAFFIC).chmod(0o666)
     if launch.gang:
         write_gang_files(launch, launch.gang, workspace.control)
 
@@ -102,6 +105,7 @@ def _mounts(workspace: Workspace, storage: Storage) -> list[Mount]:
         (HOME, workspace.home, False),
         (CHECKPOINT, storage.checkpoint, False),
         (CONTROL, workspace.control, True),
+        (f"/gpuyard/{TRAFFIC}", workspace.control / TRAFFIC, False),
         ("/etc/passwd", workspace.control / "passwd", True),
         ("/etc/group", workspace.control / "group", True),
         *((mount.target, folder, mount.read_only) for mount, folder in storage.volumes),
