@@ -207,6 +207,11 @@ class Traffic(Message):
     quiet_s: Annotated[float, Field(ge=0, le=10**9)] | None = None  # since the latest request
 
 
+class Health(Message):
+    passing: bool
+    detail: Label = ""  # why not
+
+
 class MemberReport(Message):
     id: Annotated[int, Field(ge=1, lt=2**63)]
     phase: Phase
@@ -219,6 +224,7 @@ class MemberReport(Message):
     has_checkpoint: bool | None = None  # once it has exited: whether its checkpoint folder holds anything
     totals: MemberReading | None = None  # with `ending`: its counts at its end
     traffic: Traffic | None = None
+    health: Health | None = None  # of a running member whose launch has a check
 
 
 class Recut(Message):
@@ -317,6 +323,15 @@ class Gang(Message):
     files: dict[Name, str] = Field(default={}, repr=False)
 
 
+class HealthCheck(Message):
+    """Of the port that a member serves. One success makes it healthy, and `failures` in a row unhealthy."""
+
+    path: str | None = None  # None: it need only take a connection
+    every_s: float = 2
+    timeout_s: float = 5
+    failures: int = 3
+
+
 class Launch(Message):
     """All that a node needs to run one member."""
 
@@ -346,6 +361,7 @@ class Launch(Message):
     simulate_s: float | None = None
     gang: Gang | None = None
     port: Port | None = None  # the one that it serves
+    health: HealthCheck | None = None
     keep_changes: bool = False  # changed files of the working folder are outputs, even beside other outputs
 
 

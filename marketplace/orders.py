@@ -98,7 +98,7 @@ def _unsupported(spec: JobSpec) -> Iterator[tuple[str, str]]:
         yield "resources.gpus", "This pool does not share GPUs. Ask for a whole one, or ask an operator to allow it."
     if spec.simulate is not None:
         return
-    if spec.scenario in ("inference", "notebook"):
+    if spec.scenario == "notebook":
         yield "scenario", f"This version cannot serve {spec.scenario} jobs, as it has no gateway. Use batch."
 
 
@@ -112,6 +112,9 @@ def _queue(spec: JobSpec, project: Project) -> Queue:
         longest = format_duration(queue.max_time_limit_s)
         advice = f"The queue {queue} allows at most {longest}. Shorten it, or pick another queue."
         raise Invalid(advice, field="time_limit", nearest=with_time_limit(longest).as_json())
+    if spec.serves and queue.max_time_limit_s and not spec.time_limit:
+        longest = format_duration(queue.max_time_limit_s)
+        raise Invalid(f"The queue {queue} allows at most {longest}. Give a limit, or pick another.", field="time_limit")
     if queue.preemptible and not spec.rerun:
         raise Invalid(f"Jobs in the queue {queue} are preempted and run again. Pick another queue.", field="rerun")
     return queue

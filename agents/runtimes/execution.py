@@ -27,6 +27,7 @@ from agents.probes.usage import Holding
 from agents.protocol import Action, Ending, Launch, MemberReport, Phase, Size
 from agents.runtimes.base import STOPPED_BEFORE_START, TIME_LIMIT_REACHED, Outcome, Wake
 from agents.runtimes.driver import Driver, Exit, Visit
+from agents.runtimes.health import HealthChecker
 from agents.server import Server
 from agents.state import write_private
 
@@ -76,6 +77,7 @@ class Execution:
         self._pulling = ""
         self.port = record.launch.port
         self.traffic = TrafficMeter(listening=record.has_listened)
+        self._checker: HealthChecker | None = None
         self._changed = threading.Condition()
         self._discarded = threading.Event()
 
@@ -102,6 +104,7 @@ class Execution:
             phase=phase,
             pulling=self._pulling if phase is Phase.PREPARING else "",
             traffic=self.traffic.report() if self.port else None,
+            health=self._checker.health if self._checker else None,
         )
 
     def runs(self) -> bool:
@@ -188,7 +191,12 @@ class Execution:
             self._save()
         self._enter(Phase.RUNNING)
         threading.Thread(target=self._await_exit, name=f"wait-{self._id}", daemon=True).start()
+        if self._launch.health and self.port and not self._checker:
+            self._checker = HealthChecker(self._launch.health, self.port, self.connect, lambda: self._wake(clock.now()))
+            self._checker.start(f"health-{self._id}")
         self._record.outcome = self._judge(self._supervise())
+        if self._checker:
+            self._checker.stop()
         self._save()
 
     def _start(self) -> bool:

@@ -39,6 +39,7 @@ from gpuyard._records import (
     User,
     Volume,
 )
+from gpuyard._services import Replica, Revision, Service
 
 __version__ = "0.1.0"
 
@@ -66,8 +67,11 @@ __all__ = [
     "Quote",
     "QuoteOption",
     "QuotedCost",
+    "Replica",
     "Reservation",
+    "Revision",
     "Secret",
+    "Service",
     "Standing",
     "Suggestion",
     "Task",

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from gpuyard._config import Config, StrPath
 from gpuyard._errors import ApiError, FileError
-from gpuyard._http import Api
+from gpuyard._http import Api, segment
 
 log = logging.getLogger("gpuyard")
 
@@ -27,20 +27,35 @@ def submit(
     quote: str | None = None,
     option: str | None = None,
 ) -> Any:
-    if folder is not None and not os.path.isdir(folder):
-        raise FileError(f"There is no folder {os.fspath(folder)} to upload.")
+    _require_folder(folder)
     verdict = ask(api, config, "/jobs/check", job, project=project, quote=quote, option=option)
     query = {"project": verdict["project"], "quote": quote, "option": option}
     if folder is not None and not verdict["simulated"]:
-        from gpuyard._pack import Limits, packed
-
-        limits = Limits(packed_bytes=verdict.get("max_upload_bytes", Limits.packed_bytes))
-        with packed(Path(folder), limits, private=config.file) as archive:
-            upload = api.send(
-                "POST", "/uploads", archive, query={"project": verdict["project"]}, content_type="application/gzip"
-            )
-        query["upload"] = upload["id"]
+        query["upload"] = _upload(api, config, folder, verdict)
     return api.send("POST", "/jobs", job, query=query, content_type=_content_type(job))
+
+
+def update(api: Api, config: Config, job_id: int, job: Mapping[str, Any] | bytes, *, folder: StrPath | None) -> Any:
+    _require_folder(folder)
+    route, query = f"/jobs/{segment(job_id)}/service/revisions", {}
+    if folder is not None:
+        verdict = api.send("POST", f"{route}/check", job, content_type=_content_type(job))
+        query["upload"] = _upload(api, config, folder, verdict)
+    return api.send("POST", route, job, query=query, content_type=_content_type(job))
+
+
+def _require_folder(folder: StrPath | None) -> None:
+    if folder is not None and not os.path.isdir(folder):
+        raise FileError(f"There is no folder {os.fspath(folder)} to upload.")
+
+
+def _upload(api: Api, config: Config, folder: StrPath, verdict: Mapping[str, Any]) -> str:
+    from gpuyard._pack import Limits, packed
+
+    limits = Limits(packed_bytes=verdict.get("max_upload_bytes", Limits.packed_bytes))
+    with packed(Path(folder), limits, private=config.file) as archive:
+        query = {"project": verdict["project"]}
+        return api.send("POST", "/uploads", archive, query=query, content_type="application/gzip")["id"]
 
 
 def ask(

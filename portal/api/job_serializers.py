@@ -70,6 +70,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     currency = serializers.SerializerMethodField()
     url = serializers.SerializerMethodField()
     resources = serializers.SerializerMethodField()
+    time_limit_s = serializers.SerializerMethodField(help_text="Null for a service with none.")
     tasks = serializers.SerializerMethodField()
     attempts = AttemptSerializer(source="listed_attempts", many=True, allow_null=True)
 
@@ -91,6 +92,9 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     @extend_schema_field(AskedResourcesSerializer)
     def get_resources(self, job: Job) -> dict[str, Any]:
         return resources_of(job)
+
+    def get_time_limit_s(self, job: Job) -> int | None:
+        return None if job.open_ended else job.time_limit_s
 
     def get_tasks(self, job: Job) -> dict[str, int]:
         return dict(task_counts(job))

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db.models import Prefetch
 from django.utils import timezone
 
-from agents.protocol import Checkpoint, Ending, Gang, Launch, MemberReport, Mount, Phase, RegistryLogin
+from agents.protocol import Checkpoint, Ending, Gang, HealthCheck, Launch, MemberReport, Mount, Phase, RegistryLogin
 from projects.errors import Invalid
 from projects.queries import secret_values
 from scheduler.control import registries
@@ -39,7 +39,7 @@ def launches_for(agent: Agent, member_ids: Sequence[int], server_url: str) -> tu
         return launches, failures
     checkpoint_root = storages_of(agent).values_list("path", flat=True).first()
     members = Member.objects.filter(pk__in=member_ids).select_related(
-        "attempt__task", "attempt__job__project", "attempt__storage"
+        "attempt__task__revision", "attempt__job__project", "attempt__storage"
     )
     for member in members.prefetch_related(Prefetch("claims", Claim.objects.select_related("device"))):
         try:
@@ -52,8 +52,9 @@ def launches_for(agent: Agent, member_ids: Sequence[int], server_url: str) -> tu
 
 def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Launch:
     attempt, job = member.attempt, member.attempt.job
+    program = attempt.task.revision or job
     try:
-        spec = parse_spec(job.spec)
+        spec = parse_spec(program.spec)
     except Invalid as fault:  # As after an upgrade with stricter rules. It must not fail its node's whole sync.
         raise _CannotLaunch(f"Its job file is no longer valid. {fault}"[:2_000]) from None
     gpus = [claim.device.uuid for claim in member.claims.all()]
@@ -69,8 +70,8 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Lau
         project=job.project.slug,
         uid=job.project.uid,
         gid=job.project.uid,
-        image=job.image,
-        registry_login=None if job.simulated else _registry_login(job),
+        image=program.image,
+        registry_login=None if job.simulated else _registry_login(job, program.image),
         setup=spec.setup,
         command=notebook_command(spec.command) if notebook else spec.command,
         env=kit.variables | spec.env | _identity_variables(member, spec, server_url),
@@ -80,7 +81,7 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Lau
             root=attempt.storage.path if attempt.storage else checkpoint_root,
             path=f"checkpoints/{job.project.slug}/{job.pk}-{attempt.task.index or 0}",
         ),
-        has_upload=job.upload_id is not None,
+        has_upload=program.upload_id is not None,
         gpus=gpus,
         cpu_milli=member.cpu_milli,
         memory_mib=member.memory_mib,
@@ -91,6 +92,7 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Lau
         max_output_files=settings.GPUYARD_MAX_OUTPUT_FILES,
         simulate_s=spec.simulate,
         gang=gang,
+        health=HealthCheck(path=spec.service_or_default.health) if job.is_service and member.rank == 0 else None,
         port=port,
         keep_changes=notebook,
     )
@@ -122,6 +124,8 @@ def _identity_variables(member: Member, spec: JobSpec, server_url: str) -> dict[
     }
     if spec.frames:
         variables |= frame_variables(frames_of_task(spec.frames, spec.frames_per_task, attempt.task.index or 0))
+    if revision := attempt.task.revision:
+        variables |= {"GPUYARD_REPLICA": str(attempt.task.index), "GPUYARD_REVISION": str(revision.number)}
     if attempt.number > 1:
         variables["GPUYARD_RESTART_REASON"] = attempt.task.attempts.get(number=attempt.number - 1).reason
     if 0 < spec.resources.gpus < 1:
@@ -140,10 +144,10 @@ def _secrets(member: Member, spec: JobSpec) -> dict[str, str]:
     return values
 
 
-def _registry_login(job: Job) -> RegistryLogin | None:
+def _registry_login(job: Job, image: str) -> RegistryLogin | None:
     try:
         config = secret_values(job.project, [registries.SECRET]).get(registries.SECRET)
-        return registries.login_for(job.image, config) if config else None
+        return registries.login_for(image, config) if config else None
     except InvalidToken:
         raise _CannotLaunch(f"The server no longer has the key to {registries.SECRET}. Set it again.") from None
     except ValueError as error:

@@ -24,6 +24,7 @@ from scheduler.inventory.models import Agent, Node
 from scheduler.inventory.services import record_inventory
 from scheduler.jobs.models import Member
 from scheduler.jobs.states import State
+from scheduler.serving.health import record_health
 
 
 class _Held(NamedTuple):
@@ -60,6 +61,8 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
     record_traffic(traffic, now)
 
     wanted = {member.id for member in held}
+    if checked := {report.id: report.health for report in request.members if report.health and report.id in wanted}:
+        record_health(checked, now)
     has_strays = any(report.phase != Phase.EXITED and report.id not in wanted for report in request.members)
     if node.lost and not has_strays:
         node.lost = False

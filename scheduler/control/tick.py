@@ -11,6 +11,8 @@ from scheduler.control.snapshot import load_snapshot
 from scheduler.control.spending import watch_spending
 from scheduler.core.decide import decide
 from scheduler.inventory.upgrades import advance_rolling_drains
+from scheduler.serving.controller import steer_services
+from scheduler.serving.waits import record_replica_waits
 from scheduler.sharing.loading import load_policy
 
 
@@ -25,6 +27,7 @@ def tick() -> bool:
             advance_rolling_drains()
             upkeep.stop_attempts_on_drained_nodes(now)
             upkeep.release_dependants()
+            steer_services(now)
             policy = load_policy()
             history = learn(policy)
             if waiting_tasks().exists():
@@ -35,6 +38,8 @@ def tick() -> bool:
                 if plan.promises != loaded.snapshot.promises:
                     remember_promises(plan.promises)
                 apply_evictions(plan.evictions, loaded.job_of)
-                record_waits({**plan.waits, **loaded.unfunded}, loaded.job_of)
+                waits = {**plan.waits, **loaded.unfunded}
+                record_waits(waits, loaded.job_of)
+                record_replica_waits(waits, loaded.snapshot, now)
             health.note_working(health.SCHEDULER)
         return admitted

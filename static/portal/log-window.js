@@ -12,7 +12,7 @@ export class LogWindow {
   #sizes = new WeakMap();
   #pens = new Map(); // A colour lasts beyond its line, for each stream of each program.
 
-  /** `tags` says whether lines name their `task` and their `rank`. */
+  /** `tags` has the words, if any, by which lines name their `task` and their `rank`. */
   constructor(element, tags) {
     this.#element = element;
     this.#tags = tags;
@@ -71,7 +71,7 @@ export class LogWindow {
   #row(line, pens) {
     const row = document.createElement("div");
     row.className = `log-line log-${line.stream}`;
-    const tags = ["task", "rank"].filter((name) => this.#tags[name]).map((name) => `${name} ${line[name]}`);
+    const tags = ["task", "rank"].filter((name) => this.#tags[name]).map((name) => `${this.#tags[name]} ${line[name]}`);
     if (line.stream === "system") tags.push("gpuyard");
     if (tags.length) {
       row.append(Object.assign(document.createElement("span"), { className: "log-tag", textContent: `[${tags.join(", ")}] ` }));

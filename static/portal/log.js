@@ -11,7 +11,7 @@ const NO_ACCESS = 4403;
 const part = (name) => document.getElementById(`log-${name}`);
 const card = document.getElementById("log");
 const view = part("view");
-const lines = new LogWindow(part("lines"), { rank: "ranks" in card.dataset, task: "tasks" in card.dataset });
+const lines = new LogWindow(part("lines"), { rank: "ranks" in card.dataset && "rank", task: card.dataset.tasks });
 
 let socket = null;
 let retry = null;

@@ -23,7 +23,13 @@ ANYONE = "ok ok ok ok ok ok ok"
 OPERATE = "ok 403 403 403 403 403 403"
 SUBMIT = "ok ok ok ok 403 404 403"
 MANAGERS_SEE = "ok ok 404 404 404 404 404"
-NOT_AUDITED = ("jobs/check", "jobs/<int:id>/progress", "jobs/<int:id>/checkpoint")
+CHANGE_SERVICE = "ok ok ok 403 403 404 404"
+NOT_AUDITED = (
+    "jobs/<int:id>/service/revisions/check",
+    "jobs/check",
+    "jobs/<int:id>/progress",
+    "jobs/<int:id>/checkpoint",
+)
 ROUTES = {
     ("GET", "jobs"): (None, ANYONE),
     ("POST", "jobs"): ({"command": "x", "project": "vision"}, SUBMIT),
@@ -40,6 +46,11 @@ ROUTES = {
     ("GET", "jobs/<int:id>/telemetry"): (None, READ_JOB),
     ("GET", "jobs/<int:id>/tasks"): (None, READ_JOB),
     ("POST", "jobs/<int:id>/retry"): (None, "409 409 409 409 403 404 403"),
+    ("GET", "jobs/<int:id>/service"): (None, READ_PROJECT),
+    ("PATCH", "jobs/<int:id>/service"): ({"replicas": 2}, CHANGE_SERVICE),
+    ("POST", "jobs/<int:id>/service/revisions"): ({"command": "y", "scenario": "inference"}, CHANGE_SERVICE),
+    ("POST", "jobs/<int:id>/service/revisions/check"): ({"command": "y", "scenario": "inference"}, CHANGE_SERVICE),
+    ("POST", "jobs/<int:id>/service/rollback"): ({"revision": 1}, CHANGE_SERVICE),
     ("POST", "uploads"): (b"no archive", "400 400 400 400 403 404 404"),
     ("GET", "nodes"): (None, ANY_USER),
     ("PATCH", "nodes/<str:name>"): ({"rack": "r1"}, OPERATE),
@@ -140,7 +151,10 @@ def test_each_route_as_each_role_and_every_change_is_audited(api, cast, host, ad
     reservation = api.manager.create("/reservations", resources={"gpus": 1}, duration="1h")
     maintenance = api.operator.create("/maintenance", nodes=["spare"], duration="1h")
     webhook, delivery = a_webhook(api)
+    service = api.owner.submit(scenario="inference")
+    api.owner.post(f"/jobs/{service}/service/revisions", {"command": "x", "scenario": "inference"})
     values = {
+        "jobs/<int:id>/service": f"jobs/{service}/service",
         "webhooks/<int:id>": f"webhooks/{webhook}",
         "<int:delivery_id>": str(delivery),
         "nodes/<str:name>": "nodes/gpu-1",

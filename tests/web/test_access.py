@@ -30,6 +30,7 @@ PAGES = {
     "webhook": MANAGERS_SEE,
 }
 OF_ARRAYS = ("tasks", "retry", "picture")  # test_arrays.py tries these as everybody.
+OF_SERVICES = ("scale-service", "update-service", "roll-back-service")  # And test_service_pages.py these.
 UNTIL = {"ends_at": (datetime.now(UTC) + timedelta(days=2)).isoformat()}
 NEW_PASSWORD = dict.fromkeys(["new_password1", "new_password2"], "a long new one")
 FORMS = {
@@ -84,7 +85,7 @@ def outcome(response):
 
 
 def test_every_address_is_in_the_tables():
-    assert {route.name for route in urlpatterns} == {"sign-in", *OF_ARRAYS, *PAGES, *FORMS}
+    assert {route.name for route in urlpatterns} == {"sign-in", *OF_ARRAYS, *OF_SERVICES, *PAGES, *FORMS}
 
 
 def test_who_reads_each_page(web, url_of):

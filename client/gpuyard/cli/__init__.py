@@ -26,6 +26,7 @@ COMMANDS = {
     "tasks": "_tasks",
     "retry": "_tasks",
     "download": "_download",
+    "service": "_service",
     "nodes": "_nodes",
     "usage": "_projects",
     "projects": "_projects",

@@ -66,7 +66,8 @@ class LogView:
             note("The log has reached its cap, so later lines are not kept. Write long output to a file.", "yellow")
 
     def _format(self, line: Mapping[str, Any], stream: TextIO) -> str:
-        labels = [f"task {line['task']}"] if line["task"] is not None else []
+        noun = "replica" if self._job.raw["spec"].get("scenario") == "inference" and not self._job.simulated else "task"
+        labels = [f"{noun} {line['task']}"] if line["task"] is not None else []
         if self._job.raw["resources"]["nodes"] > 1 and line["rank"] is not None:
             labels.append(f"rank {line['rank']}")
         prefix = _terminal.paint(_terminal.plain(f"[{' '.join(labels)}] "), "dim", stream) if labels else ""
@@ -81,6 +82,8 @@ def hand_over(client: Client, job: Job, *, follow: bool, as_json: bool) -> None:
     """What `run` and `submit` do once the job exists."""
     kind = "simulated job" if job.simulated else "job"
     note(f"Submitted {kind} {job.id} to project {job.project}: {job.url}")
+    if job.raw["spec"].get("scenario") == "inference" and not job.simulated:
+        note(f"See its URL and replicas with: gpuyard service {job.id}")
     if follow:
         _attach(client, job, as_json=as_json)
     elif as_json:

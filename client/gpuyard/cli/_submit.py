@@ -27,11 +27,11 @@ def submit(file: str, follow: bool, folder: str | None, no_upload: bool, as_json
     _options.check_upload_options(folder, no_upload)
     content = read_job(sys.stdin.buffer, "The standard input") if file == "-" else read_job_file(file)
     client = _options.connect()
-    upload = folder if folder is not None or no_upload else _folder_of(file)
+    upload = folder if folder is not None or no_upload else folder_of(file)
     hand_over(client, client.submit(content, folder=upload, **order), follow=follow, as_json=as_json)
 
 
-def _folder_of(file: str) -> StrPath | None:
+def folder_of(file: str) -> StrPath | None:
     folder = os.path.dirname(os.path.abspath(file))
     is_stream = file == "-" or not os.path.isfile(file) or folder in ("/dev", "/dev/fd", "/proc/self/fd")
     return None if is_stream else implied_folder(folder)

@@ -11,6 +11,7 @@ from billing.queries import visible_charges
 from portal.web.arrays import progress_of
 from portal.web.job_text import job_file_text
 from portal.web.pages import is_refresh, page, paginate
+from portal.web.views.service import service_context
 from projects.access import Right, may
 from projects.actor import Actor
 from scheduler.errors import AlreadyEnded
@@ -36,6 +37,7 @@ def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
         "resources": resources_of(job),
         "tasks": sorted(task_counts(job).items()),
         "array": progress_of(job),
+        **service_context(actor, job),
         "attempts": latest,
         "unisolated": any(member.node.runtime == "process" for each in latest[:1] for member in each.members.all()),
         "attempt_count": job.attempts.count(),
