@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from scheduler.forecast.backlog import Backlog
 from scheduler.forecast.draws import Draws
 from scheduler.forecast.experience import Experience
 from scheduler.forecast.merit import Merits
-from scheduler.forecast.play import Play
+from scheduler.forecast.play import MAX_STEPS, Play
 from scheduler.forecast.run_times import Lengths, RunTimes
 from scheduler.forecast.stored import Plans
 from scheduler.forecast.track import Recorder
@@ -26,15 +27,20 @@ _MOST_PLAYS, _FEWEST_PLAYS, _JOBS_IN_ALL_PLAYS = 8, 3, 2000
 
 
 def plan_forward(
-    snapshot: Snapshot, policy: Policy, experience: Experience, progress: Mapping[int, Progress] | None = None
+    snapshot: Snapshot,
+    policy: Policy,
+    experience: Experience,
+    progress: Mapping[int, Progress] | None = None,
+    *,
+    steps: int = MAX_STEPS,
 ) -> Plans:
-    """With an empty `Experience`, this is one play by time limits."""
+    """With an empty `Experience`, this is one play by time limits. Fewer `steps` make it quicker and rougher."""
     planner = _Planner(snapshot, policy, experience, progress or {})
     tracks = []
     for number in range(planner.plays):
         play = planner.play(number)
         recorder = Recorder(play.state, planner.merits)
-        play.run(recorder=recorder)
+        play.run(recorder=recorder, steps=steps)
         backlog = Backlog(play, planner.merits)
         planner.note(play, backlog)
         tracks.append(recorder.track(backlog.table))
@@ -57,7 +63,7 @@ def forecast_jobs(
 def starts_by_limits(snapshot: Snapshot, policy: Policy, ids: Collection[int]) -> dict[int, float]:
     """The usual forecast, for comparison: every job runs to its limit, and none arrives."""
     play = Play(snapshot, policy, Draws(snapshot, RunTimes(), {}, 1))
-    play.run(until_started=ids, exact=True)
+    play.run(until_started=ids, steps=inf)
     return {it: play.starts[it] for it in ids if it in play.starts}
 
 

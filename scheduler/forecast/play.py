@@ -44,8 +44,10 @@ class Play:
                 end_s = self.now_s + max(policy.grace_s, 1)
             heappush(self._ends, (end_s, request.id))
 
-    def run(self, until_started: Collection[int] = (), recorder: Recorder | None = None, exact: bool = False) -> None:
-        """With no jobs to wait for, it goes as far as it may. An `exact` play takes every event alone, however many."""
+    def run(
+        self, until_started: Collection[int] = (), recorder: Recorder | None = None, steps: float = MAX_STEPS
+    ) -> None:
+        """With no jobs to wait for, it goes as far as it may. With endless steps, it takes every event alone."""
         pending = list(until_started)
         while True:
             self._step(recorder)
@@ -57,9 +59,9 @@ class Play:
                 self.state.next_change_s(self.now_s),
             )
             self.over = next_s == inf
-            if self.over or (until_started and not pending) or (self._steps >= MAX_STEPS and not exact):
+            if self.over or (until_started and not pending) or self._steps >= steps:
                 return
-            if self._steps >= _EXACT_STEPS and not exact:
+            if self._steps >= _EXACT_STEPS and steps < inf:
                 self._gap_s = min(_GAP_OF_ELAPSED * (self.now_s - self._from_s), _GAP_OF_RUN * self._mean_run_s)
             self.now_s = max(next_s, self.now_s + self._gap_s)
 

@@ -1,7 +1,7 @@
 """Plays a trace through the core on a virtual clock. Only the clock reads a job's true run time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from heapq import heapify, heappop, heappush
 from math import inf
 
@@ -10,6 +10,7 @@ from scheduler.core.fit import why_never
 from scheduler.core.history import History
 from scheduler.core.state import State
 from scheduler.core.types import Node, Request, Shape, Snapshot
+from scheduler.sim.forecasts import Forecaster
 from scheduler.sim.policies import Rules
 from scheduler.sim.traces import Scheduled, TraceJob
 
@@ -22,14 +23,28 @@ class Outcome:
     evictions: int = 0
 
 
-def replay(nodes: Sequence[Node], jobs: Sequence[TraceJob], rules: Rules, *, queue: bool = True) -> Outcome:
+def replay(
+    nodes: Sequence[Node],
+    jobs: Sequence[TraceJob],
+    rules: Rules,
+    *,
+    queue: bool = True,
+    forecaster: Forecaster | None = None,
+) -> Outcome:
     """Without `queue`, a job starts when it arrives or is dropped."""
-    return _Replay(tuple(nodes), jobs, rules, queue).run()
+    return _Replay(tuple(nodes), jobs, rules, queue, forecaster).run()
 
 
 class _Replay:
-    def __init__(self, nodes: tuple[Node, ...], jobs: Sequence[TraceJob], rules: Rules, queue: bool) -> None:
-        self._nodes, self._rules, self._queue = nodes, rules, queue
+    def __init__(
+        self,
+        nodes: tuple[Node, ...],
+        jobs: Sequence[TraceJob],
+        rules: Rules,
+        queue: bool,
+        forecaster: Forecaster | None,
+    ) -> None:
+        self._nodes, self._rules, self._queue, self._forecaster = nodes, rules, queue, forecaster
         self._jobs = {job.request.id: job for job in jobs}
         self._arrivals = sorted((job.request for job in jobs), key=lambda it: (it.submitted_s, it.id), reverse=True)
         self._now_s = self._arrivals[-1].submitted_s if jobs else 0
@@ -63,6 +78,15 @@ class _Replay:
         rules = self._rules
         return Snapshot(self._now_s, self._nodes, (), waiting, rules.projects, rules.teams, history=History())
 
+    def _present(self) -> Snapshot:
+        state = self._state
+        return replace(
+            self._snapshot(tuple(request for request, _ in state.queue.jobs.values())),
+            running=tuple(run.running for run in state.runs.values()),
+            promises=state.promises,
+            history=state.history,
+        )
+
     def _finish_jobs(self) -> None:
         state = self._state
         while self._ends and self._ends[0][0] <= self._now_s:
@@ -72,6 +96,8 @@ class _Replay:
             if evicted:  # It has no checkpoint, so it will run again from the beginning.
                 del self._runs[running.request.id]
                 state.submit(running.request)
+            elif self._forecaster:
+                self._forecaster.ended(running.request, self._now_s - running.started_s)
 
     def _submit_jobs(self) -> None:
         while self._arrivals and self._arrivals[-1].submitted_s <= self._now_s:
@@ -80,6 +106,8 @@ class _Replay:
                 self._outcome.left_out.append((self._jobs[request.id], reason))
                 continue
             self._state.history.note_submitted(request.shape)
+            if self._forecaster:
+                self._forecaster.submitted(request, self._present)
             self._state.submit(request)
             if not self._queue:
                 self._schedule()
@@ -92,6 +120,8 @@ class _Replay:
         for start in plan.starts:
             run = self._runs[start.id] = Scheduled(self._jobs[start.id], start.placements, now_s)
             heappush(self._ends, (run.end_s, start.id))
+            if self._forecaster:
+                self._forecaster.started(start.id, now_s)
         if victims := {eviction.victim for eviction in plan.evictions}:
             self._outcome.evictions += len(victims)
             gone_s = now_s + state.policy.grace_s

@@ -1,12 +1,13 @@
 """The trace formats: node lists, job lists and schedules. docs/simulator.md describes them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
 from scheduler.core.types import DEFAULT_CPU_MILLI, DEFAULT_MEMORY_MIB, WHOLE, Gpu, Node, Placement, Request, Shape
+from scheduler.sim.forecasts import Foreseen
 from scheduler.sim.table import Row, TraceError, read_rows, write_rows
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "TraceJob",
     "read_jobs",
     "read_nodes",
+    "write_forecasts",
     "write_jobs",
     "write_nodes",
     "write_schedule",
@@ -35,6 +37,7 @@ JOB_COLUMNS = (
     "run_s",
 )
 SCHEDULE_COLUMNS = ("id", "node", "gpu_indexes", "start_s", "end_s")
+FORECAST_COLUMNS = ("id", "early_s", "likely_s", "late_s", "by_limits_s")
 MAX_NODES = 20_000
 MAX_JOBS = 2_000_000
 MAX_GPUS_PER_NODE = 64
@@ -124,6 +127,11 @@ def write_schedule(file: TextIO, scheduled: Iterable[Scheduled]) -> None:
         for placement in it.placements
     )
     write_rows(file, SCHEDULE_COLUMNS, rows)
+
+
+def write_forecasts(file: TextIO, jobs: Iterable[TraceJob], foreseen: Mapping[int, Foreseen]) -> None:
+    rows = ((job.name, *it.start, it.by_limits_s) for job in jobs if (it := foreseen.get(job.request.id)))
+    write_rows(file, FORECAST_COLUMNS, rows)
 
 
 def _shape(row: Row) -> Shape:
