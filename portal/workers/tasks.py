@@ -5,13 +5,14 @@ from celery.signals import task_prerun
 from django.contrib.sessions.backends.db import SessionStore
 from django.db import close_old_connections
 
+from billing.reports.summing import sum_new_charges
 from portal.config.celery import app
 from portal.idempotency import forget_old_replies
 from portal.workers import outbox
 from projects.notices.services import forget_old_notices
 from projects.webhooks.outbox import forget_old_deliveries
 from scheduler import nudges
-from scheduler.control import reservations
+from scheduler.control import power, reservations
 from scheduler.control.metering import meter_running_jobs
 from scheduler.control.tick import tick
 from scheduler.inventory import broker
@@ -41,6 +42,16 @@ def run_tick() -> None:
 @app.task(name="chores.meter")
 def meter() -> None:
     meter_running_jobs()
+
+
+@app.task(name="chores.sum_charges")
+def sum_charges() -> None:
+    sum_new_charges()
+
+
+@app.task(name="chores.sample_power")
+def sample_power() -> None:
+    power.sample_power()
 
 
 @app.task(name="chores.restore_broker_users")
