@@ -58,7 +58,7 @@ class Figures:
     measured_s: Decimal = ZERO
     measured_kwh: Decimal = ZERO
     recovered: Decimal = ZERO
-    recovered_by_gpu_rate: Decimal = ZERO
+    other_meters: Decimal = ZERO  # the part of that which CPUs, memory, energy and the like brought in
     # The rest follows from those and from the hardware list.
     capacity_s: Decimal = ZERO
     unlisted_s: Decimal = ZERO  # held beyond the listed capacity
@@ -107,8 +107,8 @@ class Figures:
         """The break-even price, less what the same jobs' other meters bring in for each GPU-hour."""
         if (needed := self.break_even(utilisation)) is None:
             return None
-        others = (self.recovered - self.recovered_by_gpu_rate) * 3600 / self.held_s if self.held_s else ZERO
-        return max(needed - max(others, ZERO), ZERO)
+        others = self.other_meters * 3600 / self.held_s if self.held_s else ZERO
+        return max(needed - others, ZERO)
 
 
 _FIGURES = [each.name for each in fields(Figures)]

@@ -69,23 +69,35 @@ def add_up(
 
     It is one statement, so a line that is being summed meanwhile counts exactly once.
     """
-    try:
-        parts = list(_parts(selection, measures, by))
-    except EmptyResultSet:
-        parts = []
-    if not parts:
+    if not (statement := _statement(selection, measures, by)):
         return [] if by else [dict.fromkeys(measures)]
-    columns = ", ".join([*by, *(f"sum({name}) AS {name}" for name in measures)])
-    sql = f"SELECT {columns} FROM ({' UNION ALL '.join(f'({part})' for part, _ in parts)}) parts"
-    values = [value for _, given in parts for value in given]
-    if by:
-        sql += f" GROUP BY {', '.join(by)}"
+    sql, values = statement
     if top is not None:
         order = ", ".join([*(f"{name} DESC NULLS LAST" for name in measures), *by])
         sql, values = f"{sql} ORDER BY {order} LIMIT %s OFFSET %s", [*values, top, skip]
     with connection.cursor() as cursor:
         cursor.execute(sql, values)
         return [dict(zip((*by, *measures), row, strict=True)) for row in cursor.fetchall()]
+
+
+def each_sum(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """The rows of `add_up`, in the order of their groups, and fetched a few at a time."""
+    if statement := _statement(selection, measures, by):
+        with connection.chunked_cursor() as cursor:
+            cursor.execute(f"{statement[0]} ORDER BY {', '.join(by)}", statement[1])
+            while rows := cursor.fetchmany(2000):
+                yield from (dict(zip((*by, *measures), row, strict=True)) for row in rows)
+
+
+def _statement(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> Sql | None:
+    try:
+        parts = list(_parts(selection, measures, by))
+    except EmptyResultSet:
+        return None
+    columns = ", ".join([*by, *(f"sum({name}) AS {name}" for name in measures)])
+    sql = f"SELECT {columns} FROM ({' UNION ALL '.join(f'({part})' for part, _ in parts)}) parts"
+    grouped = f"{sql} GROUP BY {', '.join(by)}" if by else sql
+    return (grouped, [value for _, values in parts for value in values]) if parts else None
 
 
 def _parts(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> Iterator[Sql]:

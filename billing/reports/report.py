@@ -1,0 +1,183 @@
+"""Who spent what in a period, where it is heading, and what was wasted."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from datetime import date
+from decimal import Decimal
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from django.utils import timezone
+
+from billing.days import split_by_day
+from billing.models import Meter
+from billing.queries import Totals
+from billing.reports.outlook import Outlook, forecast
+from billing.reports.selecting import NONE
+from billing.reports.sums import Selection, add_up, each_sum
+from projects.errors import Invalid
+from projects.models import Project, Team, User
+
+GROUPINGS = {
+    "team": "team_id",
+    "project": "project_id",
+    "user": "user_id",
+    "gpu_model": "gpu_model",
+    "scenario": "scenario",
+    "job": "reference",
+}
+MAX_DAYS = 3660
+_NAMELESS = {"team": "No team", "user": "No user", "gpu_model": "No GPU", "scenario": "No scenario"}
+_WASTE_ROWS = 10
+_ZERO = Decimal(0)
+
+
+@dataclass(slots=True)
+class Group:
+    """`key` selects it as a filter. A job also has its project and its user."""
+
+    key: str
+    name: str
+    project: str | None = None
+    user: str | None = None
+    simulated: bool = False  # some of it is
+    simulated_cost: Decimal = _ZERO
+    cost: Decimal = _ZERO
+    idle_cost: Decimal = _ZERO
+    gpu_seconds: Decimal = _ZERO
+    busy_gpu_seconds: Decimal = _ZERO
+    idle_gpu_seconds: Decimal = _ZERO
+    unpriced_gpu_seconds: Decimal = _ZERO
+
+    @property
+    def unknown_gpu_seconds(self) -> Decimal:
+        return max(self.gpu_seconds - self.busy_gpu_seconds - self.idle_gpu_seconds, _ZERO)
+
+    def add(self, sums: Mapping[str, Any]) -> None:
+        for name in _MEASURES:
+            setattr(self, name, getattr(self, name) + (sums[name] or 0))
+        if sums["simulated"]:
+            self.simulated, self.simulated_cost = True, self.simulated_cost + sums["cost"]
+
+
+_MEASURES = ["cost", "idle_cost", "gpu_seconds", "busy_gpu_seconds", "idle_gpu_seconds", "unpriced_gpu_seconds"]
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    by: str
+    total: Group
+    by_meter: dict[str, Decimal]  # with credits and corrections, so that it adds up to the total
+    groups: list[Group]
+    has_more: bool
+    days: dict[date, dict[str, Decimal]]  # by group; for jobs, by project
+    outlook: Outlook | None  # of a period that is under way
+    waste: list[Group]
+
+
+def make_report(selection: Selection, by: str, *, limit: int, skip: int = 0) -> Report:
+    if (selection.end - selection.start).days > MAX_DAYS:
+        raise Invalid("A report covers at most ten years.", field="to")
+    parts = [*(f"{meter}_cost" for meter in Meter.values), "credits", "corrections"]
+    total, by_meter = Group("", "Total"), dict.fromkeys(parts, _ZERO)
+    for sums in add_up(selection, [*_MEASURES, *parts], by=["simulated"]):
+        total.add(sums)
+        by_meter = {part: cost + (sums[part] or 0) for part, cost in by_meter.items()}
+    if by == "job":
+        groups = _top_jobs(selection, ["cost"], limit + 1, skip)
+    else:
+        groups = sorted(each_group(selection, by), key=lambda it: (-it.cost, it.key))[skip : skip + limit + 1]
+    now = timezone.now()
+    is_under_way = selection.start <= now < selection.end
+    return Report(
+        by=by,
+        total=total,
+        by_meter={part.removesuffix("_cost"): cost for part, cost in by_meter.items()},
+        groups=groups[:limit],
+        has_more=len(groups) > limit,
+        days=_days(selection, "project" if by == "job" else by),
+        outlook=forecast(selection.projects, selection.start, selection.end, now, **selection.only)
+        if is_under_way
+        else None,
+        waste=_largest_waste(selection) if total.idle_gpu_seconds else [],
+    )
+
+
+def each_group(selection: Selection, by: str) -> Iterator[Group]:
+    """In constant memory, as there may be a million jobs."""
+    column = GROUPINGS[by]
+    if by == "job":
+        return _jobs(each_sum(selection, _MEASURES, [column, "job_name", "project_id", "user_id", "simulated"]))
+    return _merged(add_up(selection, _MEASURES, [column, "simulated"]), by)
+
+
+def totals_of(selection: Selection) -> Totals:
+    """What `billing.queries.totals` gives, without reading every line."""
+    sums = add_up(selection)[0]
+    known = {name: value or _ZERO for name, value in sums.items()}
+    plain = {each.name: known[each.name] for each in fields(Totals) if each.name in known}
+    storage = sums["storage_gib_seconds"]
+    return Totals(
+        **plain | {name: sums[name] for name in ("egress_gib", "energy_kwh")},
+        unknown_gpu_seconds=max(known["gpu_seconds"] - known["busy_gpu_seconds"] - known["idle_gpu_seconds"], _ZERO),
+        cpu_hours=Meter.CPU.in_units(known["cpu_seconds"]),
+        ram_gib_hours=Meter.RAM.in_units(known["ram_gib_seconds"]),
+        storage_gib_hours=storage and Meter.STORAGE.in_units(storage),
+    )
+
+
+def keys_of(by: str) -> Mapping[Any, str]:
+    """The names of teams, projects or users, by id."""
+    match by:
+        case "team":
+            return dict(Team.objects.values_list("pk", "slug"))
+        case "project":
+            return dict(Project.objects.values_list("pk", "slug"))
+        case "user":
+            return dict(User.objects.values_list("pk", "username"))
+    return {}
+
+
+def name_of(by: str, key: str) -> str:
+    return _NAMELESS[by] if key == NONE else key
+
+
+def _merged(rows: Sequence[Mapping[str, Any]], by: str) -> Iterator[Group]:
+    keys, groups = keys_of(by), dict[str, Group]()
+    for sums in rows:
+        value = sums[GROUPINGS[by]]
+        key = keys.get(value, value) or NONE
+        groups.setdefault(key, Group(key, name_of(by, key))).add(sums)
+    return iter(groups.values())
+
+
+def _jobs(rows: Iterable[Mapping[str, Any]]) -> Iterator[Group]:
+    """The rows come in the order of their references. Those of one differ only if it has had another name."""
+    projects, users = keys_of("project"), keys_of("user")
+    for reference, parts in groupby(rows, key=itemgetter("reference")):
+        job = Group(reference, reference)
+        for sums in parts:
+            job.name = sums["job_name"] or job.name
+            job.project, job.user = projects.get(sums["project_id"]), users.get(sums["user_id"], job.user)
+            job.add(sums)
+        yield job
+
+
+def _top_jobs(selection: Selection, ranking: list[str], limit: int, skip: int = 0) -> list[Group]:
+    """Ranking takes one pass over all of the period's jobs, so it adds up as little as it can."""
+    references = [row["reference"] for row in add_up(selection, ranking, ["reference"], top=limit, skip=skip)]
+    jobs = each_group(replace(selection, only={**selection.only, "reference__in": references}), "job")
+    return sorted(jobs, key=lambda job: references.index(job.key))
+
+
+def _largest_waste(selection: Selection) -> list[Group]:
+    return [it for it in _top_jobs(selection, ["idle_cost", "idle_gpu_seconds"], _WASTE_ROWS) if it.idle_gpu_seconds]
+
+
+def _days(selection: Selection, by: str) -> dict[date, dict[str, Decimal]]:
+    keys, column = keys_of(by), GROUPINGS[by]
+    days: dict[date, dict[str, Decimal]] = {day: {} for day, *_ in split_by_day(selection.start, selection.end)}
+    for sums in add_up(selection, ["cost"], by=["day", column]):
+        days[sums["day"]][name_of(by, keys.get(sums[column], sums[column]) or NONE)] = sums["cost"]
+    return days
