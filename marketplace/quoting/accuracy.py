@@ -1,0 +1,117 @@
+"""How quotes have turned out. The figures cover the whole pool, so they are counts and ratios and nothing more."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from typing import Any
+
+from django.db.models import Aggregate, Count, F, FloatField, Func, Q, QuerySet
+from django.db.models.functions import Abs, TruncDate
+from django.utils import timezone
+
+from marketplace.quoting.models import Outcome
+from projects.access import allowed_projects, require_user
+from projects.actor import Actor
+from scheduler.jobs.states import State
+
+# A pass and a sync lie between room coming free and a start, so no forecast is finer than this.
+LEEWAY = timedelta(seconds=15)
+MAX_DAYS = 366
+
+
+class _Median(Aggregate):
+    template = "PERCENTILE_CONT(0.5) WITHIN GROUP (ORDER BY %(expressions)s)"
+    output_field = FloatField()
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """Where the real moments fell, against their ranges."""
+
+    early: int
+    inside: int
+    late: int
+    median_error_s: float | None
+
+    @property
+    def count(self) -> int:
+        return self.early + self.inside + self.late
+
+    @property
+    def share_inside(self) -> float | None:
+        return self.inside / self.count if self.count else None
+
+
+@dataclass(frozen=True, slots=True)
+class Day:
+    day: date
+    starts: Score
+
+
+@dataclass(frozen=True, slots=True)
+class Accuracy:
+    days: int
+    simulated: bool
+    jobs: int
+    ordered_from_quotes: int
+    immediate_starts: Score  # it was to start now
+    starts: Score  # it was to wait, by run times that were learned
+    starts_by_limits: Score  # it was to wait, and there was no history
+    finishes: Score  # of jobs that succeeded
+    costs: int
+    median_cost_ratio: float | None  # real over expected
+    over_ceiling: int
+    by_day: list[Day]
+
+
+def accuracy(actor: Actor, *, days: int = 30, simulated: bool | None = None) -> Accuracy:
+    """Real jobs by default, unless there were only simulated ones."""
+    require_user(actor)
+    now = timezone.now()
+    recent = Outcome.objects.filter(made_at__gte=now - timedelta(days=days))
+    if simulated is None:
+        simulated = not recent.filter(job__simulated=False).exists() and recent.exists()
+    outcomes = recent.filter(job__simulated=simulated)
+    succeeded = Q(job__state=State.SUCCEEDED)
+    costed = succeeded & Q(expected__gt=0)
+    totals = outcomes.aggregate(
+        jobs=Count("job"),
+        ordered_from_quotes=Count("quote"),
+        costs=Count("job", filter=costed),
+        median_cost_ratio=_Median(F("job__cost") / F("expected"), filter=costed),
+        over_ceiling=Count("job", filter=Q(job__cost__gt=F("ceiling"))),
+    )
+    starts, waited = _scoring("start", "job__started_at", now), outcomes.filter(starts_now=False)
+    days_seen = waited.filter(learned=True).values(day=TruncDate("made_at")).annotate(**starts).order_by("day")
+    return Accuracy(
+        days=days,
+        simulated=simulated,
+        immediate_starts=Score(**outcomes.filter(starts_now=True).aggregate(**starts)),
+        starts=Score(**waited.filter(learned=True).aggregate(**starts)),
+        starts_by_limits=Score(**waited.filter(learned=False).aggregate(**starts)),
+        finishes=Score(
+            **outcomes.filter(succeeded, learned=True).aggregate(**_scoring("finish", "job__ended_at", now))
+        ),
+        by_day=[Day(row.pop("day"), Score(**row)) for row in map(dict, days_seen)],
+        **totals,
+    )
+
+
+def visible_outcomes(actor: Actor) -> QuerySet[Outcome]:
+    """Of jobs that were ordered from a quote."""
+    outcomes = Outcome.objects.filter(job__project__in=allowed_projects(actor), quote__isnull=False)
+    return outcomes.select_related("job__project").order_by("-job")
+
+
+def _scoring(forecast: str, real: str, now: datetime) -> dict[str, Any]:
+    earliest, latest = F(f"{forecast}_early") - LEEWAY, F(f"{forecast}_late") + LEEWAY
+    # A job that is still waiting past its range has missed it. Leaving it out would flatter the figure.
+    overdue = Q(**{real: None, "job__ended_at": None, f"{forecast}_late__lt": now - LEEWAY})
+    error = Func(
+        F(real) - F(f"{forecast}_likely"), template="EXTRACT(EPOCH FROM %(expressions)s)", output_field=FloatField()
+    )
+    return {
+        "early": Count("job", filter=Q(**{f"{real}__lt": earliest})),
+        "inside": Count("job", filter=Q(**{f"{real}__gte": earliest, f"{real}__lte": latest})),
+        "late": Count("job", filter=Q(**{f"{real}__gt": latest}) | overdue),
+        "median_error_s": _Median(Abs(error)),
+    }

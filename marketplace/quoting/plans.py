@@ -1,0 +1,156 @@
+"""Forward plans: made from the database, stored by the worker, and read by quotes."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from django.db.models import Count, Max, Q
+from django.utils import timezone
+
+from marketplace.quoting.learning import load_experience
+from marketplace.quoting.models import ForwardPlans
+from marketplace.quoting.timing import Timer
+from projects.models import AuditRecord
+from scheduler.control.memory import load_history
+from scheduler.control.requests import waiting_tasks
+from scheduler.control.snapshot import load_snapshot
+from scheduler.forecast.arrivals import Arrivals
+from scheduler.forecast.experience import Experience
+from scheduler.forecast.plans import Plans, plan_forward
+from scheduler.forecast.types import Progress
+from scheduler.inventory.models import USABLE, Device, Node, takes_jobs
+from scheduler.jobs.models import Attempt, JobEvent
+from scheduler.jobs.units import parse_duration_s
+from scheduler.sharing.loading import load_policy
+
+log = logging.getLogger(__name__)
+
+STALE_AFTER_S = 120
+# Up to here, playing forward takes about as long as reading plans does.
+_FEW_TASKS, _FEW_NODES = 30, 50
+
+
+class Mark(NamedTuple):
+    """It differs when something has happened that plans should know of."""
+
+    hardware: str
+    work: str
+
+    def __str__(self) -> str:
+        return f"{self.hardware}/{self.work}"
+
+
+@dataclass
+class Planned:
+    plans: Plans
+    made_at: datetime
+    took_s: float
+    mark: Mark
+    by_worker: bool
+
+    @cached_property
+    def timer(self) -> Timer:
+        return Timer(self.plans)
+
+    def is_stale(self, now: datetime) -> bool:
+        # A pool so large that the worker is slow would be no quicker to plan here.
+        return not -STALE_AFTER_S < (now - self.made_at).total_seconds() < STALE_AFTER_S + 10 * self.took_s
+
+
+_lock = threading.RLock()
+_stored: Planned | None = None
+_own: Planned | None = None
+
+
+def world_mark() -> Mark:
+    nodes = Node.objects.filter(retired=False).aggregate(
+        all=Count("id"), last=Max("id"), open=Count("id", filter=takes_jobs())
+    )
+    gpus = Device.objects.filter(present=True).aggregate(all=Count("id"), usable=Count("id", filter=USABLE))
+    # Quotas, budgets, bookings and the policy change only with an audit record.
+    latest = [model.objects.aggregate(last=Max("id"))["last"] for model in (AuditRecord, JobEvent, Attempt)]
+    work = [nodes["open"], gpus["usable"], Attempt.objects.filter(ended_at=None).count(), *latest]
+    return Mark(f"{nodes['all']} {nodes['last']} {gpus['all']}", " ".join(map(str, work)))
+
+
+def make_plans(experience: Experience, *, by_worker: bool) -> tuple[Planned, dict[int, int]]:
+    """With the job of each task. It takes no lock and opens no transaction, so nothing waits for it."""
+    began, now, mark = time.monotonic(), timezone.now(), world_mark()
+    loaded = load_snapshot(now, history=load_history())
+    plans = plan_forward(loaded.snapshot, load_policy(), experience, dict(_progress(now)))
+    return Planned(plans, now, time.monotonic() - began, mark, by_worker), loaded.job_of
+
+
+def store_plans(planned: Planned) -> None:
+    content = planned.plans.to_bytes()
+    ForwardPlans(pk=1, made_at=planned.made_at, took_s=planned.took_s, mark=str(planned.mark), plans=content).save()
+
+
+@contextmanager
+def stored_plans() -> Iterator[Planned | None]:
+    """The worker's, unless they are stale. One thread at a time may use them."""
+    global _stored
+    with _lock:
+        made_at = ForwardPlans.objects.values_list("made_at", flat=True).first()
+        if _stored is None or _stored.made_at != made_at:
+            _stored = _load() if made_at else None
+        yield None if _stored is None or _stored.is_stale(timezone.now()) else _stored
+
+
+@contextmanager
+def plans_for_quote() -> Iterator[Planned]:
+    """The worker's, or this process's own where those are missing, or out of date in a small pool."""
+    global _own
+    with stored_plans() as stored:
+        now, mark = timezone.now(), world_mark()
+        usable = [it for it in (stored, _own) if it and it.mark.hardware == mark.hardware and not it.is_stale(now)]
+        planned = max(usable, key=lambda it: (it.mark == mark, it.by_worker), default=None)
+        if planned is None or planned.mark != mark:
+            if _is_small():
+                experience = stored.plans.experience if stored else replace(load_experience(), arrivals=Arrivals())
+                planned = _own = make_plans(experience, by_worker=False)[0]
+            elif planned is None:
+                planned = _own = make_plans(Experience(), by_worker=False)[0]  # one play, by limits
+        yield planned
+
+
+def _is_small() -> bool:
+    tasks = waiting_tasks()[: _FEW_TASKS + 1].count() + Attempt.objects.filter(ended_at=None).count()
+    return tasks <= _FEW_TASKS and (not tasks or Node.objects.filter(retired=False).count() <= _FEW_NODES)
+
+
+def _load() -> Planned | None:
+    if (row := ForwardPlans.objects.first()) is None:
+        return None
+    try:
+        plans = Plans.from_bytes(bytes(row.plans))
+    except ValueError as error:
+        log.warning("The stored forward plans cannot be read, so quotes make their own: %s", error)
+        return None
+    return Planned(plans, row.made_at, row.took_s, Mark(*row.mark.split("/")), by_worker=True)
+
+
+def _progress(now: datetime) -> Iterator[tuple[int, Progress]]:
+    """By task. A `simulate` job reports nothing, but its file says how long it lasts."""
+    live = Attempt.objects.filter(Q(progress__isnull=False) | Q(job__simulated=True), ended_at=None)
+    rows = list(live.values_list("task", "number", "started_at", "progress", "job__spec__simulate"))
+    resumed = Attempt.objects.filter(task__in=[row[0] for row in rows if row[1] > 1], checkpoint_at__isnull=False)
+    earlier = dict(resumed.exclude(ended_at=None).order_by("id").values_list("task", "progress"))
+    for task_id, _, started_at, report, simulate in rows:
+        if done := _done(report):
+            at_start = _done(earlier.get(task_id))
+            at_s = datetime.fromisoformat(report["at"]).timestamp()
+            yield task_id, Progress(done, at_s, at_start if at_start < done else 0)
+        elif simulate and (length_s := parse_duration_s(simulate)):
+            done = (now - started_at).total_seconds() / length_s
+            yield task_id, Progress(min(done, 1), now.timestamp())
+
+
+def _done(report: dict | None) -> float:
+    return min(report["done"] / report["total"], 1) if report and report["total"] else 0

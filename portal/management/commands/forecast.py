@@ -1,0 +1,15 @@
+import os
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from marketplace.quoting.worker import Worker
+
+
+class Command(BaseCommand):
+    help = "Keeps the forward plans that quotes read, and the forecasts of jobs, fresh. It runs until it is stopped."
+    requires_system_checks = []
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        os.nice(10)  # On a busy machine, the tick and metering go first.
+        Worker().run()
