@@ -5,8 +5,10 @@ from django.conf import settings
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from marketplace.quoting.forecasts import current_forecast
 from portal.api.fields import Money
 from portal.api.progress_views import ProgressSerializer
+from portal.api.quote_serializers import ForecastSerializer
 from projects.errors import quoted, suggest
 from scheduler.jobs.logs import MAX_PAGE_LINES
 from scheduler.jobs.models import Attempt, Job, JobEvent, Member, Output, Upload
@@ -72,6 +74,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     resources = serializers.SerializerMethodField()
     time_limit_s = serializers.SerializerMethodField(help_text="Null for a service with none.")
     tasks = serializers.SerializerMethodField()
+    forecast = serializers.SerializerMethodField()
     attempts = AttemptSerializer(source="listed_attempts", many=True, allow_null=True)
 
     class Meta:
@@ -79,7 +82,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         fields = [
             *("id", "name", "project", "owner", "queue", "simulated", "state", "reason", "message", "exit_code"),
             *("cost", "currency", "url", "submitted_at", "started_at", "ended_at", "resources", "time_limit_s"),
-            *("preemptible", "start_by", "spec", "tasks", "retry_of", "attempts"),
+            *("preemptible", "start_by", "forecast", "spec", "tasks", "retry_of", "attempts"),
         ]
         read_only_fields = fields
 
@@ -95,6 +98,11 @@ class JobSerializer(serializers.ModelSerializer[Job]):
 
     def get_time_limit_s(self, job: Job) -> int | None:
         return None if job.open_ended else job.time_limit_s
+
+    @extend_schema_field(ForecastSerializer(allow_null=True))
+    def get_forecast(self, job: Job) -> dict[str, Any] | None:
+        forecast = current_forecast(job)
+        return ForecastSerializer(forecast).data if forecast else None
 
     def get_tasks(self, job: Job) -> dict[str, int]:
         return dict(task_counts(job))

@@ -156,6 +156,7 @@ class Stack:
             ],
             "scheduler": [*worker, "--hostname", "scheduler@%h", "--queues", "scheduler", "--pool", "solo"],
             "chores": [*worker, "--hostname", "chores@%h", "--queues", "chores", "--pool=threads", "--concurrency=2"],
+            "forecasts": ["django", "forecast"],
             "beat": [*celery, "beat"],
         }
         environment = environment | {"CELERY_SKIP_CHECKS": "1"}  # Migrating has just run Django's checks.

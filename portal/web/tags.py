@@ -13,6 +13,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
+from marketplace.quoting.words import span
 from portal.web import formats
 from projects.models import User
 
@@ -109,6 +110,13 @@ def ago(moment: datetime) -> str:
     rough = formats.duration(abs(seconds)).split()[0]
     words = "just now" if abs(seconds) < 5 else f"{rough} ago" if seconds > 0 else f"in {rough}"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), exact(moment), words)
+
+
+@register.filter
+def soon(moment: datetime) -> str:
+    """A forecast moment."""
+    seconds = (moment - timezone.now()).total_seconds()
+    return f"In about {span(seconds)}" if seconds > 5 else "Any moment now"
 
 
 @register.filter

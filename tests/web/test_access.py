@@ -23,7 +23,7 @@ PAGES = {
     **dict.fromkeys(["overview", "password", "tokens", "jobs", "submit", "nodes", "projects"], ANY_USER),
     **dict.fromkeys(["job", "outputs", "attempts", "project", "members", "secrets", "volumes"], READ),
     **dict.fromkeys(["audit", "service-accounts"], MANAGE),
-    **dict.fromkeys(["queue", "quotas", "reservations", "costs"], ANY_USER),
+    **dict.fromkeys(["queue", "quote-accuracy", "quotas", "reservations", "costs"], ANY_USER),
     **dict.fromkeys(["add-host", "plan-maintenance"], OPERATE),
     "book": ANY_MANAGER,
     **dict.fromkeys(["notices", "webhooks"], ANY_USER),

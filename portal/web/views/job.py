@@ -9,6 +9,7 @@ from django_htmx.http import HTMX_STOP_POLLING
 from billing.models import Meter
 from billing.queries import visible_charges
 from portal.web.arrays import progress_of
+from portal.web.job_forecast import forecast_context
 from portal.web.job_text import job_file_text
 from portal.web.pages import is_refresh, page, paginate
 from portal.web.views.service import service_context
@@ -34,6 +35,7 @@ def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
     context = {
         "refresh_s": None if job.has_ended else 2,
         "job": job,
+        **forecast_context(job),
         "resources": resources_of(job),
         "tasks": sorted(task_counts(job).items()),
         "array": progress_of(job),

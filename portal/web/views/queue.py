@@ -1,10 +1,12 @@
 from collections import Counter
 
-from django.db.models import Count, F
+from django.db.models import Count
+from django.db.models.functions import Coalesce
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
+from marketplace.quoting.forecasts import current_forecast, with_forecasts
 from portal.web.pages import page, paginate
 from portal.web.summaries import job_rows
 from projects.access import require_user
@@ -20,16 +22,17 @@ _WINDOWS = 5
 
 @page("GET")
 def queue_page(request: HttpRequest, actor: Actor) -> HttpResponse:
-    waiting = visible_jobs(actor).filter(state=State.QUEUED)
+    waiting = with_forecasts(visible_jobs(actor)).filter(state=State.QUEUED)
     if not (everyone := request.GET.get("whose") == "all"):
         waiting = waiting.filter(owner=require_user(actor))
-    shown = paginate(request, waiting.order_by(F("start_by").asc(nulls_last=True), "-queue__priority", "id"))
+    soonest = Coalesce("forecast__start_likely", "start_by").asc(nulls_last=True)
+    shown = paginate(request, waiting.order_by(soonest, "-queue__priority", "id"))
     counts = _job_counts()
     context = {
         "refresh_s": 5,
         "everyone": everyone,
         "page": shown,
-        "rows": job_rows(actor, shown),
+        "rows": [(row, current_forecast(row.job)) for row in job_rows(actor, shown)],
         "queues": [(queue, counts[queue.pk, True], counts[queue.pk, False]) for queue in visible_queues(actor)],
         "maintenance": visible_maintenance(actor).filter(not_over(timezone.now())).order_by("starts_at")[:_WINDOWS],
     }
