@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
 HEAVY_SUITES = ("docker", "browser", "frameworks", "kubernetes", "drill")
+MAX_WORKERS = 4  # Each has its own servers and stacks.
 
 STATIC_CHECKS: dict[str, list[str | Path]] = {
     "ruff check": [BIN / "ruff", "check", "--quiet"],
@@ -33,9 +34,11 @@ def main(arguments: list[str]) -> int:
     elif not any("::" in path for path in paths):
         # Comes first, so that a -m of the caller's replaces it.
         pytest += ["-m", " and ".join(f"not {suite}" for suite in HEAVY_SUITES)]
-    pytest += [paths.get(argument, argument) for argument in arguments]
-
     picks_tests = bool(paths) or any(argument.startswith(("-k", "-m", "--lf")) for argument in arguments)
+    if not picks_tests:
+        workers = min(len(os.sched_getaffinity(0)), MAX_WORKERS)
+        pytest += ["-n", str(workers), "--dist", "loadgroup", "--no-loadscope-reorder"]
+    pytest += [paths.get(argument, argument) for argument in arguments]
     steps = {"pytest": pytest} if picks_tests else STATIC_CHECKS | {"pytest": pytest}
     failed = [name for name, command in steps.items() if not passes(name, command)]
     print(f"\nFailed: {', '.join(failed)}" if failed else f"\nPassed: {', '.join(steps)}")

@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.services", "tests.support.cast"]
+pytest_plugins = ["tests.support.services", "tests.support.cast", "tests.support.workers"]

@@ -26,9 +26,7 @@ def announce_submission(job: Job) -> None:
 
 
 def announce_move(job: Job) -> None:
-    # An array is queued again whenever its tasks have all ended before the next ones start, which is no news.
-    is_lull = job.state == State.QUEUED and job.reason == Reason.SUBMITTED
-    if job.state in _EVENTS and not is_lull:
+    if job.state in _EVENTS and not _is_lull(job):
         publish(_EVENTS[job.state], partial(_facts, job), project=job.project_id)
     went_wrong = job.state == State.FAILED or job.reason == Reason.DEPENDENCY_FAILED
     if went_wrong or job.state == State.SUCCEEDED:
@@ -36,6 +34,13 @@ def announce_move(job: Job) -> None:
         if wish == JobNotices.ENDED or (went_wrong and wish == JobNotices.FAILED):
             outcome = "was cancelled" if job.state == State.CANCELLED else job.state
             notify([job.owner], f"Job {job.pk} {outcome}: {job.name}", job.message, f"/jobs/{job.pk}/")
+
+
+def _is_lull(job: Job) -> bool:
+    """An array is queued and runs again whenever its tasks have all ended before the next ones start."""
+    if job.task_count == 1 or job.has_ended:
+        return False
+    return job.state == State.QUEUED or job.events.filter(state=State.RUNNING)[:2].count() > 1
 
 
 def _facts(job: Job) -> dict[str, Any]:

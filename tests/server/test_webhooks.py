@@ -75,6 +75,14 @@ def test_a_job_s_life_is_told_in_order_and_its_end_has_the_final_cost(api, host,
     assert float(events[-1]["data"]["cost"]) == float(api.owner.job(job)["cost"]) > 0
 
 
+def test_an_array_starts_once_however_often_it_waits(api, host, hook):
+    job = api.owner.submit(array="1-2%1")
+    for _ in range(2):
+        host.start(job)
+        host.finish(job)
+    assert [each["type"] for each in log_of(api, hook)] == ["job.succeeded", "job.started", "job.submitted"]
+
+
 def test_an_event_goes_to_its_project_its_team_and_the_pool_if_they_want_its_type(api, cast, receiver):
     cast.vision.team = Team.objects.create(slug="research")
     cast.vision.save()
