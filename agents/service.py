@@ -23,6 +23,7 @@ from agents.runtimes.process import ProcessDriver
 from agents.runtimes.simulated import SimulatedRuntime
 from agents.server import Server
 from agents.state import write_private
+from agents.surveys import Surveyor
 from agents.worker import consume_forever
 
 log = logging.getLogger(__name__)
@@ -47,10 +48,12 @@ def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options
     host = HostRuntime(state, server, driver)
     monitor = Monitor(state, driver, host.holdings, replace(options, server=credentials.server))
     door = Listener(state, door_address(options.address, credentials.server), options.door_port, host.by_member)
+    host.count_gpus = monitor.count_gpus
     node = Node(name, server, host, monitor, partial(loop.wake, name), door)
     door.start()
     monitor.start(partial(loop.wake, name))
     Housekeeper(state, driver, host, options).start()
+    Surveyor(server, driver.owner, host.local_checkpoints).start()
     log.info("%s works for %s, with the %s runtime.", name, credentials.server, runtime)
     if runtime == "process":
         log.warning("Jobs run as plain processes of this user, and are not isolated. Install Docker for real use.")

@@ -64,6 +64,9 @@ class Container(Protocol):
     def usage(self) -> Usage | None:
         """Must not block. None if its processes cannot be found."""
 
+    def last_egress(self) -> int | None:
+        """Once it has ended: all the bytes that it sent to others than its gang, if that is known."""
+
     def written_bytes(self) -> int:
         """On the host's disk, outside its workspace."""
 

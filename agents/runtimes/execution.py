@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -24,7 +24,7 @@ from agents.logs.masking import Masker
 from agents.logs.shipper import LogShipper
 from agents.probes.host import boot_id
 from agents.probes.usage import Holding
-from agents.protocol import Action, Ending, Launch, MemberReport, Phase, Size
+from agents.protocol import Action, Ending, Launch, MemberReading, MemberReport, Phase, Size
 from agents.runtimes.base import STOPPED_BEFORE_START, TIME_LIMIT_REACHED, Outcome, Wake
 from agents.runtimes.driver import Driver, Exit, Visit
 from agents.runtimes.health import HealthChecker
@@ -43,6 +43,7 @@ class Host:
     driver: Driver
     local_checkpoints: Path
     throw_away: Callable[[Path], None]
+    count_gpus: Callable[[int], dict[str, Any]]
 
 
 class Stop(BaseModel):
@@ -185,6 +186,7 @@ class Execution:
 
     def _run(self) -> None:
         if self._record.started_in_boot is None:
+            self._count_gpus()  # Its totals start from this reading.
             if not self._container.has_started() and not self._start():
                 return
             self._record.started_in_boot = boot_id()
@@ -194,10 +196,15 @@ class Execution:
         if self._launch.health and self.port and not self._checker:
             self._checker = HealthChecker(self._launch.health, self.port, self.connect, lambda: self._wake(clock.now()))
             self._checker.start(f"health-{self._id}")
-        self._record.outcome = self._judge(self._supervise())
+        outcome = self._judge(self._supervise())
+        outcome.totals = MemberReading(id=self._id, egress_bytes=self._container.last_egress(), **self._count_gpus())
+        self._record.outcome = outcome
         if self._checker:
             self._checker.stop()
         self._save()
+
+    def _count_gpus(self) -> dict[str, Any]:
+        return self._host.count_gpus(self._id) if self._launch.gpus else {}
 
     def _start(self) -> bool:
         try:

@@ -3,7 +3,9 @@
 import logging
 import threading
 import uuid
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -26,7 +28,16 @@ class HostRuntime:
     def __init__(self, state: Path, server: Server, driver: Driver) -> None:
         self._members = state / "members"
         self._trash = state / "trash"
-        self._host = Host(server, driver, local_checkpoints=state / "checkpoints", throw_away=self._throw_away)
+        self.local_checkpoints = state / "checkpoints"
+        # Reads a member's GPUs as it starts and ends. The monitor, which is made from this runtime, takes it over.
+        self.count_gpus: Callable[[int], dict[str, Any]] = lambda _: {}
+        self._host = Host(
+            server,
+            driver,
+            local_checkpoints=self.local_checkpoints,
+            throw_away=self._throw_away,
+            count_gpus=lambda member_id: self.count_gpus(member_id),
+        )
         self._executions: dict[int, Execution] = {}
         for folder in (self._members, self._trash):
             folder.mkdir(mode=0o700, exist_ok=True)

@@ -150,6 +150,9 @@ class Process:
             return None
         return process_usage(pid, supervisor.descendants(pid))
 
+    def last_egress(self) -> int | None:
+        return None
+
     def written_bytes(self) -> int:
         return 0
 

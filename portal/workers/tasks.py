@@ -12,9 +12,10 @@ from portal.workers import outbox
 from projects.notices.services import forget_old_notices
 from projects.webhooks.outbox import forget_old_deliveries
 from scheduler import nudges
-from scheduler.control import power, reservations
+from scheduler.control import accounting, power, reservations
 from scheduler.control.metering import meter_running_jobs
 from scheduler.control.tick import tick
+from scheduler.costs.unpriced import flag_gaps_in_rates
 from scheduler.inventory import broker
 from scheduler.jobs.logs import archive_logs
 from scheduler.jobs.uploads import delete_unused_uploads
@@ -52,6 +53,12 @@ def sum_charges() -> None:
 @app.task(name="chores.sample_power")
 def sample_power() -> None:
     power.sample_power()
+
+
+@app.task(name="chores.keep_accounts")
+def keep_accounts() -> None:
+    accounting.keep_accounts()
+    flag_gaps_in_rates()
 
 
 @app.task(name="chores.restore_broker_users")

@@ -16,6 +16,7 @@ from scheduler.control.attempts import Change, apply_changes, is_news, lost
 from scheduler.control.faults import record_faults
 from scheduler.control.launch import launches_for
 from scheduler.control.pulls import record_pull
+from scheduler.costs.counts import with_totals
 from scheduler.errors import InventoryNeeded, StaleSync
 from scheduler.gateway.endpoints import record_traffic
 from scheduler.gateway.keys import door_keys
@@ -42,7 +43,7 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
     now = timezone.now()
     node = _locked_node(agent, request)
     record_faults(node, request.faults, new_devices=request.inventory is not None)
-    reports = {report.id: report for report in request.members}
+    reports = {report.id: with_totals(report, request.telemetry) for report in request.members}
     held = _held_by(node)
     new = [member.id for member in held if member.task_state == State.STARTING and member.id not in reports]
     changes = [change for member in held if (change := _change(node, member, reports.get(member.id), now))]

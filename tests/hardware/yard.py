@@ -50,6 +50,7 @@ class Yard:
         driver = ProcessDriver(self.state)
         self.runtime = HostRuntime(self.state, self.line, driver)
         self.monitor = Monitor(self.state, driver, self.runtime.holdings, Options(**{"min_free_disk": 0} | options))
+        self.runtime.count_gpus = self.monitor.count_gpus
         self.agent = Node(NAME, self.line, self.runtime, self.monitor, lambda _: None)
         self.monitor.look()
         self.agent.sync()

@@ -16,10 +16,10 @@ from agents import clock
 from agents.errors import AgentError, CannotStart
 from agents.files.owner import Owner, RootOwner
 from agents.files.storage import Storage
-from agents.files.workspace import Workspace
+from agents.files.workspace import Workspace, bytes_under
 from agents.logs.shipper import LogShipper
 from agents.options import Options
-from agents.probes.usage import Usage, container_usage
+from agents.probes.usage import Usage, container_usage, traffic
 from agents.protocol import Fault, Launch, RuntimeName, Size
 from agents.runtimes.docker.devices import attach_devices
 from agents.runtimes.docker.engine import ENGINE_ERRORS, MEMBER_LABEL, OWNER_LABEL, connect, explain
@@ -29,7 +29,7 @@ from agents.runtimes.docker.images import Images
 from agents.runtimes.docker.networks import Networks
 from agents.runtimes.docker.output import OutputCopier, parse_time_ns, show_unfinished_lines
 from agents.runtimes.docker.owner import EngineOwner
-from agents.runtimes.docker.settings import SHELL, container_settings, write_control_files
+from agents.runtimes.docker.settings import SHELL, TRAFFIC, container_settings, write_control_files
 from agents.runtimes.docker.sockets import ContainerSockets
 from agents.runtimes.docker.visit import DockerVisit
 from agents.runtimes.driver import Container, Exit, Visit
@@ -168,9 +168,16 @@ class DockerContainer:
     def usage(self) -> Usage | None:
         return container_usage(*self._process) if self._process else None
 
+    def last_egress(self) -> int | None:
+        # The job can write to this file. That cannot lower its count, as the server keeps the highest reading.
+        if self._launch.gang is None or self._launch.gang.tunnel:
+            with suppress(OSError), (self._workspace.control / TRAFFIC).open(errors="replace") as table:
+                return traffic(table.read(2**16))[2]
+        return None
+
     def written_bytes(self) -> int:
         found = self._api.containers(size=True, filters={"name": f"{re.escape(self._name)}$"})
-        return sum(container.get("SizeRw") or 0 for container in found)
+        return sum(container.get("SizeRw") or 0 for container in found) + bytes_under((self._workspace.control,))
 
     def connect(self, port: int, timeout_s: float) -> socket.socket:
         if self._launch.gang and not self._launch.gang.tunnel:
