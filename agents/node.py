@@ -85,10 +85,11 @@ class Node:
 
     def _request(self, findings: Findings, members: list[MemberReport]) -> SyncRequest:
         self._sequence += 1
+        inventory = findings.inventory.model_copy(update={"extends_limits": True})
         return SyncRequest(
             node=self.name,
             sequence=self._sequence,
-            inventory=None if findings.inventory == self._accepted_inventory else findings.inventory,
+            inventory=None if findings.inventory == self._accepted_inventory else inventory,
             telemetry=findings.telemetry,
             faults=findings.faults,
             recuts=findings.recuts,
@@ -128,6 +129,8 @@ class Node:
 
     def _carry_out(self, order: Order) -> None:
         if order.id in self._members:
+            if order.time_left_s is not None:
+                self._members[order.id].extend(clock.now() + order.time_left_s)
             self._members[order.id].obey(order.action)
         elif order.launch is not None:
             self._members[order.id] = self._runtime.admit(order.id, order.launch, order.action, self._wake)

@@ -15,6 +15,11 @@ STOPPED_BEFORE_START = "It was stopped before it started."
 TIME_LIMIT_REACHED = "It reached its time limit."
 
 
+def clearly_later(deadline: float, than: float) -> bool:
+    """One deadline looks a little different in each reply, by the time that the reply took."""
+    return deadline > than + 0.5
+
+
 class Member(Protocol):
     """One member on one node. No method may block."""
 
@@ -22,6 +27,9 @@ class Member(Protocol):
 
     def obey(self, action: Action) -> None:
         """Called after every sync, so the same order comes many times."""
+
+    def extend(self, deadline: float) -> None:
+        """Called after every sync. It is ignored unless it is `clearly_later`, and once the member is stopping."""
 
     def discard(self) -> bool:
         """Kills the member and removes its traces. False means that it is not gone yet; it wakes the node then."""

@@ -25,7 +25,7 @@ from agents.logs.shipper import LogShipper
 from agents.probes.host import boot_id
 from agents.probes.usage import Holding
 from agents.protocol import Action, Ending, Launch, MemberReading, MemberReport, Phase, Size
-from agents.runtimes.base import STOPPED_BEFORE_START, TIME_LIMIT_REACHED, Outcome, Wake
+from agents.runtimes.base import STOPPED_BEFORE_START, TIME_LIMIT_REACHED, Outcome, Wake, clearly_later
 from agents.runtimes.driver import Driver, Exit, Visit
 from agents.runtimes.health import HealthChecker
 from agents.server import Server
@@ -156,6 +156,13 @@ class Execution:
                 self._record.stop = Stop(ending=Ending.DISK_LIMIT, at=clock.now(), detail=detail)
                 self._save()
                 self._changed.notify_all()
+
+    def extend(self, deadline: float) -> None:
+        with self._changed:
+            running = self._record.outcome is None and self._reason_to_stop() is None
+            if running and clearly_later(deadline, self._record.deadline):
+                self._record.deadline = deadline
+                self._save()
 
     def obey(self, action: Action) -> None:
         with self._changed:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from agents import clock
 from agents.protocol import Action, Ending, Launch, MemberReport, Phase
-from agents.runtimes.base import STOPPED_BEFORE_START, TIME_LIMIT_REACHED, Member, Outcome, Wake
+from agents.runtimes.base import STOPPED_BEFORE_START, TIME_LIMIT_REACHED, Member, Outcome, Wake, clearly_later
 from agents.state import write_private
 
 log = logging.getLogger(__name__)
@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 class Script(BaseModel):
     duration_s: float
     started: bool = False
+    done_at: float | None = None  # if no limit stopped it
     outcome: Outcome  # how the member will end unless an order changes it
 
 
@@ -41,13 +42,21 @@ class SimulatedMember:
                 script.outcome = Outcome(ending=Ending.STOPPED, detail=detail, ended_at=now)
                 self.save()
             elif action is Action.RUN and not script.started:
-                script.started = True
+                script.started, script.done_at = True, now + script.duration_s
                 if now + script.duration_s <= script.outcome.ended_at:
                     script.outcome = Outcome(ending=Ending.EXIT, exit_code=0, ended_at=now + script.duration_s)
                 self.save()
                 self._wake(now)
         if not self._end_reported:
             self._wake(script.outcome.ended_at)
+
+    def extend(self, deadline: float) -> None:
+        script, outcome = self._script, self._script.outcome
+        if outcome.ending is Ending.TIME_LIMIT and not self._ended() and clearly_later(deadline, outcome.ended_at):
+            outcome.ended_at = deadline
+            if script.done_at is not None and script.done_at <= deadline:
+                script.outcome = Outcome(ending=Ending.EXIT, exit_code=0, ended_at=script.done_at)
+            self.save()
 
     def discard(self) -> bool:
         self._path.unlink(missing_ok=True)

@@ -36,6 +36,7 @@ class _Held(NamedTuple):
     task_state: str
     exited_at: datetime | None
     pulling: str
+    deadline: datetime
 
 
 @transaction.atomic
@@ -114,7 +115,9 @@ def _door(node: Node, door: Door | None) -> str:
 
 def _held_by(node: Node) -> list[_Held]:
     members = Member.objects.filter(node=node, released=False).exclude(phase=Phase.EXITED).order_by("id")
-    rows = members.values_list("id", "phase", "attempt", "attempt__job", "attempt__task__state", "exited_at", "pulling")
+    rows = members.values_list(
+        "id", "phase", "attempt", "attempt__job", "attempt__task__state", "exited_at", "pulling", "attempt__deadline"
+    )
     return [_Held(*row) for row in rows]
 
 
@@ -148,4 +151,8 @@ def _orders(held: list[_Held], launches: dict[int, Launch]) -> list[Order]:
             return Action.STOP
         return Action.PREPARE if member.attempt_id in unready else Action.RUN
 
-    return [Order(id=member.id, action=action(member), launch=launches.get(member.id)) for member in held]
+    now = timezone.now()
+    return [
+        Order(id=it.id, action=action(it), launch=launches.get(it.id), time_left_s=(it.deadline - now).total_seconds())
+        for it in held
+    ]

@@ -48,6 +48,7 @@ class Job:
     def __init__(self, node, launch, action, upload):
         self.id, self.node, self.launch, self.action, self.upload = launch.job_id, node, launch, action, upload
         self.report = None
+        self.time_left_s = None
         self.reports = []
         self.started = False
         self.disowned = False
@@ -155,7 +156,9 @@ class SmallServer(ThreadingHTTPServer):
                 job.started |= job.phase is Phase.RUNNING
                 if job.phase is not Phase.EXITED and not job.disowned and (job.id in listed or not job.started):
                     launch = None if job.id in listed else job.launch
-                    orders.append(protocol.Order(id=job.id, action=job.action, launch=launch))
+                    orders.append(
+                        protocol.Order(id=job.id, action=job.action, launch=launch, time_left_s=job.time_left_s)
+                    )
         return 200, protocol.SyncReply(orders=orders, sync_every_s=self.sync_every_s)
 
     def _store_log(self, job, batch):

@@ -128,6 +128,12 @@ def test_the_time_limit_ends_a_job(yard):
     assert yard.submit("sleep 300", time_left_s=1).ended().ending is Ending.TIME_LIMIT
 
 
+def test_an_order_puts_the_time_limit_later_and_never_earlier(yard):
+    longer, same = yard.submit("sleep 5", time_left_s=4), yard.submit("sleep 1", time_left_s=300)
+    longer.time_left_s, same.time_left_s = 300, 0
+    assert (longer.ended().ending, same.ended().ending) == (Ending.EXIT, Ending.EXIT)
+
+
 def test_only_a_real_shortage_of_memory_is_called_one(yard):
     hungry = yard.submit(
         ["awk", 'BEGIN { s = "x"; for (i = 0; i < 28; i++) s = s s; system("sleep 300") }'], memory_mib=64

@@ -25,6 +25,14 @@ def test_a_fleet_ends_its_jobs_by_its_own_timers(small_server, tmp_path):
         until(lambda: not list(tmp_path.glob("simulated/*/*.json")))
 
 
+def test_a_simulated_member_takes_more_time_and_then_finishes(small_server, tmp_path):
+    job = small_server.submit(node="sim-0", simulate_s=2.5, time_left_s=2)
+    job.time_left_s = 300
+    with fleet(small_server, tmp_path, 1):
+        assert job.ended().ending is Ending.EXIT
+        assert small_server.inventories["sim-0"].extends_limits
+
+
 def test_simulated_members_survive_a_restart(small_server, tmp_path):
     running = small_server.submit(node="sim-0", simulate_s=300)
     waiting = small_server.submit(node="sim-1", simulate_s=0, action=Action.PREPARE)
