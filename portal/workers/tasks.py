@@ -6,6 +6,7 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.db import close_old_connections
 
 from billing.reports.summing import sum_new_charges
+from marketplace.quoting.keeping import thin_unordered_quotes
 from portal.config.celery import app
 from portal.idempotency import forget_old_replies
 from portal.workers import outbox
@@ -86,6 +87,7 @@ def tidy() -> None:
     archive_logs()
     delete_unused_uploads()
     forget_old_replies()
+    thin_unordered_quotes()
     forget_old_deliveries()
     forget_old_notices()
     SessionStore.clear_expired()
