@@ -1,6 +1,6 @@
 from django.db.models import Q, QuerySet
 
-from projects.access import Right, allowed_projects, granted_projects
+from projects.access import Right, allowed_projects, get_project, granted_projects, require
 from projects.actor import Actor
 from projects.crypto import decrypt
 from projects.errors import Forbidden, Invalid
@@ -15,6 +15,12 @@ def only_project(actor: Actor) -> Project:
     if len(projects) > 1:
         raise Invalid(f"Name one of your projects: {', '.join(map(str, projects[:20]))}.", field="project")
     return projects[0]
+
+
+def project_to_submit_in(actor: Actor, slug: str) -> Project:
+    project = get_project(actor, slug) if slug else only_project(actor)
+    require(actor, Right.SUBMIT, project)
+    return project
 
 
 def memberships_of(project: Project) -> QuerySet[Membership]:

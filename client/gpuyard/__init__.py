@@ -40,6 +40,7 @@ from gpuyard._records import (
     Volume,
 )
 from gpuyard._services import Replica, Revision, Service
+from gpuyard._templates import Template
 
 __version__ = "0.1.0"
 
@@ -75,6 +76,7 @@ __all__ = [
     "Standing",
     "Suggestion",
     "Task",
+    "Template",
     "TimeRange",
     "UnavailableError",
     "Usage",

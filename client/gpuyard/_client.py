@@ -14,13 +14,14 @@ from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
 from gpuyard._records import Event, Job, LogLine, Node, Output, Project, Quote, Secret, Usage, User, Volume, load
 from gpuyard._services import Services
 from gpuyard._sharing import Sharing
+from gpuyard._templates import Templates
 
 MAX_PAGE_SIZE = 1000
 SHORTEST_PAUSE_S = 0.1
 LONGEST_PAUSE_S = 1.0
 
 
-class Client(Services, Sharing, Batch):
+class Client(Services, Sharing, Batch, Templates):
     """One account on one GPUyard server.
 
     What is not given comes from GPUYARD_URL, GPUYARD_TOKEN and GPUYARD_PROJECT, and then from the configuration file.

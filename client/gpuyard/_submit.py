@@ -27,12 +27,21 @@ def submit(
     quote: str | None = None,
     option: str | None = None,
 ) -> Any:
+    picked = {"quote": quote, "option": option}
+    place = check_and_upload(api, config, job, folder=folder, project=project, **picked)
+    return api.send("POST", "/jobs", job, query=place | picked, content_type=_content_type(job))
+
+
+def check_and_upload(
+    api: Api, config: Config, job: Mapping[str, Any] | bytes, *, folder: StrPath | None, **query: Any
+) -> dict[str, Any]:
+    """Gives the job's `project`, and its `upload` if there is one."""
     _require_folder(folder)
-    verdict = ask(api, config, "/jobs/check", job, project=project, quote=quote, option=option)
-    query = {"project": verdict["project"], "quote": quote, "option": option}
+    verdict = ask(api, config, "/jobs/check", job, **query)
+    place = {"project": verdict["project"]}
     if folder is not None and not verdict["simulated"]:
-        query["upload"] = _upload(api, config, folder, verdict)
-    return api.send("POST", "/jobs", job, query=query, content_type=_content_type(job))
+        place["upload"] = _upload(api, config, folder, verdict)
+    return place
 
 
 def update(api: Api, config: Config, job_id: int, job: Mapping[str, Any] | bytes, *, folder: StrPath | None) -> Any:

@@ -49,6 +49,11 @@ class Scenario(models.Model):
     def __str__(self) -> str:
         return self.title
 
+    @property
+    def label(self) -> str:
+        """The job file's `scenario` for its jobs."""
+        return Kind.BATCH.value if self.kind == Kind.CONTAINER else self.kind
+
 
 class Preset(models.Model):
     scenario = models.ForeignKey(Scenario, on_delete=models.CASCADE, related_name="presets")
@@ -91,7 +96,7 @@ class Preset(models.Model):
         """Its job in the standard spelling."""
         given = read_job_file(self.job_file.encode())
         if isinstance(given, dict):
-            given["scenario"] = Kind.BATCH.value if self.scenario.kind == Kind.CONTAINER else self.scenario.kind
+            given["scenario"] = self.scenario.label
         return parse_spec(given).standard()
 
 

@@ -3,6 +3,7 @@
 import gzip
 import posixpath
 import tarfile
+import uuid
 import zlib
 from datetime import timedelta
 from functools import partial
@@ -12,6 +13,7 @@ from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import transaction
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from projects.access import Right, require
@@ -44,13 +46,28 @@ def store_upload(*, actor: Actor, project: Project, stream: Readable, size: int)
     return upload
 
 
+def find_upload(project: Project, upload_id: str) -> Upload:
+    try:
+        return project.uploads.get(pk=uuid.UUID(upload_id))
+    except (ValueError, Upload.DoesNotExist):
+        raise Invalid(
+            f"{project} has no upload {quoted(upload_id)}. Upload the folder again.", field="upload"
+        ) from None
+
+
 @transaction.atomic
 def delete_unused_uploads() -> None:
-    unused = Upload.objects.filter(jobs=None, revisions=None, created_at__lt=timezone.now() - _UNUSED_LASTS)
+    # Whatever can point at an upload keeps it: a job, a service's revision or a template.
+    pointers = (it.related_model._base_manager.filter(**{it.field.name: OuterRef("pk")}) for it in _relations())
+    unused = Upload.objects.filter(*(~Exists(rows) for rows in pointers), created_at__lt=timezone.now() - _UNUSED_LASTS)
     for upload in unused.select_related("project").select_for_update(skip_locked=True, of=["self"])[:500]:
         record(SYSTEM, "upload.expired", target=upload, project=upload.project)
         transaction.on_commit(partial(default_storage.delete, str(upload.file)))
         upload.delete()
+
+
+def _relations() -> list[Any]:
+    return [field for field in Upload._meta.get_fields(include_hidden=True) if field.one_to_many]
 
 
 class _BoundedGzip(gzip.GzipFile):

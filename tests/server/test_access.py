@@ -52,6 +52,14 @@ ROUTES = {
     ("POST", "jobs/<int:id>/service/revisions/check"): ({"command": "y", "scenario": "inference"}, CHANGE_SERVICE),
     ("POST", "jobs/<int:id>/service/rollback"): ({"revision": 1}, CHANGE_SERVICE),
     ("POST", "uploads"): (b"no archive", "400 400 400 400 403 404 404"),
+    ("POST", "jobs/<int:id>/again"): (None, "ok ok ok ok 403 404 403"),
+    ("GET", "scenarios"): (None, ANY_USER),
+    ("GET", "templates"): (None, ANY_USER),
+    ("POST", "templates"): ({"name": "new", "job": {"command": "x"}, "project": "vision"}, "ok ok ok ok 403 404 403"),
+    ("GET", "templates/<int:id>"): (None, "ok ok ok ok ok 404 403"),
+    ("PATCH", "templates/<int:id>"): ({"name": "other"}, "ok ok ok 403 403 404 403"),
+    ("DELETE", "templates/<int:id>"): (None, "ok ok ok 403 403 404 403"),
+    ("POST", "templates/<int:id>/run"): (None, "ok ok ok ok 403 404 403"),
     ("GET", "nodes"): (None, ANY_USER),
     ("PATCH", "nodes/<str:name>"): ({"rack": "r1"}, OPERATE),
     ("GET", "nodes/<str:name>"): (None, ANY_USER),
@@ -153,7 +161,9 @@ def test_each_route_as_each_role_and_every_change_is_audited(api, cast, host, ad
     webhook, delivery = a_webhook(api)
     service = api.owner.submit(scenario="inference")
     api.owner.post(f"/jobs/{service}/service/revisions", {"command": "x", "scenario": "inference"})
+    template = api.owner.create("/templates", name="ours", job={"command": "x"}, shared=True)
     values = {
+        "templates/<int:id>": f"templates/{template['id']}",
         "jobs/<int:id>/service": f"jobs/{service}/service",
         "webhooks/<int:id>": f"webhooks/{webhook}",
         "<int:delivery_id>": str(delivery),

@@ -19,6 +19,8 @@ COMMANDS = {
     "quote": "_quote",
     "run": "_run",
     "submit": "_submit",
+    "again": "_templates",
+    "templates": "_templates",
     "jobs": "_jobs",
     "show": "_jobs",
     "logs": "_logs",
