@@ -16,6 +16,7 @@ from django.utils import timezone
 
 from billing.models import Charge
 from billing.queries import totals
+from billing.reports.sums import spend_by_project
 from projects.models import Project
 from scheduler.budgets.bookings import booked_costs
 from scheduler.budgets.models import Budget, Period
@@ -85,7 +86,7 @@ def balances(budgets: Iterable[Budget], now: datetime | None = None) -> list[Bal
     periods = {budget: period_of(budget, now) for budget in budgets}
     # Holds are read first: a charge that is posted in between then counts twice for a moment, and is never missed.
     held = _held_by_jobs(everyone)
-    booked = booked_costs(everyone, now)
+    booked = booked_costs(everyone)
     spent = {
         period: _spent({it for budget in covered if periods[budget] == period for it in covered[budget]}, *period)
         for period in {periods[budget] for budget in covered}
@@ -132,4 +133,4 @@ def _held_by_jobs(projects: set[int]) -> dict[int, Decimal]:
 
 
 def _spent(projects: set[int], start: datetime, end: datetime) -> dict[int, Decimal]:
-    return {project: totals(Charge.objects.filter(project=project), start, end).cost for project in projects}
+    return spend_by_project(Project.objects.filter(pk__in=projects), start, end)

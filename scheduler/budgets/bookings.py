@@ -6,11 +6,13 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
+from django.db.models.functions import Coalesce, Least
+
 from billing.pricing import Holding, hourly_price, seconds_between
 from billing.queries import load_prices
 from scheduler.budgets.ceilings import rounded_up
 from scheduler.inventory.models import Device
-from scheduler.sharing.models import Reservation, not_over
+from scheduler.sharing.models import Reservation
 
 
 class Booked(NamedTuple):
@@ -23,15 +25,17 @@ class Booked(NamedTuple):
         return rounded_up(self.per_hour * max(seconds, Decimal(0)) / 3600)
 
 
-def booked_costs(projects: Iterable[int], now: datetime) -> dict[int, list[Booked]]:
+def booked_costs(projects: Iterable[int]) -> dict[int, list[Booked]]:
     found: dict[int, list[Booked]] = defaultdict(list)
-    reservations = list(Reservation.objects.filter(not_over(now), project__in=projects))
-    for reservation, booked in zip(reservations, priced(reservations, now), strict=True):
+    marked = Reservation.objects.alias(mark=Coalesce("metered_until", "starts_at"))
+    reservations = list(marked.filter(project__in=projects, mark__lt=Least("ends_at", "cancelled_at")))
+    for reservation, booked in zip(reservations, priced(reservations), strict=True):
         found[reservation.project_id].append(booked)
     return found
 
 
-def priced(reservations: list[Reservation], now: datetime) -> list[Booked]:
+def priced(reservations: list[Reservation]) -> list[Booked]:
+    """From where each has been charged to."""
     if not reservations:
         return []
     prices = load_prices()
@@ -40,7 +44,8 @@ def priced(reservations: list[Reservation], now: datetime) -> list[Booked]:
     kinds = {uuid: (model, profile) for uuid, model, profile in devices.values_list("uuid", "model", "mig_profile")}
     found = []
     for reservation, own in zip(reservations, uuids, strict=True):
-        start, end = max(reservation.starts_at, now), reservation.ends_at
+        start = reservation.metered_until or reservation.starts_at
+        end = min(reservation.ends_at, reservation.cancelled_at or reservation.ends_at)
         counts = Counter(kinds[uuid] for uuid in own if uuid in kinds)
         holdings = (Holding(model, profile, Decimal(count)) for (model, profile), count in counts.items())
         per_hour = sum((hourly_price(prices, it, start, until=end).total for it in holdings), Decimal(0))

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 
-from django.utils import timezone
-
 from scheduler.budgets.balances import ZERO, Balance, balances, budgets_over, projects_under
 from scheduler.budgets.bookings import booked_costs, priced
 from scheduler.budgets.periods import period_of
@@ -75,14 +73,13 @@ def require_affordable(submission: Submission) -> None:
 
 def require_bookable(reservation: Reservation) -> None:
     """Call it before the reservation is saved. Each period that it touches must be able to pay for its part."""
-    now = timezone.now()
     hard = budgets_over([reservation.project_id]).filter(hard=True).order_by("id")
     if not (budgets := list(hard.select_for_update(no_key=True, of=["self"]))):
         return
-    [wanted] = priced([reservation], now)
+    [wanted] = priced([reservation])
     covered = projects_under(budgets)
-    for balance in balances(budgets, now):
-        others = [it for bookings in booked_costs(covered[balance.budget], now).values() for it in bookings]
+    for balance in balances(budgets):
+        others = [it for bookings in booked_costs(covered[balance.budget]).values() for it in bookings]
         moment: datetime = wanted.start
         while moment < wanted.end:
             start, moment = period_of(balance.budget, moment)

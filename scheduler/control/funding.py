@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from django.db.models import Count, Q
 
+from scheduler.budgets.alerts import OVER_BUDGET
 from scheduler.budgets.balances import Balance, balances, projects_under
 from scheduler.budgets.ceilings import HOLD_AHEAD, Tariff
 from scheduler.budgets.guard import Purse
@@ -17,8 +18,6 @@ from scheduler.core.types import Node, Snapshot, Wait
 from scheduler.inventory.queries import load_pool
 from scheduler.jobs.models import Job
 from scheduler.jobs.states import State
-
-OVER_BUDGET = "over_budget"
 
 
 def with_budgets(snapshot: Snapshot, job_of: Mapping[int, int], now: datetime) -> tuple[Snapshot, dict[int, Wait]]:

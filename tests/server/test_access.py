@@ -126,6 +126,22 @@ ROUTES = {
     ("POST", "webhooks/<int:id>/test"): (None, MANAGERS_SEE),
     ("GET", "webhooks/<int:id>/deliveries"): (None, MANAGERS_SEE),
     ("POST", "webhooks/<int:id>/deliveries/<int:delivery_id>/resend"): (None, MANAGERS_SEE),
+    ("GET", "budgets"): (None, ANY_USER),
+    ("GET", "teams/<str:slug>/budget"): (None, "ok 404 404 404 404 404 403"),
+    ("PUT", "teams/<str:slug>/budget"): ({"amount": 1}, "ok 404 404 404 404 404 404"),
+    ("DELETE", "teams/<str:slug>/budget"): (None, "ok 404 404 404 404 404 404"),
+    ("GET", "projects/<str:slug>/budget"): (None, "ok ok ok ok ok 404 403"),
+    ("PUT", "projects/<str:slug>/budget"): ({"amount": 1}, MANAGE),
+    ("DELETE", "projects/<str:slug>/budget"): (None, MANAGE),
+    ("GET", "jobs/<int:id>/budget"): (None, "ok ok ok ok ok 404 403"),
+    ("PUT", "jobs/<int:id>/budget"): ({"amount": 1}, "ok ok ok 403 403 404 403"),
+    ("DELETE", "jobs/<int:id>/budget"): (None, "ok ok ok 403 403 404 403"),
+    ("POST", "jobs/<int:id>/extend"): ({"by": "1h"}, "409 409 409 403 403 404 403"),
+    ("GET", "requests"): (None, ANY_USER),
+    ("POST", "requests"): ({"project": "vision", "more": 1, "reason": "x"}, "ok ok ok 409 403 404 403"),
+    ("POST", "requests/<int:id>/approve"): (None, "ok ok 403 403 403 404 403"),
+    ("POST", "requests/<int:id>/decline"): (None, "ok ok 403 403 403 404 403"),
+    ("POST", "requests/<int:id>/withdraw"): (None, "403 403 403 ok 403 404 403"),
     ("GET", "audit"): (None, READ_PROJECT),
     ("GET", "rates"): (None, ANY_USER),
     ("GET", "usage"): (None, READ_PROJECT),
@@ -162,7 +178,13 @@ def test_each_route_as_each_role_and_every_change_is_audited(api, cast, host, ad
     service = api.owner.submit(scenario="inference")
     api.owner.post(f"/jobs/{service}/service/revisions", {"command": "x", "scenario": "inference"})
     template = api.owner.create("/templates", name="ours", job={"command": "x"}, shared=True)
+    api.operator.change(f"/teams/{Team.objects.create(slug='others')}/budget", "PUT", amount=900)
+    api.manager.change("/projects/vision/budget", "PUT", amount=10**6)
+    api.owner.change(f"/jobs/{job_id}/budget", "PUT", amount=900)
+    asked = api.teammate.create("/requests", more=1, reason="x")
     values = {
+        "teams/<str:slug>": "teams/others",
+        "requests/<int:id>": f"requests/{asked['id']}",
         "templates/<int:id>": f"templates/{template['id']}",
         "jobs/<int:id>/service": f"jobs/{service}/service",
         "webhooks/<int:id>": f"webhooks/{webhook}",
