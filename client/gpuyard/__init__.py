@@ -1,6 +1,7 @@
 """The Python SDK of GPUyard. The names exported here are its whole public surface."""
 
 from gpuyard._batch import Task
+from gpuyard._budgets import Budget, LimitRequest
 from gpuyard._client import Client
 from gpuyard._errors import (
     ApiError,
@@ -47,6 +48,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ApiError",
     "AuthenticationError",
+    "Budget",
     "Client",
     "ConfigError",
     "Event",
@@ -56,6 +58,7 @@ __all__ = [
     "Gpu",
     "Holding",
     "Job",
+    "LimitRequest",
     "LogLine",
     "Maintenance",
     "Node",

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuyard import _config
 from gpuyard._batch import Batch
+from gpuyard._budgets import Budgets
 from gpuyard._config import StrPath
 from gpuyard._errors import ConfigError, WaitTimeoutError
 from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
@@ -21,7 +22,7 @@ SHORTEST_PAUSE_S = 0.1
 LONGEST_PAUSE_S = 1.0
 
 
-class Client(Services, Sharing, Batch, Templates):
+class Client(Budgets, Services, Sharing, Batch, Templates):
     """One account on one GPUyard server.
 
     What is not given comes from GPUYARD_URL, GPUYARD_TOKEN and GPUYARD_PROJECT, and then from the configuration file.

@@ -52,6 +52,7 @@ class Job(_Record):
     queue: str
     preemptible: bool
     start_by: datetime | None
+    ceiling: Decimal | None
     forecast: Forecast | None
 
     @property

@@ -69,6 +69,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     owner = serializers.CharField(source="owner.username")
     queue = serializers.CharField(source="queue.name")
     cost = Money()
+    ceiling = serializers.DecimalField(None, 10, allow_null=True, help_text="The most that it is billed.")
     currency = serializers.SerializerMethodField()
     url = serializers.SerializerMethodField()
     resources = serializers.SerializerMethodField()
@@ -82,7 +83,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         fields = [
             *("id", "name", "project", "owner", "queue", "simulated", "state", "reason", "message", "exit_code"),
             *("cost", "currency", "url", "submitted_at", "started_at", "ended_at", "resources", "time_limit_s"),
-            *("preemptible", "start_by", "forecast", "spec", "tasks", "retry_of", "attempts"),
+            *("ceiling", "preemptible", "start_by", "forecast", "spec", "tasks", "retry_of", "attempts"),
         ]
         read_only_fields = fields
 

@@ -17,6 +17,8 @@ _EVERY_S = {
     "chores.mend_reservations": 30,
     "chores.send_webhooks": 2,
     "chores.send_mail": 60,
+    "chores.watch_budgets": 10,
+    "chores.forecast_budgets": 60,
     "chores.tidy": 60,
 }
 

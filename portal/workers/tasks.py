@@ -13,8 +13,10 @@ from portal.workers import outbox
 from projects.notices.services import forget_old_notices
 from projects.webhooks.outbox import forget_old_deliveries
 from scheduler import nudges
+from scheduler.budgets import alerts
 from scheduler.control import accounting, power, reservations
 from scheduler.control.metering import meter_running_jobs
+from scheduler.control.spending import stop_egress_past_ceilings
 from scheduler.control.tick import tick
 from scheduler.costs.unpriced import flag_gaps_in_rates
 from scheduler.inventory import broker
@@ -80,6 +82,18 @@ def send_webhooks() -> None:
 @app.task(name="chores.send_mail")
 def send_mail() -> None:
     outbox.start_mail()
+
+
+@app.task(name="chores.watch_budgets")
+def watch_budgets() -> None:
+    alerts.warn_at_thresholds()
+    alerts.tell_owners_of_unfunded_jobs()
+    stop_egress_past_ceilings()
+
+
+@app.task(name="chores.forecast_budgets")
+def forecast_budgets() -> None:
+    alerts.warn_of_overruns()
 
 
 @app.task(name="chores.tidy")

@@ -157,5 +157,6 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("Time", _words.run_time(job)),
         ("Time limit", duration(job.raw["time_limit_s"]) if job.raw["time_limit_s"] else None),
         ("Cost", _words.money(job.cost, job.currency) + ("" if job.ended else " so far")),
+        ("Ceiling", None if job.ceiling is None else _words.money(job.ceiling, job.currency)),
         ("Page", job.url),
     ]
