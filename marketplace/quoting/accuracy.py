@@ -91,7 +91,7 @@ def accuracy(actor: Actor, *, days: int = 30, simulated: bool | None = None) -> 
         finishes=Score(
             **outcomes.filter(succeeded, learned=True).aggregate(**_scoring("finish", "job__ended_at", now))
         ),
-        by_day=[Day(row.pop("day"), Score(**row)) for row in map(dict, days_seen)],
+        by_day=[Day(day, Score(*figures)) for day, *figures in days_seen.values_list("day", *starts)],
         **totals,
     )
 

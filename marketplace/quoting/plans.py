@@ -143,7 +143,7 @@ def _progress(now: datetime) -> Iterator[tuple[int, Progress]]:
     resumed = Attempt.objects.filter(task__in=[row[0] for row in rows if row[1] > 1], checkpoint_at__isnull=False)
     earlier = dict(resumed.exclude(ended_at=None).order_by("id").values_list("task", "progress"))
     for task_id, _, started_at, report, simulate in rows:
-        if done := _done(report):
+        if report and (done := _done(report)):
             at_start = _done(earlier.get(task_id))
             at_s = datetime.fromisoformat(report["at"]).timestamp()
             yield task_id, Progress(done, at_s, at_start if at_start < done else 0)

@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from marketplace.orders import check_order, place_order
+from marketplace.quoting.forecasts import add_missing_forecast, with_forecasts
 from marketplace.quoting.keeping import accept
 from portal.api import job_serializers as shapes
 from portal.api.base import View, content_length
@@ -29,10 +30,13 @@ from scheduler.jobs.uploads import store_upload
 class JobView(View):
     def shown_jobs(self) -> QuerySet[Job]:
         attempts = with_members(Attempt.objects.filter(job__task_count=1))
-        return visible_jobs(self.actor).prefetch_related(Prefetch("attempts", attempts, to_attr="listed_attempts"))
+        jobs = with_forecasts(visible_jobs(self.actor))
+        return jobs.prefetch_related(Prefetch("attempts", attempts, to_attr="listed_attempts"))
 
     def show(self, job_id: int, *, status: int = 200) -> Response:
         job = self.shown_jobs().filter(pk=job_id).first() or get_job(self.actor, job_id)
+        if self.request.method == "GET":
+            add_missing_forecast(job)
         return Response(shapes.JobSerializer(job, context={"request": self.request}).data, status=status)
 
 

@@ -25,6 +25,7 @@ SUBMIT = "ok ok ok ok 403 404 403"
 MANAGERS_SEE = "ok ok 404 404 404 404 404"
 CHANGE_SERVICE = "ok ok ok 403 403 404 404"
 NOT_AUDITED = (
+    "quotes",
     "jobs/<int:id>/service/revisions/check",
     "jobs/check",
     "jobs/<int:id>/progress",
@@ -34,6 +35,8 @@ ROUTES = {
     ("GET", "jobs"): (None, ANYONE),
     ("POST", "jobs"): ({"command": "x", "project": "vision"}, SUBMIT),
     ("POST", "jobs/check"): ({"command": "x", "project": "vision"}, SUBMIT),
+    ("POST", "quotes"): ({"command": "x", "project": "vision"}, SUBMIT),
+    ("GET", "quotes/accuracy"): (None, ANY_USER),
     ("GET", "jobs/<int:id>"): (None, READ_JOB),
     ("POST", "jobs/<int:id>/cancel"): (None, "ok ok ok 403 403 404 403"),
     ("POST", "jobs/<int:id>/progress"): ({"done": 1}, "403 403 403 403 403 404 ok"),
