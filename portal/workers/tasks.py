@@ -22,6 +22,7 @@ from scheduler.costs.unpriced import flag_gaps_in_rates
 from scheduler.inventory import broker
 from scheduler.jobs.logs import archive_logs
 from scheduler.jobs.uploads import delete_unused_uploads
+from scheduler.serving.tidying import tidy_services
 
 # Under load, a short rest lets changes gather, so that one tick serves many.
 _REST_S = 0.05
@@ -99,6 +100,7 @@ def forecast_budgets() -> None:
 @app.task(name="chores.tidy")
 def tidy() -> None:
     archive_logs()
+    tidy_services()
     delete_unused_uploads()
     forget_old_replies()
     thin_unordered_quotes()

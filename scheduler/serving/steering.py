@@ -116,7 +116,7 @@ def steer(aim: Aim, replicas: Sequence[Seen], now_s: float) -> Steps:
 
 def _room_to_start(aim: Aim, replicas: Sequence[Seen], staying: int, outgoing: Sequence[Seen]) -> int:
     """Replicas that are on their way out still hold GPUs, and so count against an update's surge."""
-    surge = max(ceil(aim.wanted * _SURGE), sum(it.leaving for it in outgoing))
+    surge = max(ceil(aim.wanted * _SURGE), min(sum(it.leaving for it in outgoing), aim.wanted))
     room = max(aim.wanted - staying - len(outgoing), aim.wanted + surge - len(replicas))
     return max(min(aim.wanted - staying, room), 0)
 

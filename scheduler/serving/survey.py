@@ -20,6 +20,7 @@ from scheduler.sharing.models import Maintenance
 
 _FRESH = timedelta(seconds=30)
 _SLACK = timedelta(minutes=1)
+_LONGEST_MOVE = timedelta(hours=6)
 
 
 def settings_of(spec: dict[str, Any]) -> ServiceSpec:
@@ -28,7 +29,7 @@ def settings_of(spec: dict[str, Any]) -> ServiceSpec:
 
 def time_to_move(settings: ServiceSpec) -> timedelta:
     """How long before a replica must be gone its successor is asked for."""
-    return timedelta(seconds=settings.start_within + settings.drain) + _SLACK
+    return min(timedelta(seconds=settings.start_within + settings.drain) + _SLACK, _LONGEST_MOVE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,7 +149,7 @@ def _live(job: Job, task: Task, windows: dict[int, datetime], now: datetime) -> 
     deadlines = [node.drain_by for node in nodes if node.draining and node.drain_by]
     if attempt.deadline < soon and not (service_ends and service_ends - attempt.deadline < _SLACK):
         deadlines.append(attempt.deadline)
-    is_wanted_back = any(node.draining or windows.get(node.pk, soon) < soon for node in nodes)
+    is_wanted_back = any(it.draining or windows.get(it.pk, soon) < min(soon, attempt.deadline) for it in nodes)
     seen = Seen(
         number=task.index,
         revision=task.revision.number,

@@ -22,14 +22,13 @@ def record_replica_waits(waits: Mapping[int, Wait], snapshot: Snapshot, now: dat
     for task in waiting.select_related("job__project", "revision"):
         if (wait := waits.get(task.pk)) is None:
             continue
-        until = _until(task, wait, snapshot, now)
-        message = f"{wait.message[:1].upper()}{wait.message[1:]}."
-        if (until, wait.code, message) != (task.until, task.reason, task.message):
+        changes: dict[str, object] = {"reason": wait.code, "message": f"{wait.message[:1].upper()}{wait.message[1:]}."}
+        if (until := _until(task, wait, snapshot, now)) != task.until:
+            changes = {"until": until}  # It may fit now, so no other replica should make room for it yet.
+        if any(getattr(task, name) != value for name, value in changes.items()):
             with transaction.atomic():
                 lock_jobs([task.job_id])
-                Task.objects.filter(pk=task.pk, state=State.QUEUED).update(
-                    until=until, reason=wait.code, message=message
-                )
+                Task.objects.filter(pk=task.pk, state=State.QUEUED).update(**changes)
                 nudges.ask_for_tick()
 
 
