@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -21,7 +22,12 @@ _Writer.add_representer(float, _Writer.represent_number)
 
 
 def job_file_text(job: Job) -> str:
-    """A job file that asks for the same job again, with its keys in the manual's order."""
+    """A job file that asks for the same job again."""
+    return document_text(job.spec)
+
+
+def document_text(document: Mapping[str, Any]) -> str:
+    """With its keys in the manual's order."""
     order = {key: place for place, key in enumerate(JobSpec.model_fields)}
-    spec: dict[str, Any] = dict(sorted(job.spec.items(), key=lambda item: order.get(item[0], len(order))))
-    return yaml.dump(spec, Dumper=_Writer, sort_keys=False, allow_unicode=True, width=10**6)
+    keys = dict(sorted(document.items(), key=lambda item: order.get(item[0], len(order))))
+    return yaml.dump(keys, Dumper=_Writer, sort_keys=False, allow_unicode=True, width=10**6) if keys else ""

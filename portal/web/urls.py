@@ -2,6 +2,7 @@ from django.urls import path
 
 from portal.web.views import (
     account,
+    catalogue,
     job,
     jobs,
     nodes,
@@ -35,6 +36,10 @@ urlpatterns = [
     path("webhooks/<int:webhook_id>/delete/", webhooks.delete, name="delete-webhook"),
     path("webhooks/<int:webhook_id>/resend/", webhooks.resend, name="resend-failed"),
     path("webhooks/<int:webhook_id>/resend/<int:delivery_id>/", webhooks.resend, name="resend-delivery"),
+    path("catalogue/", catalogue.catalogue, name="catalogue"),
+    path("catalogue/<slug:scenario>/", submit.submit, name="order"),
+    path("templates/<int:template_id>/share/", catalogue.share, name="share-template"),
+    path("templates/<int:template_id>/delete/", catalogue.delete, name="delete-template"),
     path("jobs/", jobs.job_list, name="jobs"),
     path("jobs/new/", submit.submit, name="submit"),
     path("jobs/<int:job_id>/", job.job_page, name="job"),

@@ -55,6 +55,7 @@ def world(cast, api, host):
     return SimpleNamespace(
         reservation=api.manager.create("/reservations", resources={"gpus": 1}, **later)["id"],
         maintenance=api.operator.create("/maintenance", nodes=[host.name], **much_later)["id"],
+        template=api.owner.create("/templates", name="ours", job={"command": "x"}, shared=True)["id"],
         job=job,
         webhook=a_webhook(api),
         node=Node.objects.get(),

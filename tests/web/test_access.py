@@ -20,6 +20,7 @@ ANY_MANAGER = "ok ok 403 403 403 403"
 OPERATE = "ok 403 403 403 403 403"
 MANAGERS_SEE = "ok ok 404 404 404 404"
 PAGES = {
+    **dict.fromkeys(["catalogue", "order"], ANY_USER),
     **dict.fromkeys(["overview", "password", "tokens", "jobs", "submit", "nodes", "projects"], ANY_USER),
     **dict.fromkeys(["job", "outputs", "attempts", "project", "members", "secrets", "volumes"], READ),
     **dict.fromkeys(["audit", "service-accounts"], MANAGE),
@@ -39,6 +40,9 @@ FORMS = {
     "tokens": ({"name": "laptop"}, ANY_USER),
     "revoke-token": ({}, "404 404 ok 404 404 404"),
     "submit": ({"project": "vision", "command": "true"}, "ok ok ok ok 403 400"),
+    "order": ({"project": "vision", "action": "launch"}, "ok ok ok ok 403 400"),
+    "share-template": ({}, "ok ok ok 403 403 404"),
+    "delete-template": ({}, "ok ok ok 403 403 404"),
     "cancel": ({}, "ok ok ok 403 403 404"),
     "notices": ({"jobs": "ended"}, ANY_USER),
     "webhooks": ({"scope": "Project vision", "url": HOOK_URL}, ANY_MANAGER),
@@ -74,6 +78,7 @@ def url_of(world):
         values |= {"user_id": world.account.pk, "token_id": token.pk}
         values["window_id"] = world.reservation if name == "cancel-reservation" else world.maintenance
         values["webhook_id"], values["delivery_id"] = world.webhook
+        values |= {"scenario": "batch", "template_id": world.template}
         route = next(route for route in urlpatterns if route.name == name)
         return reverse(name, kwargs={key: values[key] for key in route.pattern.converters})
 

@@ -61,6 +61,7 @@ def printed(page):
 
 def test_submit_watch_the_log_cancel_and_see_the_cost(page, stack, gate):
     page.get_by_role("link", name="New job").click()
+    page.get_by_role("link", name="Empty form").click()
     page.get_by_label("Project").first.select_option("default")
     page.get_by_label("Name", exact=True).fill("watched in a browser")
     page.get_by_label("Command", exact=True).fill(f"echo first\n{gate.wait}\necho second\nsleep 600")
@@ -138,6 +139,7 @@ def test_a_phone_needs_no_sideways_scrolling_and_the_theme_lasts(page, stack):
     page.get_by_role("button", name="Dark theme").click()
     page.set_viewport_size({"width": 360, "height": 740})
     tabs = [f"/projects/default/{tab}" for tab in ("", "members/", "secrets/", "volumes/", "audit/")]
+    tabs += ["/catalogue/", "/catalogue/training/"]
     tabs += ["/queue/", "/quotas/", "/reservations/", "/reservations/new/", "/reservations/maintenance/"]
     for url in ["/", "/jobs/", "/jobs/new/", f"/jobs/{job}/", "/nodes/", "/projects/", "/tokens/", *tabs]:
         page.goto(url)
@@ -154,12 +156,13 @@ def test_the_queues_on_offer_follow_the_project(page, stack):
     stack.api("POST", "queues", {"name": "private", "projects": ["default"]})
     try:
         page.goto("/jobs/new/?project=without-a-queue")
-        form = page.locator("#by-form")
+        form = page.locator("#order")
         expect(form.locator("option[value=private]")).to_have_js_property("disabled", True)
-        form.get_by_label("Project").select_option("default")
-        form.get_by_label("Queue").select_option("private")
-        form.get_by_label("Project").select_option("without-a-queue")
-        expect(form.get_by_label("Queue")).to_have_value("")
+        form.get_by_label("Project", exact=True).select_option("default")
+        form.get_by_text("More options").click()
+        form.get_by_label("Queue", exact=True).select_option("private")
+        form.get_by_label("Project", exact=True).select_option("without-a-queue")
+        expect(form.get_by_label("Queue", exact=True)).to_have_value("")
     finally:
         stack.api("DELETE", "queues/private")
 

@@ -1,6 +1,7 @@
 import pytest
 
 from scheduler.jobs.models import Job
+from tests.web.ordering import OpenForm
 from tests.web.reading import Page, text_of
 
 FORM = {"project": "vision", "command": "python train.py", "nonce": "first"}
@@ -68,9 +69,9 @@ def test_each_error_is_beside_its_field_and_what_was_typed_is_kept(web, host):
     assert not Job.objects.exists()
 
 
-def test_an_error_under_advanced_unfolds_it(web, host):
-    assert "open" not in Page(web.owner.get("/jobs/new/")).find("details")[0]
-    assert "open" in Page(submit(web.owner, memory="64")).find("details")[0]
+def test_an_error_under_more_options_unfolds_it(web, host):
+    assert "open" not in Page(web.owner.get("/jobs/new/")).find("details", id="more")[0]
+    assert "open" in Page(submit(web.owner, memory="64")).find("details", id="more")[0]
 
 
 def test_a_job_that_can_never_fit_is_refused_with_the_reason(web, host):
@@ -98,10 +99,14 @@ def test_a_pasted_job_file_works_as_saved_and_keeps_its_text_when_wrong(web, hos
 
 @pytest.mark.parametrize("command", ["echo 'a: b'\n  echo é\n", ["python", "-c", "print('#')"], "a\u2028b"])
 def test_run_again_asks_for_the_same_job(web, api, host, command):
-    first = Job.objects.get(pk=api.owner.submit(gpus=1, command=command, env={"A": "no"}, time_limit="90m"))
-    form = web.teammate.get(f"/jobs/new/?again={first.pk}").context["file_form"]
-    web.teammate.post("/jobs/new/", {"project": form["project"].value(), "job_file": form["job_file"].value()})
-    assert Job.objects.exclude(pk=first.pk).get().spec == first.spec
+    unshown = {"env": {"A": "no", "B": " two\nlines=2"}, "rerun": False, "placement": {"prefer": "fabric"}}
+    resources = {"gpu_models": ["H100", "A100"]}
+    first = Job.objects.get(pk=api.owner.submit(1, command=command, resources=resources, time_limit="90m", **unshown))
+    for tab in ("form", "file"):
+        again = OpenForm(web.teammate, f"/jobs/new/?again={first.pk}&tab={tab}").order()
+        assert again.spec | {"project": again.project.slug} == first.spec | {"project": "vision"}
+    edited = OpenForm(web.teammate, f"/jobs/new/?again={first.pk}").order(env="C=3", time_limit="")
+    assert (edited.spec["env"], edited.spec.get("time_limit")) == ({"B": " two\nlines=2", "C": "3"}, None)
     assert web.outsider.get(f"/jobs/new/?again={first.pk}").status_code == 404
 
 
