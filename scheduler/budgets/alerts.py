@@ -50,7 +50,7 @@ def warn_of_overruns() -> None:
 def tell_owners_of_unfunded_jobs() -> None:
     """Once a month for each person and project, however many jobs wait."""
     stuck = Job.objects.filter(state=State.QUEUED, reason=OVER_BUDGET).select_related("owner", "project")
-    for job in stuck.order_by("owner", "project", "id").distinct("owner", "project"):
+    for job in stuck.order_by("owner_id", "project_id", "id").distinct("owner_id", "project_id"):
         title = f"Job {job.pk} ({job.name}) waits for more budget in {job.project}"
         key = f"unfunded:{job.project_id}:{timezone.localdate():%Y%m}"
         notify([job.owner], title, job.message, f"/jobs/{job.pk}/", key=key)
