@@ -43,12 +43,17 @@ class Question:
 
 @dataclass(slots=True)
 class Sheet:
-    """`rows` are by line, with None for an empty cell. They are whole only if there is no error and no question."""
+    """`rows` are by line, with None for an empty cell."""
 
     rows: dict[int, dict[str, Any]] = field(default_factory=dict)
     errors: list[tuple[int, str]] = field(default_factory=list)
     questions: dict[str, Question] = field(default_factory=dict)
     ignored_columns: list[str] = field(default_factory=list)
+    open_lines: set[int] = field(default_factory=set)  # with a value that awaits an answer
+
+    def whole_rows(self) -> list[tuple[int, dict[str, Any]]]:
+        unread = self.open_lines | {line for line, _ in self.errors}
+        return [(line, row) for line, row in self.rows.items() if line not in unread]
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +175,7 @@ def _settle(sheet: Sheet, cells: list[_Cell], columns: Mapping[str, Column], ans
             options = {answer: _in_words(value, columns[cell.column].kind) for answer, value in meanings.items()}
             question = Question(cell.question, cell.line, cell.column, cell.text, options)
             sheet.questions.setdefault(cell.question, question)
+            sheet.open_lines.add(cell.line)
 
 
 def _in_words(value: Any, kind: Kind) -> str:

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+from decimal import Context, Decimal
 
 _SYMBOLS = {
     "$": ("USD", "CAD", "AUD", "NZD", "SGD", "HKD", "MXN"),
@@ -34,6 +34,8 @@ _TIME = re.compile(
     r"(?:T|,?\s+)(?P<clock>\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?)\s*(?P<half>[ap]m)?\s*(?P<zone>Z|UTC|[+-]\d\d:?\d\d)?$",
     re.IGNORECASE,
 )
+# Beyond this many digits, a spreadsheet has only the noise of its binary fractions.
+_SPREADSHEET = Context(prec=15)
 _SERIAL_ZERO = datetime.combine(date(1899, 12, 30), time())
 
 
@@ -56,7 +58,7 @@ def numbers(text: str) -> dict[str, Decimal]:
         grouped = re.fullmatch(rf"[1-9]\d{{0,2}}(?:[{group}'’\s]\d{{2,3}})*[{group}'’\s]\d{{3}}", whole)
         digits = (re.sub(r"\D", "", whole) if grouped else whole) + f".{fraction}" * bool(fraction)
         if re.fullmatch(r"(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d\d?)?", digits, re.ASCII):
-            meanings[mark] = Decimal(sign + digits)
+            meanings[mark] = Decimal(f"{_SPREADSHEET.normalize(Decimal(sign + digits)):f}")
     if not meanings:
         raise ValueError("is not a number")
     return meanings

@@ -12,6 +12,7 @@ from projects.services.projects import change_project, create_project
 from projects.services.roles import remove_role, set_role
 from scheduler.control.tick import tick
 from tests.support.callers import Caller
+from tests.support.fleet import ONE_ITEM, ONE_RATE, SERVER, list_hardware
 from tests.support.receivers import HOOK_URL, a_webhook
 
 WHO = ("operator", "manager", "owner", "teammate", "viewer", "outsider", "job")
@@ -148,6 +149,18 @@ ROUTES = {
     ("GET", "audit"): (None, READ_PROJECT),
     ("GET", "rates"): (None, ANY_USER),
     ("GET", "usage"): (None, READ_PROJECT),
+    ("GET", "usage/report"): (None, READ_PROJECT),
+    ("GET", "usage/download"): (None, READ_PROJECT),
+    ("GET", "fleet"): (None, OPERATE),
+    ("GET", "hardware"): (None, OPERATE),
+    ("POST", "hardware"): (SERVER | {"name": "another"}, OPERATE),
+    ("PATCH", "hardware/<int:id>"): ({"life_months": 60}, OPERATE),
+    ("DELETE", "hardware/<int:id>"): (None, OPERATE),
+    ("POST", "hardware/import"): (ONE_ITEM, OPERATE),
+    ("POST", "rates/import"): (ONE_RATE, OPERATE),
+    ("GET", "site-costs"): (None, OPERATE),
+    ("POST", "site-costs"): ({"effective_from": "2040-01-01", "tariff": "0.3"}, OPERATE),
+    ("DELETE", "site-costs/<int:id>"): (None, OPERATE),
 }
 
 
@@ -185,7 +198,10 @@ def test_each_route_as_each_role_and_every_change_is_audited(api, cast, host, ad
     api.manager.change("/projects/vision/budget", "PUT", amount=10**6)
     api.owner.change(f"/jobs/{job_id}/budget", "PUT", amount=900)
     asked = api.teammate.create("/requests", more=1, reason="x")
+    hardware, site_costs = list_hardware(api)
     values = {
+        "hardware/<int:id>": f"hardware/{hardware}",
+        "site-costs/<int:id>": f"site-costs/{site_costs}",
         "teams/<str:slug>": "teams/others",
         "requests/<int:id>": f"requests/{asked['id']}",
         "templates/<int:id>": f"templates/{template['id']}",
@@ -213,6 +229,7 @@ def test_each_route_as_each_role_and_every_change_is_audited(api, cast, host, ad
         for placeholder, value in values.items():
             path = path.replace(placeholder, value)
         takes_project = route in ("uploads", "audit", "usage", "quotas", "reservations")
+        takes_project |= route.startswith("usage/")
         path = f"/{path}?project=vision" if takes_project else f"/{path}"
         outcomes = []
         for caller in callers:

@@ -11,6 +11,7 @@ from projects.services.accounts import create_service_account, create_token
 from projects.services.secrets import set_secret
 from projects.services.volumes import create_volume
 from scheduler.inventory.models import Node, Recut, RollingDrain
+from tests.support.fleet import list_hardware
 from tests.support.receivers import a_webhook
 from tests.web.reading import SECRET_VALUE
 
@@ -52,6 +53,7 @@ def world(cast, api, host):
     host.sync(inventory=host.inventory | {"mig_cards": [{"uuid": "GPU-gpu-1-7", "index": 7, "model": "H100"}]})
     Recut.objects.create(node=Node.objects.get(), card="GPU-gpu-1-7", index=7, state="done")
     RollingDrain.objects.create(done=[host.name], ended_at=timezone.now())
+    list_hardware(api)
     return SimpleNamespace(
         reservation=api.manager.create("/reservations", resources={"gpus": 1}, **later)["id"],
         maintenance=api.operator.create("/maintenance", nodes=[host.name], **much_later)["id"],

@@ -1,5 +1,6 @@
 """Every address of the portal, as everybody."""
 
+from base64 import urlsafe_b64encode
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -8,6 +9,7 @@ from django.urls import reverse
 
 from portal.web.urls import urlpatterns
 from projects.models import AuditRecord
+from tests.support.fleet import ONE_ITEM, ONE_RATE
 from tests.support.receivers import HOOK_URL
 from tests.web.reading import SECRET_VALUE, Page
 
@@ -27,6 +29,8 @@ PAGES = {
     **dict.fromkeys(["queue", "quote-accuracy", "quotas", "reservations", "costs"], ANY_USER),
     **dict.fromkeys(["add-host", "plan-maintenance"], OPERATE),
     "book": ANY_MANAGER,
+    "charge-lines": ANY_USER,
+    **dict.fromkeys(["fleet", "hardware", "import-hardware", "import-rates"], OPERATE),
     **dict.fromkeys(["notices", "webhooks"], ANY_USER),
     "webhook": MANAGERS_SEE,
 }
@@ -35,6 +39,8 @@ OF_SERVICES = ("scale-service", "update-service", "roll-back-service")  # And te
 UNTIL = {"ends_at": (datetime.now(UTC) + timedelta(days=2)).isoformat()}
 NEW_PASSWORD = dict.fromkeys(["new_password1", "new_password2"], "a long new one")
 FORMS = {
+    "import-hardware": ({"content": urlsafe_b64encode(ONE_ITEM).decode(), "apply": ""}, OPERATE),
+    "import-rates": ({"content": urlsafe_b64encode(ONE_RATE).decode(), "apply": ""}, OPERATE),
     "sign-out": ({}, ANY_USER),
     "password": ({"old_password": "owner-password", **NEW_PASSWORD}, "400 400 ok 400 400 400"),
     "tokens": ({"name": "laptop"}, ANY_USER),
