@@ -19,6 +19,7 @@ def _queue_options(command: Callable[..., None]) -> Callable[..., None]:
     owners: dict[str, Any] = {"metavar": "SLUG", "multiple": True, "callback": _slugs}
     options = [
         click.option("--priority", metavar="N", help="Jobs of a higher priority go first."),
+        click.option("--service-priority", metavar="N", help="Added to the priority for inference services."),
         click.option("--time-limit", "default_time_limit_s", metavar="TIME", help="For jobs that give none."),
         click.option("--max-time-limit", "max_time_limit_s", metavar="TIME", help="The longest allowed, or none."),
         click.option("--default/--no-default", "is_default", default=None, help="Jobs that name no queue go here."),
