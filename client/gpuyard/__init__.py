@@ -40,6 +40,7 @@ from gpuyard._records import (
     User,
     Volume,
 )
+from gpuyard._reports import CostReport, CostSum
 from gpuyard._services import Replica, Revision, Service
 from gpuyard._templates import Template
 
@@ -51,6 +52,8 @@ __all__ = [
     "Budget",
     "Client",
     "ConfigError",
+    "CostReport",
+    "CostSum",
     "Event",
     "FileError",
     "Forecast",

@@ -13,6 +13,7 @@ from gpuyard._config import StrPath
 from gpuyard._errors import ConfigError, WaitTimeoutError
 from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
 from gpuyard._records import Event, Job, LogLine, Node, Output, Project, Quote, Secret, Usage, User, Volume, load
+from gpuyard._reports import Reports, usage_query
 from gpuyard._services import Services
 from gpuyard._sharing import Sharing
 from gpuyard._templates import Templates
@@ -22,7 +23,7 @@ SHORTEST_PAUSE_S = 0.1
 LONGEST_PAUSE_S = 1.0
 
 
-class Client(Budgets, Services, Sharing, Batch, Templates):
+class Client(Reports, Budgets, Services, Sharing, Batch, Templates):
     """One account on one GPUyard server.
 
     What is not given comes from GPUYARD_URL, GPUYARD_TOKEN and GPUYARD_PROJECT, and then from the configuration file.
@@ -160,11 +161,15 @@ class Client(Budgets, Services, Sharing, Batch, Templates):
         return [load(Project, project) for project in self._list("/projects")]
 
     def usage(
-        self, *, project: str | None = None, start: date | str | None = None, end: date | str | None = None
+        self,
+        *,
+        project: str | None = None,
+        start: date | str | None = None,
+        end: date | str | None = None,
+        **filters: Any,
     ) -> Usage:
         """What `project`, or else every project that the caller may see, has used; this month by default."""
-        first, last = (moment.isoformat() if isinstance(moment, date) else moment for moment in (start, end))
-        reply = self._api.get("/usage", {"project": project, "from": first, "to": last})
+        reply = self._api.get("/usage", usage_query(start, end, project=project, **filters))
         if "cost" not in reply:
             raise self._api.not_gpuyard()
         return load(Usage, reply)

@@ -73,8 +73,8 @@ class Api:
 
         return self.retrying(attempt)
 
-    def stream(self, route: str) -> Iterator[bytes]:
-        response = self._open("GET", route, headers={"Accept": "*/*"}, preload=False)
+    def stream(self, route: str, query: Query | None = None) -> Iterator[bytes]:
+        response = self._open("GET", route, query, headers={"Accept": "*/*"}, preload=False)
         try:
             yield from response.stream(1 << 20)
         except HTTPError as error:

@@ -31,7 +31,7 @@ COMMANDS = {
     "download": "_download",
     "service": "_service",
     "nodes": "_nodes",
-    "usage": "_projects",
+    "usage": "_usage",
     "budgets": "_budgets",
     "requests": "_budgets",
     "projects": "_projects",
@@ -43,6 +43,8 @@ COMMANDS = {
     "reservations": "_windows",
     "maintenance": "_windows",
     "policy": "_queues",
+    "fleet": "_fleet",
+    "import-list": "_fleet",
 }
 
 
@@ -53,7 +55,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        return getattr(importlib.import_module(f"gpuyard.cli.{COMMANDS[cmd_name]}"), cmd_name)
+        return getattr(importlib.import_module(f"gpuyard.cli.{COMMANDS[cmd_name]}"), cmd_name.replace("-", "_"))
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
