@@ -1,3 +1,15 @@
 """Django imports this module at start-up. Importing the others registers their models."""
 
-from portal.backoffice import accounts, catalogue, fleet, jobs, money, pool, projects, sharing, upkeep, webhooks  # noqa: F401
+from portal.backoffice import (  # noqa: F401
+    accounts,
+    budgets,
+    catalogue,
+    fleet,
+    jobs,
+    money,
+    pool,
+    projects,
+    sharing,
+    upkeep,
+    webhooks,
+)

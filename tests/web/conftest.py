@@ -59,6 +59,8 @@ def world(cast, api, host):
         maintenance=api.operator.create("/maintenance", nodes=[host.name], **much_later)["id"],
         template=api.owner.create("/templates", name="ours", job={"command": "x"}, shared=True)["id"],
         job=job,
+        budget=api.manager.change("/projects/vision/budget", "PUT", amount=10**6)["id"],
+        request=api.teammate.create("/requests", more=1, reason="A deadline")["id"],
         webhook=a_webhook(api),
         node=Node.objects.get(),
         account=account,

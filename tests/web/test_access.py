@@ -29,6 +29,9 @@ PAGES = {
     **dict.fromkeys(["queue", "quote-accuracy", "quotas", "reservations", "costs"], ANY_USER),
     **dict.fromkeys(["add-host", "plan-maintenance"], OPERATE),
     "book": ANY_MANAGER,
+    **dict.fromkeys(["budgets", "limit-requests"], ANY_USER),
+    "budget": READ,
+    "job-limits": "ok ok ok 403 403 404",
     "charge-lines": ANY_USER,
     **dict.fromkeys(["fleet", "hardware", "import-hardware", "import-rates"], OPERATE),
     **dict.fromkeys(["notices", "webhooks"], ANY_USER),
@@ -38,6 +41,7 @@ OF_ARRAYS = ("tasks", "retry", "picture")  # test_arrays.py tries these as every
 OF_SERVICES = ("scale-service", "update-service", "roll-back-service")  # And test_service_pages.py these.
 UNTIL = {"ends_at": (datetime.now(UTC) + timedelta(days=2)).isoformat()}
 NEW_PASSWORD = dict.fromkeys(["new_password1", "new_password2"], "a long new one")
+BUDGET = {"amount": 900, "period": "month", "hard": "True"}
 FORMS = {
     "import-hardware": ({"content": urlsafe_b64encode(ONE_ITEM).decode(), "apply": ""}, OPERATE),
     "import-rates": ({"content": urlsafe_b64encode(ONE_RATE).decode(), "apply": ""}, OPERATE),
@@ -70,6 +74,13 @@ FORMS = {
     "volumes": ({"name": "results"}, SUBMIT),
     "quotas": ({"owner": "project:vision", "user": "owner", "weight": 2}, ANY_MANAGER),
     "book": ({"project": "vision", **UNTIL}, ANY_MANAGER),
+    "budgets": ({"owner": "project:speech", **BUDGET}, "ok 400 403 403 403 403"),
+    "budget": (BUDGET, MANAGE),
+    "remove-budget": ({}, MANAGE),
+    "job-limits": (BUDGET, "ok ok ok 403 403 404"),
+    "limit-requests": ({}, "400 400 400 400 403 400"),
+    "answer-request": ({}, MANAGE),
+    "withdraw-request": ({}, "403 403 403 ok 403 404"),
     "cancel-reservation": ({}, MANAGE),
     "plan-maintenance": ({"nodes": "gpu-1", **UNTIL}, OPERATE),
     "cancel-maintenance": ({}, OPERATE),
@@ -85,6 +96,7 @@ def url_of(world):
         values["window_id"] = world.reservation if name == "cancel-reservation" else world.maintenance
         values["webhook_id"], values["delivery_id"] = world.webhook
         values |= {"scenario": "batch", "template_id": world.template}
+        values |= {"budget_id": world.budget, "request_id": world.request}
         route = next(route for route in urlpatterns if route.name == name)
         return reverse(name, kwargs={key: values[key] for key in route.pattern.converters})
 

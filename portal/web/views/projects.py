@@ -6,6 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from billing.queries import visible_charges
+from portal.web.budget_bars import budget_bars
 from portal.web.forms.projects import ProjectForm, ProjectSettingsForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
 from portal.web.summaries import job_rows, this_month
@@ -15,6 +16,7 @@ from projects.errors import Forbidden
 from projects.models import Role
 from projects.queries import visible_audit
 from projects.services.projects import change_project, create_project
+from scheduler.budgets.balances import balances_for
 from scheduler.jobs.queries import visible_jobs
 from scheduler.jobs.states import ENDED
 
@@ -69,6 +71,7 @@ def project_page(request: HttpRequest, actor: Actor, slug: str) -> HttpResponse:
             messages.success(request, "The settings are saved.")
             return redirect("project", project.slug)
     context["month"] = this_month(visible_charges(actor).filter(project=project))
+    context["budget_bars"] = budget_bars(balances_for(project), with_forecast=False)
     context["rows"] = job_rows(actor, visible_jobs(actor).filter(project=project)[:_RECENT_JOBS])
     return render_form(request, "projects/project.html", form, **context)
 
