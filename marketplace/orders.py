@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from django.conf import settings
 from django.db import transaction
 
 from marketplace.quoting.changes import apply_change
@@ -96,10 +97,8 @@ def _unknown_names(spec: JobSpec, project: Project, volumes: dict[str, str]) -> 
 def _unsupported(spec: JobSpec) -> Iterator[tuple[str, str]]:
     if 0 < spec.resources.gpus < 1 and not pool_policy().share_gpus:
         yield "resources.gpus", "This pool does not share GPUs. Ask for a whole one, or ask an operator to allow it."
-    if spec.simulate is not None:
-        return
-    if spec.scenario == "notebook":
-        yield "scenario", f"This version cannot serve {spec.scenario} jobs, as it has no gateway. Use batch."
+    if spec.served_port and not settings.GPUYARD_GATEWAY_URL:
+        yield "port" if spec.port else "scenario", "This pool has no gateway to reach such a job by. Tell an operator."
 
 
 def _queue(spec: JobSpec, project: Project) -> Queue:

@@ -12,6 +12,7 @@ _environment = {
     "GPUYARD_DATA_DIR": str(throwaway.FOLDER / "data"),
     "GPUYARD_SECRET_KEY": "for-tests-only",
     "GPUYARD_ENCRYPTION_KEYS": Fernet.generate_key().decode(),
+    "GPUYARD_GATEWAY_URL": "http://127.0.0.1:8001",
     "DATABASE_URL": throwaway.POSTGRES.url,
     "REDIS_URL": throwaway.REDIS.url,
 }

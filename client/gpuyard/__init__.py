@@ -13,7 +13,9 @@ from gpuyard._errors import (
     UnavailableError,
     WaitTimeoutError,
 )
+from gpuyard._forward import Forward
 from gpuyard._inside import report_checkpoint, report_progress
+from gpuyard._reach import CommandResult
 from gpuyard._records import (
     Event,
     Forecast,
@@ -51,12 +53,14 @@ __all__ = [
     "AuthenticationError",
     "Budget",
     "Client",
+    "CommandResult",
     "ConfigError",
     "CostReport",
     "CostSum",
     "Event",
     "FileError",
     "Forecast",
+    "Forward",
     "GPUyardError",
     "Gpu",
     "Holding",

@@ -54,6 +54,7 @@ class Job(_Record):
     start_by: datetime | None
     ceiling: Decimal | None
     forecast: Forecast | None
+    service_url: str | None
 
     @property
     def ended(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
-from django.http import HttpRequest, HttpResponse
+from django.http import FileResponse, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
@@ -19,6 +19,8 @@ from portal.identity.tokens import address_of, bearer_token
 from projects.errors import Invalid, NotFound, TooLarge
 from scheduler.control.sync import live_member, sync_node
 from scheduler.costs.storage import order_surveys, record_survey
+from scheduler.gateway.notebook_files import pack_files
+from scheduler.gateway.queries import is_notebook
 from scheduler.inventory.models import Agent
 from scheduler.inventory.queries import agent_for_token
 from scheduler.inventory.services import enrol_agent
@@ -66,6 +68,8 @@ def logs(request: HttpRequest, member_id: int) -> Message:
 @_route("GET")
 def upload(request: HttpRequest, member_id: int) -> HttpResponseBase:
     attempt = live_member(_agent(request), member_id).attempt
+    if is_notebook(attempt.job) and attempt.number > 1:
+        return FileResponse(pack_files(attempt.job)[0], content_type="application/octet-stream")
     folder = (attempt.task.revision or attempt.job).upload
     if folder is None:
         raise NotFound("This job has no uploaded folder.")

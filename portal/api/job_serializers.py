@@ -10,6 +10,7 @@ from portal.api.fields import Money
 from portal.api.progress_views import ProgressSerializer
 from portal.api.quote_serializers import ForecastSerializer
 from projects.errors import quoted, suggest
+from scheduler.gateway.queries import job_url
 from scheduler.jobs.logs import MAX_PAGE_LINES
 from scheduler.jobs.models import Attempt, Job, JobEvent, Member, Output, Upload
 from scheduler.jobs.moves import task_counts
@@ -72,6 +73,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     ceiling = serializers.DecimalField(None, 10, allow_null=True, help_text="The most that it is billed.")
     currency = serializers.SerializerMethodField()
     url = serializers.SerializerMethodField()
+    service_url = serializers.SerializerMethodField(help_text="Where the port that it serves takes requests.")
     resources = serializers.SerializerMethodField()
     time_limit_s = serializers.SerializerMethodField(help_text="Null for a service with none.")
     tasks = serializers.SerializerMethodField()
@@ -83,6 +85,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         fields = [
             *("id", "name", "project", "owner", "queue", "simulated", "state", "reason", "message", "exit_code"),
             *("cost", "currency", "url", "submitted_at", "started_at", "ended_at", "resources", "time_limit_s"),
+            "service_url",
             *("ceiling", "preemptible", "start_by", "forecast", "spec", "tasks", "retry_of", "attempts"),
         ]
         read_only_fields = fields
@@ -92,6 +95,9 @@ class JobSerializer(serializers.ModelSerializer[Job]):
 
     def get_url(self, job: Job) -> str:
         return self.context["request"].build_absolute_uri(f"/jobs/{job.pk}/")
+
+    def get_service_url(self, job: Job) -> str | None:
+        return job_url(job)
 
     @extend_schema_field(AskedResourcesSerializer)
     def get_resources(self, job: Job) -> dict[str, Any]:

@@ -19,6 +19,7 @@ _EVERY_S = {
     "chores.send_mail": 60,
     "chores.watch_budgets": 10,
     "chores.forecast_budgets": 60,
+    "chores.stop_idle_notebooks": 15,
     "chores.tidy": 60,
 }
 

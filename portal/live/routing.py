@@ -3,11 +3,13 @@ from channels.sessions import SessionMiddlewareStack
 from django.urls import re_path
 
 from portal.live.logs import LogSocket, NoSuchSocket
+from portal.live.sessions import session_socket
 
 sockets = SessionMiddlewareStack(
     URLRouter(
         [
             re_path(r"^ws/jobs/(?P<job_id>[0-9]{1,18})/logs$", LogSocket.as_asgi()),
+            re_path(r"^ws/jobs/(?P<job_id>[0-9]{1,18})/session$", session_socket),
             re_path("", NoSuchSocket.as_asgi()),
         ]
     )

@@ -153,6 +153,7 @@ class Stack:
                 *("uvicorn", "portal.config.asgi:application", "--no-access-log"),
                 *("--host", str(self.address.ip), "--port", str(self.address.port)),
                 *("--timeout-keep-alive", "75", "--timeout-graceful-shutdown", "3"),
+                *("--ws-ping-timeout", "300"),  # A pong waits behind input that a job does not read yet.
             ],
             "scheduler": [*worker, "--hostname", "scheduler@%h", "--queues", "scheduler", "--pool", "solo"],
             "chores": [*worker, "--hostname", "chores@%h", "--queues", "chores", "--pool=threads", "--concurrency=2"],

@@ -19,6 +19,7 @@ from scheduler.control.metering import meter_running_jobs
 from scheduler.control.spending import stop_egress_past_ceilings
 from scheduler.control.tick import tick
 from scheduler.costs.unpriced import flag_gaps_in_rates
+from scheduler.gateway import notebooks
 from scheduler.inventory import broker
 from scheduler.jobs.logs import archive_logs
 from scheduler.jobs.uploads import delete_unused_uploads
@@ -95,6 +96,11 @@ def watch_budgets() -> None:
 @app.task(name="chores.forecast_budgets")
 def forecast_budgets() -> None:
     alerts.warn_of_overruns()
+
+
+@app.task(name="chores.stop_idle_notebooks")
+def stop_idle_notebooks() -> None:
+    notebooks.stop_idle_notebooks()
 
 
 @app.task(name="chores.tidy")

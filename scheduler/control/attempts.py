@@ -24,6 +24,11 @@ from scheduler.jobs.units import format_duration, format_size
 from scheduler.serving.replicas import note_running, settle_replica
 
 _PHASES = [Member.ASSIGNED, Phase.PREPARING, Phase.READY, Phase.RUNNING, Phase.EXITED]
+_GOOD_ENDS: dict[str, State] = {
+    Reason.COMPLETED: State.SUCCEEDED,
+    Reason.IDLE: State.SUCCEEDED,
+    Reason.CANCELLED: State.CANCELLED,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,7 +208,7 @@ def _end(attempt: Attempt, gang: list[Member]) -> None:
 
 def _settle_task(attempt: Attempt) -> None:
     job, task, reason, message = attempt.job, attempt.task, attempt.reason, attempt.message
-    state = {Reason.COMPLETED.value: State.SUCCEEDED, Reason.CANCELLED.value: State.CANCELLED}.get(reason, State.FAILED)
+    state = _GOOD_ENDS.get(reason, State.FAILED)
     if reason in (Reason.PREEMPTED, Reason.DRAINED, Reason.NODE_LOST, Reason.GPU_FAILED) and not job.may_rerun:
         message = f"{message} Its job file says rerun: false."
     elif reason in (Reason.PREEMPTED, Reason.DRAINED):

@@ -81,7 +81,7 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Lau
             root=attempt.storage.path if attempt.storage else checkpoint_root,
             path=f"checkpoints/{job.project.slug}/{job.pk}-{attempt.task.index or 0}",
         ),
-        has_upload=program.upload_id is not None,
+        has_upload=program.upload_id is not None or (notebook and attempt.number > 1),
         gpus=gpus,
         cpu_milli=member.cpu_milli,
         memory_mib=member.memory_mib,

@@ -16,7 +16,7 @@ def test_the_client_installs_alone_and_runs_a_job(tmp_path, env, work):
         return subprocess.check_output(command, env=env | {"PYTHONPATH": ""}, cwd=work, text=True, timeout=PATIENCE_S)
 
     installed = {line.partition("==")[0] for line in output(programs / "pip", "list", "--format=freeze").split()}
-    assert installed - {"pip", "setuptools"} == {"click", "gpuyard-client", "pathspec", "urllib3"}
+    assert installed - {"pip", "setuptools"} == {"click", "gpuyard-client", "pathspec", "urllib3", "websockets"}
     assert list(programs.parent.glob("lib/*/site-packages/gpuyard/py.typed"))
 
     (work / "note").write_text("alone\n")

@@ -35,3 +35,11 @@ def jupyter_folder():
             subprocess.run([environment / "bin/pip", "install", "--quiet", JUPYTERLAB], check=True)
             (environment / "complete").touch()
     return environment / "bin"
+
+
+def run_cell(lab, code):
+    """Makes a notebook in a JupyterLab tab that shows its launcher, and runs one line in it."""
+    lab.locator(".jp-LauncherCard[data-category=Notebook]").first.click()
+    lab.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
+    lab.locator(".jp-Notebook .cm-content").first.fill(code)
+    lab.keyboard.press("Shift+Enter")

@@ -28,6 +28,7 @@ PAGES = {
     **dict.fromkeys(["audit", "service-accounts"], MANAGE),
     **dict.fromkeys(["queue", "quote-accuracy", "quotas", "reservations", "costs"], ANY_USER),
     **dict.fromkeys(["add-host", "plan-maintenance"], OPERATE),
+    "shell": "ok ok ok 403 403 404",
     "book": ANY_MANAGER,
     **dict.fromkeys(["budgets", "limit-requests"], ANY_USER),
     "budget": READ,
@@ -39,6 +40,7 @@ PAGES = {
 }
 OF_ARRAYS = ("tasks", "retry", "picture")  # test_arrays.py tries these as everybody.
 OF_SERVICES = ("scale-service", "update-service", "roll-back-service")  # And test_service_pages.py these.
+OF_NOTEBOOKS = ("open-job", "keep-notebook", "reopen-notebook")  # And tests/gateway these.
 UNTIL = {"ends_at": (datetime.now(UTC) + timedelta(days=2)).isoformat()}
 NEW_PASSWORD = dict.fromkeys(["new_password1", "new_password2"], "a long new one")
 BUDGET = {"amount": 900, "period": "month", "hard": "True"}
@@ -108,7 +110,7 @@ def outcome(response):
 
 
 def test_every_address_is_in_the_tables():
-    assert {route.name for route in urlpatterns} == {"sign-in", *OF_ARRAYS, *OF_SERVICES, *PAGES, *FORMS}
+    assert {route.name for route in urlpatterns} == {"sign-in", *OF_ARRAYS, *OF_NOTEBOOKS, *OF_SERVICES, *PAGES, *FORMS}
 
 
 def test_who_reads_each_page(web, url_of):

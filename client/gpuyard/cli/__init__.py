@@ -28,6 +28,8 @@ COMMANDS = {
     "extend": "_budgets",
     "tasks": "_tasks",
     "retry": "_tasks",
+    "exec": "_reach",
+    "port-forward": "_reach",
     "download": "_download",
     "service": "_service",
     "nodes": "_nodes",

@@ -158,5 +158,7 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("Time limit", duration(job.raw["time_limit_s"]) if job.raw["time_limit_s"] else None),
         ("Cost", _words.money(job.cost, job.currency) + ("" if job.ended else " so far")),
         ("Ceiling", None if job.ceiling is None else _words.money(job.ceiling, job.currency)),
+        ("Open", f"{job.url}open/" if job.service_url and not job.ended else None),
+        ("Address", None if job.ended or spec.get("scenario") == "notebook" else job.service_url),
         ("Page", job.url),
     ]

@@ -12,6 +12,7 @@ from portal.web.arrays import progress_of
 from portal.web.job_forecast import forecast_context
 from portal.web.job_text import job_file_text
 from portal.web.pages import is_refresh, page, paginate
+from portal.web.reach import reach_of
 from portal.web.views.service import service_context
 from projects.access import Right, may
 from projects.actor import Actor
@@ -53,6 +54,7 @@ def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
         "log": JobLog.objects.get(job=job),
         "cap_notice": cap_notice(),
         "job_file": job_file_text(job),
+        "reach": reach_of(actor, job),
         "may_cancel": not job.has_ended and may_cancel(actor, job),
         "may_submit": may(actor, Right.SUBMIT, job.project),
     }
