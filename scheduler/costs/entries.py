@@ -1,0 +1,38 @@
+"""An operator's rates and corrections, checked against the queues and jobs that billing knows only by name."""
+
+from datetime import date
+from decimal import Decimal
+
+from billing.corrections import post_correction
+from billing.ledger import Account
+from billing.models import Charge, Rate
+from billing.services import add_rates
+from projects.access import require_operator
+from projects.actor import Actor
+from projects.errors import Invalid, quoted, suggest
+from projects.models import Project
+from scheduler.costs.accounts import account_of
+from scheduler.jobs.models import Queue
+
+
+def set_rate(*, actor: Actor, rate: Rate) -> Rate:
+    require_operator(actor)
+    queues = list(Queue.objects.values_list("name", flat=True))
+    if rate.queue and rate.queue not in queues:
+        raise Invalid(f"There is no queue {quoted(rate.queue)}. {suggest(rate.queue, queues)}", field="queue")
+    return add_rates(actor=actor, rates=[rate])[0]
+
+
+def correct_costs(
+    *, actor: Actor, project: Project, amount: Decimal, reason: str, job: int | None = None, month: date | None = None
+) -> Charge:
+    """A job's own cost is final. A correction that names it stands beside that, and counts in all other sums."""
+    require_operator(actor)
+    account = Account(project_id=project.pk, reference="correction")
+    if job is not None:
+        if not (named := project.jobs.filter(pk=job).first()):
+            raise Invalid(f"{project} has no job {job}.", field="job")
+        if not named.has_ended:
+            raise Invalid(f"Job {job} has not ended, so its cost is not final yet.", field="job")
+        account = account_of(named)
+    return post_correction(actor=actor, account=account, amount=amount, reason=reason, month=month)
