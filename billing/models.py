@@ -102,7 +102,7 @@ class Rate(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{self.subject} at {self.per_hour.normalize():f} a {Meter(self.meter).unit}"
+        return f"{self.subject} at {self.per_hour.normalize():f} per {self.unit}"
 
     def clean(self) -> None:
         if self.meter != Meter.GPU:
@@ -113,6 +113,10 @@ class Rate(models.Model):
             raise ValidationError({"gpu_model": "Give a word of the model's name, such as A100."})
         if self.effective_from and self.effective_until and self.effective_until <= self.effective_from:
             raise ValidationError({"effective_until": "This is not after the start."})
+
+    @property
+    def unit(self) -> str:
+        return Meter(self.meter).unit
 
     @property
     def subject(self) -> str:

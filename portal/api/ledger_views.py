@@ -9,7 +9,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from billing.models import Charge, Kind, Meter, Rate, Statement
+from billing.models import Charge, Kind, Rate, Statement
 from billing.queries import rates_in_force, visible_charges
 from billing.services import withdraw_rate
 from billing.statements.lines import SECTIONS
@@ -26,7 +26,7 @@ class Month(serializers.DateField):
 
 
 class RateSerializer(serializers.ModelSerializer[Rate]):
-    unit = serializers.SerializerMethodField(help_text="What `per_hour` is the price of.")
+    unit = serializers.CharField(read_only=True, help_text="What `per_hour` is the price of.")
     currency = serializers.SerializerMethodField()
     effective_from = Moment(default=timezone.now)
     effective_until = Moment(default=None, allow_null=True)
@@ -38,9 +38,6 @@ class RateSerializer(serializers.ModelSerializer[Rate]):
             *("effective_from", "effective_until"),
         ]
         validators: list[Any] = []  # The service says which rate is in the way.
-
-    def get_unit(self, rate: Rate) -> str:
-        return Meter(rate.meter).unit
 
     def get_currency(self, rate: Rate) -> str:
         return settings.GPUYARD_CURRENCY

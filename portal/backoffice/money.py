@@ -8,16 +8,21 @@ from django.contrib.admin.widgets import AdminSplitDateTime
 from django.http import HttpRequest
 from django.utils import timezone
 
-from billing.models import Charge, Rate
+from billing.models import Charge, Kind, Meter, Rate
 from billing.queries import rates_in_force
-from billing.services import add_rate
 from portal.backoffice.base import ReadOnlyAdmin, SettingAdmin
 from portal.backoffice.site import site
 from portal.web import formats
 from projects.actor import Actor
+from scheduler.costs.entries import set_rate
 
 
 class RateForm(forms.ModelForm):
+    preemptible = forms.NullBooleanField(
+        label="Jobs",
+        required=False,
+        widget=forms.Select(choices=[("", "All"), ("true", "Preemptible"), ("false", "Not preemptible")]),
+    )
     effective_from = forms.SplitDateTimeField(
         required=False,
         widget=AdminSplitDateTime,
@@ -50,8 +55,8 @@ class RateAdmin(SettingAdmin):
 
     form = RateForm
     deletable = False
-    fields = ["meter", "gpu_model", "per_hour", "effective_from"]
-    list_display = ["meter", "gpu_model", "price", "effective_from"]
+    fields = ["meter", "gpu_model", "queue", "preemptible", "per_hour", "effective_from", "effective_until"]
+    list_display = ["meter", "gpu_model", "terms", "price", "effective_from", "effective_until"]
     list_filter = [StandingFilter, "meter"]
     search_fields = ["gpu_model"]
     search_help_text = "By GPU model. To change a price, add a newer rate."
@@ -60,36 +65,28 @@ class RateAdmin(SettingAdmin):
         return False
 
     def create(self, actor: Actor, item: Rate, changed: list[str]) -> Rate:
-        return add_rate(
-            actor=actor,
-            meter=item.meter,
-            gpu_model=item.gpu_model,
-            per_hour=item.per_hour,
-            effective_from=item.effective_from,
-        )
+        return set_rate(actor=actor, rate=item)
 
-    @admin.display(description="Per hour", ordering="per_hour")
+    @admin.display(description="Price", ordering="per_hour")
     def price(self, rate: Rate) -> str:
-        return formats.price(rate.per_hour)
+        return f"{formats.price(rate.per_hour)} per {rate.unit}"
 
 
 @admin.register(Charge, site=site)
 class ChargeAdmin(ReadOnlyAdmin):
-    list_display = ["reference", "project", "user", "meter", "sku", "held", "ended_at", "cost", "simulated"]
-    list_filter = ["ended_at", "meter", ("rate", admin.EmptyFieldListFilter), "project"]
+    list_display = ["reference", "project", "user", "kind", "meter", "sku", "used", "ended_at", "cost", "simulated"]
+    list_filter = ["ended_at", "kind", "meter", "late", ("rate", admin.EmptyFieldListFilter), "project"]
     list_select_related = ["project", "user"]
     search_fields = ["=reference", "=user__username"]
     search_help_text = "By reference, such as job:12, or by username."
 
-    @admin.display(description="Held")
-    def held(self, charge: Charge) -> str:
-        seconds = (charge.ended_at - charge.started_at).total_seconds()
-        return f"{formats.quantity(charge.units)} for {formats.duration(seconds)}"
+    @admin.display(description="Quantity, or reason")
+    def used(self, charge: Charge) -> str:
+        if charge.kind != Kind.USAGE:
+            return charge.reason
+        meter = Meter(charge.meter)
+        return f"{formats.quantity(meter.in_units(charge.quantity))} {meter.unit}"
 
     @admin.display(description="Amount", ordering="amount")
     def cost(self, charge: Charge) -> str:
-        return formats.money(charge.amount) if charge.rate_id else "No rate"
-
-    @admin.display(description="Kind")
-    def simulated(self, charge: Charge) -> str:
-        return "Simulated" if charge.simulated else "Real"
+        return "No rate" if charge.kind == Kind.USAGE and not charge.rate_id else formats.money(charge.amount)

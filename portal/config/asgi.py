@@ -14,10 +14,11 @@ from django.urls import get_resolver  # noqa: E402
 
 from agents.protocol import URL_PREFIX  # noqa: E402
 from portal.config.stalls import serve_unless_stalled  # noqa: E402
-from portal.config.startup import begin_heartbeat, require_keys  # noqa: E402
+from portal.config.startup import begin_heartbeat, require_keys, require_ledger_s_currency  # noqa: E402
 from portal.live.routing import sockets  # noqa: E402
 
 require_keys()
+require_ledger_s_currency()
 get_resolver().check()  # Import every view now, and not during the first request.
 _handler: Any = WSGIHandler()
 # Pools of their own keep slow transfers from starving pages, and both from starving the agents' syncs.

@@ -3,12 +3,14 @@
 import logging
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import Error as DatabaseError
-from django.db import close_old_connections
+from django.db import close_old_connections, connection
 
+from billing.currency import currency_conflict
 from projects.crypto import encrypt
 from scheduler.control import health
 
@@ -21,6 +23,22 @@ def require_keys() -> None:
     except ImproperlyConfigured:
         raise ImproperlyConfigured("Set GPUYARD_SECRET_KEY; docs/settings.md shows how to make one.") from None
     encrypt("")
+
+
+def require_ledger_s_currency() -> None:
+    # The server may import this inside its event loop, where Django allows no query.
+    with ThreadPoolExecutor(1) as elsewhere:
+        if conflict := elsewhere.submit(_currency_conflict).result():
+            raise ImproperlyConfigured(conflict)
+
+
+def _currency_conflict() -> str | None:
+    try:
+        return currency_conflict()
+    except DatabaseError:
+        return None  # The heartbeat tells of a database that is away.
+    finally:
+        connection.close()
 
 
 def begin_heartbeat() -> None:

@@ -16,6 +16,7 @@ from django.utils import timezone
 from redis import RedisError
 
 from agents.protocol import Credentials, Inventory
+from billing.currency import currency_conflict
 from billing.models import Rate
 from billing.services import add_example_rates
 from portal.local.errors import StackError
@@ -41,6 +42,8 @@ def provide(request: BootstrapRequest) -> BootstrapReply:
     host_name = _host_name(data / "agent")
     if host_name in request.fleet:
         raise StackError(f"--fleet lists a node {host_name}, which is this host's name. Rename it in the list.")
+    if conflict := currency_conflict():
+        raise StackError(conflict)
     try:
         broker.connection().ping()
     except RedisError as error:

@@ -17,6 +17,7 @@ from billing.pricing import gpu_sku, seconds_between, share_of_gpu
 from scheduler import nudges
 from scheduler.budgets.waivers import waive_excess
 from scheduler.core.types import WHOLE
+from scheduler.costs.accounts import account_of
 from scheduler.costs.bookings import booked_gpus, bookings_since
 from scheduler.costs.cadence import is_due
 from scheduler.costs.counts import USED_UP, note_counts, take_busy_and_idle, take_used
@@ -68,21 +69,6 @@ def unposted_costs(jobs: QuerySet[Job], now: datetime) -> dict[str, Decimal]:
     for charge in price_usage(list(_usages(dict.fromkeys(members, now)))):
         costs[charge.reference] += charge.amount
     return costs
-
-
-def account_of(job: Job, *, node: str = "", gpu_model: str = "") -> Account:
-    return Account(
-        project_id=job.project_id,
-        reference=job.reference,
-        user_id=job.owner_id,
-        job_name=job.name,
-        scenario=job.spec.get("scenario", "batch"),
-        queue=job.queue.name,
-        preemptible=job.preemptible,
-        simulated=job.simulated,
-        node=node,
-        gpu_model=gpu_model,
-    )
 
 
 def _billable() -> QuerySet[Member]:

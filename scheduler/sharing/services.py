@@ -5,7 +5,9 @@ from decimal import Decimal
 from typing import Any
 
 from django.db import transaction
+from django.utils import timezone
 
+from billing.models import Rate
 from projects.access import Right, managed_teams, require, require_operator
 from projects.actor import Actor
 from projects.audit import record
@@ -32,6 +34,11 @@ def save_queue(
         setattr(queue, field, value)
     if queue._state.adding and queue.max_time_limit_s and "default_time_limit_s" not in changes:
         queue.default_time_limit_s = min(queue.default_time_limit_s, queue.max_time_limit_s)
+    old_name = Queue.objects.filter(pk=queue.pk).exclude(name=queue.name).values_list("name", flat=True).first()
+    if old_name and Rate.objects.filter(queue=old_name).exclude(effective_until__lte=timezone.now()).exists():
+        raise Invalid(
+            f"Rates name the queue {old_name}, and would stop applying. Add a new queue instead.", field="name"
+        )
     if queue.is_default:
         Queue.objects.exclude(pk=queue.pk).update(is_default=False)
     save_setting(actor=actor, item=queue, changed=list(changes))

@@ -92,7 +92,9 @@ def statements(request: HttpRequest, actor: Actor) -> HttpResponse:
 def statement(request: HttpRequest, actor: Actor, number: int) -> HttpResponse:
     found = get_statement(actor, number)
     lines = groupby(map(_shown, found.lines), key=lambda line: line["section"])
-    return render(request, "costs/statement.html", {"statement": found, "sections": [(name, list(own)) for name, own in lines]})
+    return render(
+        request, "costs/statement.html", {"statement": found, "sections": [(name, list(own)) for name, own in lines]}
+    )
 
 
 def _correct_once(actor: Actor, given: dict[str, Any]) -> None:
