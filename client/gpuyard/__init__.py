@@ -15,6 +15,7 @@ from gpuyard._errors import (
 )
 from gpuyard._forward import Forward
 from gpuyard._inside import report_checkpoint, report_progress
+from gpuyard._ledger import Correction, Rate, Statement, StatementLine
 from gpuyard._reach import CommandResult
 from gpuyard._records import (
     Event,
@@ -55,6 +56,7 @@ __all__ = [
     "Client",
     "CommandResult",
     "ConfigError",
+    "Correction",
     "CostReport",
     "CostSum",
     "Event",
@@ -78,12 +80,15 @@ __all__ = [
     "Quote",
     "QuoteOption",
     "QuotedCost",
+    "Rate",
     "Replica",
     "Reservation",
     "Revision",
     "Secret",
     "Service",
     "Standing",
+    "Statement",
+    "StatementLine",
     "Suggestion",
     "Task",
     "Template",

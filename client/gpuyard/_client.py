@@ -12,6 +12,7 @@ from gpuyard._budgets import Budgets
 from gpuyard._config import StrPath
 from gpuyard._errors import ConfigError, WaitTimeoutError
 from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
+from gpuyard._ledger import Ledger
 from gpuyard._reach import Reach
 from gpuyard._records import Event, Job, LogLine, Node, Output, Project, Quote, Secret, Usage, User, Volume, load
 from gpuyard._reports import Reports, usage_query
@@ -24,7 +25,7 @@ SHORTEST_PAUSE_S = 0.1
 LONGEST_PAUSE_S = 1.0
 
 
-class Client(Reports, Budgets, Services, Sharing, Batch, Templates, Reach):
+class Client(Ledger, Reports, Budgets, Services, Sharing, Batch, Templates, Reach):
     """One account on one GPUyard server.
 
     What is not given comes from GPUYARD_URL, GPUYARD_TOKEN and GPUYARD_PROJECT, and then from the configuration file.

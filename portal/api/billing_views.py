@@ -9,19 +9,10 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from billing.models import Rate
-from billing.queries import month_of, rates_in_force, totals, visible_charges
+from billing.queries import month_of, totals, visible_charges
 from portal.api.base import View
 from portal.api.fields import Moment, Money, PeriodQuery
-from projects.access import get_project, require_user
-
-
-class RateSerializer(serializers.ModelSerializer[Rate]):
-    class Meta:
-        model = Rate
-        fields = read_only_fields = [
-            *("id", "meter", "gpu_model", "queue", "preemptible", "per_hour", "effective_from", "effective_until")
-        ]
+from projects.access import get_project
 
 
 def _measured() -> serializers.FloatField:
@@ -47,13 +38,6 @@ class UsageSerializer(serializers.Serializer[Any]):
 
     def get_fields(self) -> dict[str, Any]:
         return {"from": Moment(), **super().get_fields()}
-
-
-class Rates(View):
-    @extend_schema(summary="List the rates in force", responses=RateSerializer(many=True))
-    def get(self, request: Request) -> Response:
-        require_user(self.actor)
-        return self.page(Rate.objects.filter(pk__in=[rate.pk for rate in rates_in_force()]), RateSerializer)
 
 
 class Usage(View):

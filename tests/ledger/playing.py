@@ -25,7 +25,9 @@ def finish(host, job_id, ended_ago_s=0, **counts):
 
 
 def checkpoint(host, job_id):
-    assert Caller(host.launch_of(job_id)["secrets"]["GPUYARD_TOKEN"]).post(f"/jobs/{job_id}/checkpoint").status_code < 300
+    assert (
+        Caller(host.launch_of(job_id)["secrets"]["GPUYARD_TOKEN"]).post(f"/jobs/{job_id}/checkpoint").status_code < 300
+    )
 
 
 def fail_gpu(host, job_id):

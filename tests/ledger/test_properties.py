@@ -22,7 +22,7 @@ from tests.ledger.playing import GIB, KWH, chores, total
 MICROSECOND = timedelta(microseconds=1)
 # Clocks that change by half an hour, at midnight, and on the first of a month, and a zone at a quarter past.
 ZONES = ["UTC", "Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "America/Havana", "Asia/Kathmandu"]
-moments = st.datetimes(datetime(2026, 1, 1), datetime(2026, 12, 31), timezones=st.just(UTC))
+moments = st.integers(0, 364 * 86_400 * 10**6).map(lambda us: datetime(2026, 1, 1, tzinfo=UTC) + us * MICROSECOND)
 prices = st.decimals(0, 50, places=6)
 seeded = settings(max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
@@ -148,4 +148,6 @@ def test_repeated_late_and_reordered_reports_and_crashes_change_no_total(api, ad
     for meter, amount in owed.items():
         assert total(reference=f"job:{job_id}", meter=meter) == Decimal(amount), meter
     assert Job.objects.get().cost == total(reference=f"job:{job_id}")
-    assert total(reference__startswith="reservation") == Decimal("0.5") * Decimal("2.5") + Decimal("6.5") * Decimal("2.9")
+    assert total(reference__startswith="reservation") == Decimal("0.5") * Decimal("2.5") + Decimal("6.5") * Decimal(
+        "2.9"
+    )

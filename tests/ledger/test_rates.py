@@ -47,7 +47,10 @@ def test_after_a_rate_s_last_date_the_earlier_one_is_back(api, cast):
     [
         ({"per_hour": "-0.01"}, "per_hour: A rate cannot be negative"),
         ({"per_hour": "NaN"}, "per_hour: A valid number"),
-        ({"effective_from": "2030-03-01", "gpu_model": " h100"}, "effective_from: This overlaps the rate for H100 at 2"),
+        (
+            {"effective_from": "2030-03-01", "gpu_model": " h100"},
+            "effective_from: This overlaps the rate for H100 at 2",
+        ),
         ({"effective_from": "2030-03-31"}, "from 2030-03-01 00:00 UTC until 2030-04-01 00:00 UTC"),
         ({"effective_from": "2030-02-01", "effective_until": "2030-03-02"}, "effective_until: This overlaps"),
         ({"effective_from": "2030-05-01", "effective_until": "2030-05-01"}, "effective_until: This is not after"),
@@ -77,7 +80,9 @@ def test_only_a_rate_that_is_yet_to_take_effect_can_be_withdrawn(api, clock):
     clock.set("2990-02-01")
     assert "has taken effect" in refusal(api.operator.request("DELETE", f"/rates/{soon['id']}"))
     assert api.operator.request("DELETE", f"/rates/{later['id']}").status_code == 204
-    assert [rate["id"] for rate in api.owner.read("/rates?all=true")["results"] if rate["id"] >= soon["id"]] == [soon["id"]]
+    assert [rate["id"] for rate in api.owner.read("/rates?all=true")["results"] if rate["id"] >= soon["id"]] == [
+        soon["id"]
+    ]
 
 
 def test_a_queue_that_rates_name_keeps_its_name(api):

@@ -113,7 +113,14 @@ def test_a_correction_is_a_new_line_and_leaves_a_job_s_cost_and_a_closed_month_a
     clock.set("2030-02-02")
     chores()
     cost, january = api.owner.job(job_id)["cost"], api.owner.read("/statements/1")
-    for wrong in [{"amount": 0}, {"amount": "1e12"}, {"reason": " "}, {"job": 10**30}, {"month": "2030-03"}, {"month": "0001-01"}]:
+    for wrong in [
+        {"amount": 0},
+        {"amount": "1e12"},
+        {"reason": " "},
+        {"job": 10**30},
+        {"month": "2030-03"},
+        {"month": "0001-01"},
+    ]:
         assert refusal(api.operator.post("/corrections", given | wrong)).startswith(*wrong)
     for _ in range(2):
         assert web.operator.post("/costs/corrections/", given | {"key": "one click"}).status_code == 302
@@ -123,7 +130,11 @@ def test_a_correction_is_a_new_line_and_leaves_a_job_s_cost_and_a_closed_month_a
     clock.set("2030-03-02")
     chores()
     (line,) = api.owner.read("/statements/2")["lines"]
-    assert (line["section"], line["detail"], line["amount"]) == ("corrections", f"for January 2030, job {job_id}", "-1.25")
+    assert (line["section"], line["detail"], line["amount"]) == (
+        "corrections",
+        f"for January 2030, job {job_id}",
+        "-1.25",
+    )
     assert "&lt;b&gt;Slow" in web.viewer.get("/costs/statements/2/").text
 
 

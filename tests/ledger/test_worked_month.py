@@ -78,7 +78,7 @@ def test_the_statement_matches_it_to_the_cent(api, cast, add_host, clock, settin
     for hour in range(0, 49, 4):
         at("03-10 00:00", hour)
         survey(host, "/mnt", *[("vision", "data", 500)] * (hour < 48))
-    end("03-15 09:30", start("03-14 18:00", 4, 32), gpu_energy_j=38.27 * KWH, egress_bytes=int(12.5 * GIB))
+    end("03-15 09:30", start("03-14 18:00", 4, 32), gpu_energy_j=38.25 * KWH, egress_bytes=int(12.5 * GIB))
     end("03-20 17:20", start("03-20 10:00", 0, 4, on=cut), on=cut)
     fourth = start("03-22 08:00", 4, 16, preemptible=True)
     at("03-22 11:00")

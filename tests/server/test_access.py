@@ -13,6 +13,7 @@ from projects.services.roles import remove_role, set_role
 from scheduler.control.tick import tick
 from tests.support.callers import Caller
 from tests.support.fleet import ONE_ITEM, ONE_RATE, SERVER, list_hardware
+from tests.support.ledger import a_future_rate, a_statement
 from tests.support.receivers import HOOK_URL, a_webhook
 
 WHO = ("operator", "manager", "owner", "teammate", "viewer", "outsider", "job")
@@ -151,6 +152,12 @@ ROUTES = {
     ("POST", "requests/<int:id>/withdraw"): (None, "403 403 403 ok 403 404 403"),
     ("GET", "audit"): (None, READ_PROJECT),
     ("GET", "rates"): (None, ANY_USER),
+    ("POST", "rates"): ({"meter": "cpu", "per_hour": "1"}, OPERATE),
+    ("DELETE", "rates/<int:id>"): (None, OPERATE),
+    ("GET", "corrections"): (None, ANYONE),
+    ("POST", "corrections"): ({"project": "vision", "amount": "-1", "reason": "A mistake"}, OPERATE),
+    ("GET", "statements"): (None, ANYONE),
+    ("GET", "statements/<int:number>"): (None, READ_PROJECT),
     ("GET", "usage"): (None, READ_PROJECT),
     ("GET", "usage/report"): (None, READ_PROJECT),
     ("GET", "usage/download"): (None, READ_PROJECT),
@@ -203,6 +210,8 @@ def test_each_route_as_each_role_and_every_change_is_audited(api, cast, host, ad
     asked = api.teammate.create("/requests", more=1, reason="x")
     hardware, site_costs = list_hardware(api)
     values = {
+        "rates/<int:id>": f"rates/{a_future_rate(api)}",
+        "<int:number>": str(a_statement(cast.vision)),
         "hardware/<int:id>": f"hardware/{hardware}",
         "site-costs/<int:id>": f"site-costs/{site_costs}",
         "teams/<str:slug>": "teams/others",

@@ -12,6 +12,7 @@ from projects.services.secrets import set_secret
 from projects.services.volumes import create_volume
 from scheduler.inventory.models import Node, Recut, RollingDrain
 from tests.support.fleet import list_hardware
+from tests.support.ledger import a_future_rate, a_statement
 from tests.support.receivers import a_webhook
 from tests.web.reading import SECRET_VALUE
 
@@ -59,6 +60,8 @@ def world(cast, api, host):
         maintenance=api.operator.create("/maintenance", nodes=[host.name], **much_later)["id"],
         template=api.owner.create("/templates", name="ours", job={"command": "x"}, shared=True)["id"],
         job=job,
+        rate=a_future_rate(api),
+        statement=a_statement(cast.vision),
         budget=api.manager.change("/projects/vision/budget", "PUT", amount=10**6)["id"],
         request=api.teammate.create("/requests", more=1, reason="A deadline")["id"],
         webhook=a_webhook(api),

@@ -30,6 +30,8 @@ PAGES = {
     **dict.fromkeys(["add-host", "plan-maintenance"], OPERATE),
     "shell": "ok ok ok 403 403 404",
     "book": ANY_MANAGER,
+    **dict.fromkeys(["rates", "corrections", "statements"], ANY_USER),
+    "statement": READ,
     **dict.fromkeys(["budgets", "limit-requests"], ANY_USER),
     "budget": READ,
     "job-limits": "ok ok ok 403 403 404",
@@ -61,6 +63,9 @@ FORMS = {
     "webhook": ({"url": HOOK_URL}, MANAGERS_SEE),
     **dict.fromkeys(["test-webhook", "replace-webhook-secret", "delete-webhook"], ({}, MANAGERS_SEE)),
     **dict.fromkeys(["resend-failed", "resend-delivery"], ({}, MANAGERS_SEE)),
+    "rates": ({"meter": "cpu", "per_hour": 1}, OPERATE),
+    "withdraw-rate": ({}, OPERATE),
+    "corrections": ({"project": "vision", "amount": -1, "reason": "A mistake"}, OPERATE),
     "add-host": ({}, OPERATE),
     "drain-node": ({}, OPERATE),
     "return-node": ({}, OPERATE),
@@ -99,6 +104,7 @@ def url_of(world):
         values["webhook_id"], values["delivery_id"] = world.webhook
         values |= {"scenario": "batch", "template_id": world.template}
         values |= {"budget_id": world.budget, "request_id": world.request}
+        values |= {"rate_id": world.rate, "number": world.statement}
         route = next(route for route in urlpatterns if route.name == name)
         return reverse(name, kwargs={key: values[key] for key in route.pattern.converters})
 

@@ -1,14 +1,11 @@
-from typing import Any
-
 from django.contrib import messages
-from django.db.models import DecimalField, F, Func, QuerySet, Sum
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django_htmx.http import HTMX_STOP_POLLING
 
-from billing.models import Meter
-from billing.queries import visible_charges
 from portal.web.arrays import progress_of
+from portal.web.job_charges import job_charges
 from portal.web.job_forecast import forecast_context
 from portal.web.job_text import job_file_text
 from portal.web.pages import is_refresh, page, paginate
@@ -26,13 +23,12 @@ from scheduler.jobs.states import Reason
 
 _ROWS = 10
 _EVENTS = 20
-_METERS = {Meter.GPU.value: ("GPU", "GPU"), Meter.CPU.value: ("CPU", "CPU"), Meter.RAM.value: ("Memory", "GiB")}
 
 
 @page("GET")
 def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
     job = get_job(actor, job_id)
-    charges, latest = _charges_by_meter(actor, job), list(_attempts(job)[:_ROWS])
+    charges, latest = job_charges(actor, job), list(_attempts(job)[:_ROWS])
     context = {
         "refresh_s": None if job.has_ended else 2,
         "job": job,
@@ -50,7 +46,6 @@ def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
         "outputs": job.outputs.all()[:_ROWS],
         "output_count": job.outputs.count(),
         "charges": charges,
-        "unpriced": any(line["unpriced"] for line in charges),
         "log": JobLog.objects.get(job=job),
         "cap_notice": cap_notice(),
         "job_file": job_file_text(job),
@@ -85,22 +80,3 @@ def cancel(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
 
 def _attempts(job: Job) -> QuerySet[Attempt]:
     return with_members(job.attempts.select_related("task").order_by("-id"))
-
-
-def _charges_by_meter(actor: Actor, job: Job) -> list[dict[str, Any]]:
-    seconds = Func(
-        F("ended_at") - F("started_at"), template="EXTRACT(EPOCH FROM %(expressions)s)", output_field=DecimalField()
-    )
-    sums = (
-        visible_charges(actor)
-        .filter(reference=job.reference)
-        .values("meter", "sku", "rate", "per_hour")
-        .annotate(cost=Sum("amount"), unit_seconds=Sum(F("units") * seconds))
-        .order_by("meter", "sku", "rate")
-    )
-    lines = []
-    for line in sums:
-        label, unit = _METERS.get(line["meter"], (line["meter"], "unit"))
-        unpriced = line["meter"] == Meter.GPU and line["rate"] is None
-        lines.append({**line, "label": line["sku"] or label, "unit": unit, "unpriced": unpriced})
-    return lines
