@@ -19,7 +19,7 @@ from scheduler.budgets.alerts import expected_spend
 from scheduler.budgets.balances import Balance, balance_of, balances, budgets_over
 from scheduler.budgets.models import Budget, Level, LimitRequest, Period
 from scheduler.budgets.queries import Owner, budget_of, project_of, visible_budgets, visible_requests
-from scheduler.budgets.services import MAX_THRESHOLDS, delete_budget, set_budget
+from scheduler.control.budgets import MAX_THRESHOLDS, delete_budget, set_budget
 from scheduler.control.extending import extend_job
 from scheduler.jobs.queries import get_job
 from scheduler.sharing.queries import visible_quotas

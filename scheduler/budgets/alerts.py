@@ -1,4 +1,4 @@
-"""Warnings about budgets. Each comes once for a period and an amount, as an event and as a notice."""
+"""News of budgets. A warning comes once for a period and an amount, as an event and as a notice."""
 
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -10,10 +10,13 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from billing.reports.outlook import forecast
+from projects.actor import Actor
+from projects.audit import record
 from projects.events import publish
 from projects.models import Project, User
 from projects.notices.audience import managers_of
 from projects.notices.services import notify
+from scheduler import nudges
 from scheduler.budgets.balances import Balance, balances
 from scheduler.budgets.models import Budget, BudgetWarning
 from scheduler.budgets.queries import keepers_of, project_of
@@ -63,6 +66,13 @@ def expected_spend(balance: Balance, now: datetime) -> Decimal | None:
         return None
     projects = Project.objects.filter(Q(pk=budget.project_id) if budget.project_id else Q(team=budget.team_id))
     return forecast(projects, balance.start, balance.end, now).expected
+
+
+def note_change(actor: Actor, action: str, budget: Budget) -> None:
+    terms: dict[str, Any] = {"amount": f"{budget.amount.normalize():f}", "period": budget.period, "hard": budget.hard}
+    record(actor, action, target=budget, project=project_of(budget.owner), **terms)
+    announce("budget.changed", budget, deleted=action == "budget.deleted", by=actor.name)
+    nudges.ask_for_tick()
 
 
 def announce(event: str, budget: Budget, **more: Any) -> None:

@@ -83,17 +83,17 @@ def balances(budgets: Iterable[Budget], now: datetime | None = None) -> list[Bal
     now = now or timezone.now()
     covered = projects_under(budgets)
     everyone = {project for projects in covered.values() for project in projects}
-    periods = {budget: period_of(budget, now) for budget in budgets}
+    periods = {budget: period_of(budget, now) for budget in covered}
     # Holds are read first: a charge that is posted in between then counts twice for a moment, and is never missed.
     held = _held_by_jobs(everyone)
     booked = booked_costs(everyone)
     spent = {
         period: _spent({it for budget in covered if periods[budget] == period for it in covered[budget]}, *period)
-        for period in {periods[budget] for budget in covered}
+        for period in set(periods.values())
     }
 
     def balance(budget: Budget) -> Balance:
-        start, end = periods[budget]
+        start, end = period_of(budget, now)
         if budget.job_id:
             lines = Charge.objects.filter(reference=Job(pk=budget.job_id).reference)
             return Balance(budget, start, end, budget.amount_at(now), totals(lines, start, end).cost)

@@ -13,14 +13,14 @@ from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Forbidden, Invalid, Refusal, validate
 from projects.events import publish
-from projects.models import Project
+from projects.models import Project, User
 from projects.notices.services import notify
 from projects.services.records import save_setting
 from scheduler import nudges
+from scheduler.budgets.alerts import note_change
 from scheduler.budgets.models import Budget, Level, LimitRequest, Period
 from scheduler.budgets.periods import period_of
 from scheduler.budgets.queries import keepers_of, may_decide
-from scheduler.budgets.services import note_change
 from scheduler.sharing.models import Quota, QuotaResource
 
 MAX_OPEN_PER_USER = 20
@@ -51,7 +51,7 @@ def ask_for_more(
         request.quota, request.unit, request.lasting = limit, limit.get_resource_display(), lasting
     _check_amount(request, more, "more")
     validate(request)
-    type(user).objects.filter(pk=user.pk).select_for_update(no_key=True).get()  # A double click asks once.
+    User.objects.filter(pk=user.pk).select_for_update(no_key=True).get()  # A double click asks once.
     own = LimitRequest.objects.filter(asked_by=user, state=State.OPEN)
     if earlier := own.filter(budget=request.budget, quota=request.quota).first():
         raise AlreadyAsked(f"Your request {earlier.pk} for this is still open. Withdraw it to ask anew.")

@@ -227,7 +227,9 @@ def test_max_cost_holds_when_the_scheduler_was_away(api, clock, host):
 def test_a_job_s_own_hard_budget_stops_it(api, clock, host):
     job_id = an_hour(api.owner)
     host.start(job_id)
-    run(clock, 900, host)
+    clock.advance(900)
+    too_low = api.owner.put(f"/jobs/{job_id}/budget", {"amount": "0.5", "hard": True})
+    assert "already cost 0.713 USD" in too_low.json()["detail"]
     assert set_budget(api.owner, "1.426", f"/jobs/{job_id}/budget")["period"] == "once"
     run(clock, 800, host)
     assert host.action_for(job_id) == "run"

@@ -24,7 +24,7 @@ from scheduler.budgets.alerts import OVER_BUDGET
 from scheduler.budgets.balances import Balance, balance_of, balances, balances_for, holding_jobs, projects_under
 from scheduler.budgets.models import Budget, Period
 from scheduler.budgets.queries import budget_of, level_over, may_change, visible_budgets
-from scheduler.budgets.services import delete_budget, set_budget
+from scheduler.control.budgets import delete_budget, set_budget
 from scheduler.control.extending import extend_job, is_extendable
 from scheduler.jobs.models import Job
 from scheduler.jobs.queries import get_job

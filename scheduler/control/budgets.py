@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
 
 from projects.actor import Actor
-from projects.audit import record
 from projects.errors import Forbidden, Invalid, NotFound, validate
 from projects.models import Project, Team
-from scheduler import nudges
-from scheduler.budgets.alerts import announce
+from scheduler.budgets.alerts import note_change
+from scheduler.budgets.balances import balance_of
 from scheduler.budgets.models import Budget, Level, LimitRequest, Period
-from scheduler.budgets.queries import Owner, budget_of, level_over, project_of
+from scheduler.budgets.queries import Owner, budget_of, level_over
+from scheduler.budgets.wording import money
+from scheduler.control.metering import unposted_costs
 from scheduler.errors import AlreadyEnded
 from scheduler.jobs.models import Job
 
@@ -51,6 +51,8 @@ def set_budget(
     budget.hard = budget.hard if hard is None else hard
     budget.warn_at = budget.warn_at if warn_at is None else _thresholds(warn_at)
     validate(budget)
+    if isinstance(owner, Job) and budget.hard:
+        _require_above_cost(budget, owner)
     budget.save()
     note_change(actor, "budget.set", budget)
     return budget
@@ -68,13 +70,6 @@ def delete_budget(*, actor: Actor, owner: Owner) -> None:
     budget.delete()
 
 
-def note_change(actor: Actor, action: str, budget: Budget) -> None:
-    terms: dict[str, Any] = {"amount": f"{budget.amount.normalize():f}", "period": budget.period, "hard": budget.hard}
-    record(actor, action, target=budget, project=project_of(budget.owner), **terms)
-    announce("budget.changed", budget, deleted=action == "budget.deleted", by=actor.name)
-    nudges.ask_for_tick()
-
-
 def _locked(actor: Actor, owner: Owner) -> tuple[Budget | None, int]:
     if not (level := level_over(actor, owner)):
         raise Forbidden(f"This budget is set by {_SETTERS[type(owner)]}, or by an operator.")
@@ -84,6 +79,14 @@ def _locked(actor: Actor, owner: Owner) -> tuple[Budget | None, int]:
     if budget and level < budget.level:
         raise Forbidden(f"The {budget} was set by {Level(budget.level).label}, so ask for more instead of changing it.")
     return budget, level
+
+
+def _require_above_cost(budget: Budget, job: Job) -> None:
+    """What passes a job's hard budget is not billed, so a new one must not reach back."""
+    unposted = unposted_costs(Job.objects.filter(pk=job.pk), timezone.now()).get(job.reference, 0)
+    balance = balance_of(budget)
+    if balance.amount < (cost := balance.spent + unposted):
+        raise Invalid(f"The job has already cost {money(cost)}. Give more than that, or cancel it.", field="amount")
 
 
 def _thresholds(percentages: Sequence[int]) -> list[int]:
