@@ -22,6 +22,7 @@ from scheduler.jobs.models import Attempt, Claim, Job, Member, Task
 from scheduler.jobs.moves import lock_jobs, move_task, under_way
 from scheduler.jobs.states import Reason, State
 from scheduler.jobs.stopping import stop_attempt
+from scheduler.serving.replicas import end_of
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +127,9 @@ def _start(batch: Sequence[Start], job_of: Mapping[int, int]) -> None:
         task = tasks[start.id]
         job = jobs[task.job_id]
         task.attempt_count += 1
-        deadline = task.until or now + timedelta(seconds=job.time_limit_s)
+        if job.is_service:
+            job.started_at = job.started_at or now  # To the instant, as its replicas share one deadline.
+        deadline = task.until or (end_of(job) if job.is_service else None) or now + timedelta(seconds=job.time_limit_s)
         attempts.append(Attempt(job=job, task=task, number=task.attempt_count, started_at=now, deadline=deadline))
         if not job.simulated:
             attempts[-1].storage_id = storages.choose(task, [nodes[placement.node] for placement in start.placements])

@@ -107,7 +107,8 @@ def _facts(found: Survey) -> dict[str, object]:
 
 
 def _scale_of(service: Service) -> Scale:
-    return Scale(service.wanted, service.pressure, service.pressure_since and service.pressure_since.timestamp())
+    since = service.pressure_since
+    return Scale(service.wanted, service.pressure, since.timestamp() if since else None)
 
 
 def _rescaled(found: Survey, now: datetime) -> Scale:
@@ -135,7 +136,7 @@ def _take(found: Survey, steps: Steps, now: datetime) -> None:
         if cause := steps.drain.get(number):
             replica.draining_since, replica.drain_reason = now, cause
             replica.save(update_fields=["draining_since", "drain_reason"])
-            Endpoint.objects.filter(pk=live.endpoint and live.endpoint.pk).update(draining=True)
+            Endpoint.objects.filter(member__attempt=live.attempt).update(draining=True)
         elif cause := Cause(replica.drain_reason) if number in steps.drained else steps.stop.get(number):
             message = _WHY.get(cause) or _why_unhealthy(live)
             if live.attempt:

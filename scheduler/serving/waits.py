@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import transaction
 
 from scheduler import nudges
-from scheduler.core.types import Snapshot, Wait
+from scheduler.core.types import Booking, Maintenance, Snapshot, Wait
 from scheduler.jobs.models import Task
 from scheduler.jobs.moves import lock_jobs
 from scheduler.jobs.states import State
@@ -41,7 +41,8 @@ def _until(task: Task, wait: Wait, snapshot: Snapshot, now: datetime) -> datetim
     longest = end_of(task.job)
     shortest = now + 2 * time_to_move(settings_of(task.revision.spec))
     current = task.until if task.until and task.until > shortest else longest
-    windows = [*snapshot.maintenance, *(it for it in snapshot.bookings if it.project != task.job.project.slug)]
+    windows: list[Booking | Maintenance] = [it for it in snapshot.bookings if it.project != task.job.project.slug]
+    windows += snapshot.maintenance
     ends = [datetime.fromtimestamp(int(it.start_s - settings.GPUYARD_GRACE_S) - _SLACK_S, UTC) for it in windows]
     if current not in ends:  # Its window has been called off.
         current = longest

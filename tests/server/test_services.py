@@ -162,6 +162,14 @@ def test_a_time_limit_is_for_the_whole_service(serve, api):
     assert (ended["state"], ended["message"]) == ("succeeded", "It served for its time limit of 1h.")
 
 
+def test_more_time_reaches_every_replica_on_a_clock_that_runs(api, add_host):
+    host = add_host("gpu-1", gpus=8, extends_limits=True)
+    service = Serving(api.owner, [host], time_limit="1h", service={"replicas": 2}).run(2)
+    assert api.owner.post(f"/jobs/{service.id}/extend", {"by": "1h"}).status_code == 200
+    ends = Job.objects.get(pk=service.id).started_at + timedelta(hours=2)
+    assert list(Attempt.objects.values_list("deadline", flat=True)) == [ends, ends]
+
+
 def test_it_outranks_experiments_unless_its_queue_says_otherwise(serve, api, host, clock):
     experiment = api.teammate.submit(gpus=8, preemptible=True)
     host.start(experiment)
