@@ -1,11 +1,16 @@
 """A preset is written for any pool. These make it suit the one at hand, so that its form can be sent as it opens."""
 
+import copy
+from collections.abc import Iterator
 from typing import Any
 
 from marketplace.catalogue.models import Preset, Scenario
+from marketplace.quoting.words import counted
 from scheduler.core.fit import software_suits
 from scheduler.core.types import Shape
 from scheduler.inventory.queries import load_pool
+from scheduler.jobs.models import Queue
+from scheduler.jobs.units import format_duration, parse_duration_s
 
 
 def presets_on_offer(scenario: Scenario, *, simulated: bool) -> list[Preset]:
@@ -14,22 +19,33 @@ def presets_on_offer(scenario: Scenario, *, simulated: bool) -> list[Preset]:
 
 
 def fitted_to_pool(document: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The job with no more GPUs and nodes than the pool has, and a sentence for each change."""
-    resources, notes = dict(document.get("resources", {})), []
-    simulated, gpus = "simulate" in document, resources.get("gpus", 0)
-    nodes = [node for node in load_pool() if node.simulated == simulated]
-    if not nodes:
-        return document, notes
+    """The job with no more GPUs, nodes and time than the pool has, and a sentence for each change."""
+    fitted = copy.deepcopy(document)
+    return fitted, [*_fit_size(fitted), *_fit_time(fitted)]
+
+
+def _fit_size(document: dict[str, Any]) -> Iterator[str]:
+    resources, simulated = document.get("resources", {}), "simulate" in document
+    pool = load_pool() if resources else ()
+    if not (nodes := [node for node in pool if node.simulated == simulated]):
+        return
     whole = {node.name: sum(not gpu.mig_profile for gpu in node.gpus) for node in nodes}
-    most = max(whole.values())
+    gpus, most = resources.get("gpus", 0), max(whole.values())
     # A preset that says which GPUs it needs would not work without them.
-    is_particular = bool(resources.keys() & {"gpu_models", "gpu_memory", "cuda", "driver"})
-    if gpus > most and (most or not is_particular):
+    if gpus > most and (most or not resources.keys() & {"gpu_models", "gpu_memory", "cuda", "driver"}):
         gpus = resources["gpus"] = most
-        notes.append(f"No node has more GPUs than {most}." if most else "The pool has no GPUs, so this is set to CPUs.")
+        kind = "whole " if any(node.gpus for node in nodes) else "real " if len(nodes) < len(pool) else ""
+        yield f"No node has more GPUs than {most}." if most else f"The pool has no {kind}GPUs, so this is set to CPUs."
     joined = Shape(simulated=simulated, needs_container="framework" in document and not simulated)
     able = max(1, sum(whole[node.name] >= gpus and software_suits(joined, node) for node in nodes))
     if resources.get("nodes", 1) > able:
         resources["nodes"] = able
-        notes.append(f"It is set to {'one node' if able == 1 else f'{able} nodes'}, as no more could run it together.")
-    return (document | {"resources": resources} if notes else document), notes
+        yield f"It is set to {counted(able, 'node')}, as no more could run it together."
+
+
+def _fit_time(document: dict[str, Any]) -> Iterator[str]:
+    its_queue = {"name": document["queue"]} if "queue" in document else {"is_default": True}
+    longest_s = Queue.objects.filter(**its_queue).values_list("max_time_limit_s", flat=True).first()
+    if longest_s and parse_duration_s(document.get("time_limit", "0s")) > longest_s:
+        document["time_limit"] = format_duration(longest_s)
+        yield f"Its queue allows at most {document['time_limit']}."

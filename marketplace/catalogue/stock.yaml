@@ -128,6 +128,7 @@ inference:
         command: python serve.py
         service: {health: /health}
         time_limit: 1h
+        max_cost: 5
       starter_name: serve.py
       starter_text: |
         """Answers GET /?text=... and POST / with {"text": "..."}. Put your model in `predict`."""

@@ -15,6 +15,14 @@ function changed(delayMs = SETTLE_MS) {
   field("quote").value = ""; // It was for another job.
   quote.setAttribute("aria-busy", "true");
   timer = setTimeout(requote, delayMs);
+  listFolded();
+}
+
+// What is set under More options is not kept out of sight.
+function listFolded() {
+  const set = [...form.querySelectorAll("#more [name]")].filter((it) => (it.type === "checkbox" ? it.checked : it.value));
+  const said = (it) => it.labels[0].textContent + (it.matches("textarea, [type=checkbox]") ? "" : ` ${it.value}`);
+  document.getElementById("more-set")?.replaceChildren(set.map(said).join(" · "));
 }
 
 async function requote() {

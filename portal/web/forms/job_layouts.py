@@ -49,12 +49,12 @@ LAYOUTS = {
     Kind.INFERENCE: Layout(
         "Start service",
         work=(("command",), ("port", "health")),
-        size=(("replicas", "gpus", "time_limit"),),
+        size=(("replicas", "gpus"), ("time_limit", "max_cost")),
         more={"Service": (("target_load", "start_within", "scale_down_after"),)},
         unused=(*_ONE_TASK, *_ONE_NODE, "retries"),
         labels={"gpus": "GPUs per replica"},
         hints={"command": "It serves HTTP on $GPUYARD_PORT.", "time_limit": "For the whole service."},
-        placeholders={"command": "python serve.py", "time_limit": "Until stopped"},
+        placeholders={"command": "python serve.py", "port": "8000", "time_limit": "Until stopped"},
     ),
     Kind.RENDER: Layout(
         "Start rendering",
@@ -73,6 +73,7 @@ LAYOUTS = {
         work=(),
         size=(("gpus", "time_limit", "idle_timeout"),),
         unused=(*_ONE_TASK, *_ONE_NODE, *_AFTER, "retries"),
+        placeholders={"name": "notebook", "idle_timeout": "The pool's default"},
     ),
     Kind.CONTAINER: Layout(
         "Run container",

@@ -4,15 +4,18 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from marketplace.catalogue.models import kind_of
+from marketplace.catalogue.models import Preset, kind_of
 from marketplace.catalogue.presets import fitted_to_pool, presets_on_offer
 from marketplace.catalogue.queries import get_template, offered_scenarios, visible_templates
 from marketplace.catalogue.services import change_template, delete_template
+from marketplace.quotes import quote
+from marketplace.quoting.results import Quote
 from portal.web.order_start import last_project
 from portal.web.pages import page, paginate
 from portal.web.summaries import gpu_stock, unisolated_nodes
 from projects.access import Right, allowed_projects, require_user
 from projects.actor import Actor
+from projects.errors import Refusal
 from scheduler.jobs.queries import visible_jobs
 
 _RECENT = 5
@@ -27,7 +30,7 @@ def catalogue(request: HttpRequest, actor: Actor) -> HttpResponse:
     cards = []
     for scenario in offered_scenarios(actor):
         presets = presets_on_offer(scenario, simulated=any(kind.simulated for kind in stock))
-        instant = fitted_to_pool(presets[0].document())[0] if scenario.one_click and presets else None
+        instant = _quote_of(actor, presets[0], project) if scenario.one_click and presets and project else None
         cards.append({"scenario": scenario, "presets": presets, "instant": instant})
     templates = paginate(request, visible_templates(actor))
     rows = [
@@ -66,3 +69,12 @@ def delete(request: HttpRequest, actor: Actor, template_id: int) -> HttpResponse
     delete_template(actor=actor, template=template)
     messages.success(request, f"{template} is deleted.")
     return redirect("catalogue")
+
+
+def _quote_of(actor: Actor, preset: Preset, project: str) -> Quote | None:
+    """None if an order would be refused. The scenario's form then says why."""
+    try:
+        made = quote(actor=actor, document=fitted_to_pool(preset.document())[0], project=project)
+    except Refusal:
+        return None
+    return made if made.as_written.orderable else None
