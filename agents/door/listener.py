@@ -6,6 +6,7 @@ port that the member serves, or SESSION_NAME for a command or another port.
 
 import asyncio
 import logging
+import resource
 import socket
 import ssl
 import tempfile
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 HANDSHAKE_S = 10
 KNOCK_EVERY_S = 0.25
+MAX_OPEN_REQUESTS = 1_000  # of one member, so that no job uses up the files that the agent may open
 _NO_ANSWER = b"The job does not answer on its port. See its log.\n"
 _BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nContent-Type: text/plain\r\nContent-Length: %d\r\n\r\n" % len(_NO_ANSWER)
 
@@ -45,6 +47,8 @@ class Listener:
         self._context.sni_callback = self._hear_name
 
     def start(self) -> None:
+        usual, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(usual, min(most, 2**16)), most))
         threading.Thread(target=lambda: asyncio.run(self._serve()), name="door", daemon=True).start()
 
     def report(self) -> Door:
@@ -75,7 +79,7 @@ class Listener:
 
     def _serving(self, label: str) -> Execution | None:
         execution = self._executions().get(int(label)) if label.isdecimal() else None
-        return execution if execution and execution.runs() else None
+        return execution if execution and execution.runs() and execution.traffic.open < MAX_OPEN_REQUESTS else None
 
     async def _receive(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         label = self._asked.get(writer.get_extra_info("ssl_object"), "")

@@ -14,7 +14,7 @@ class TrafficMeter:
     def __init__(self, *, listening: bool = False) -> None:
         self.listening = listening
         self._lock = threading.Lock()
-        self._open = 0
+        self.open = 0
         self._request_s = 0.0
         self._load = 0.0
         self._counted_at = self._window_began_at = clock.now()
@@ -33,16 +33,16 @@ class TrafficMeter:
             now = self._count()
             if (window_s := now - self._window_began_at) >= SHORTEST_WINDOW_S:
                 self._load, self._request_s, self._window_began_at = self._request_s / window_s, 0, now
-            quiet_s = None if self._last_request_at is None else 0 if self._open else now - self._last_request_at
-            return Traffic(listening=self.listening, open_requests=self._open, load=self._load, quiet_s=quiet_s)
+            quiet_s = None if self._last_request_at is None else 0 if self.open else now - self._last_request_at
+            return Traffic(listening=self.listening, open_requests=self.open, load=self._load, quiet_s=quiet_s)
 
     def _change(self, by: int) -> None:
         with self._lock:
             self._last_request_at = self._count()
-            self._open += by
+            self.open += by
 
     def _count(self) -> float:
         now = clock.now()
-        self._request_s += self._open * (now - self._counted_at)
+        self._request_s += self.open * (now - self._counted_at)
         self._counted_at = now
         return now

@@ -27,7 +27,7 @@ class Session:
         self.exit_code: int | None = None
         self._url = config.url
         try:
-            self._socket = connect(
+            opening = connect(
                 f"{config.url.replace('http', 'ws', 1)}/ws/jobs/{segment(job_id)}/session",
                 additional_headers={"Authorization": f"Bearer {config.token}"},
                 proxy=None if LOOPBACK.fullmatch(urlsplit(config.url).hostname or "") else True,
@@ -37,6 +37,7 @@ class Session:
                 close_timeout=2,
                 max_size=None,
             )
+            self._socket = opening.__enter__()
         except InvalidStatus as error:
             status = error.response.status_code
             detail = f"{config.url} takes no WebSocket (HTTP {status}). It is too old, or a proxy is in the way."

@@ -10,7 +10,6 @@ from typing import Any
 from django.conf import settings
 from django.utils import timezone
 
-from portal.gateway.gate import USER_HEADER
 from portal.gateway.origins import hosts_of
 from scheduler.gateway.endpoints import offer_endpoints
 from scheduler.gateway.keys import caller_keys, door_name
@@ -120,6 +119,7 @@ def _router(rule: str, service: str, middlewares: list[str], *, priority: int) -
 
 def _gate(url: str) -> dict[str, Any]:
     # Traefik takes these headers from the gate's reply, and removes from the request those that the reply lacks.
-    replaced = ["Authorization", "Cookie", USER_HEADER]
+    # Some servers read an underscore as a hyphen.
+    replaced = ["Authorization", "Cookie", *(f"X{one}GPUyard{two}User" for one in "-_" for two in "-_")]
     options = {"trustForwardHeader": False, "preserveLocationHeader": True, "maxResponseBodySize": 2**20}
     return {"forwardAuth": {"address": url, "authResponseHeaders": replaced, **options}}

@@ -24,6 +24,7 @@ class Saved(BaseModel):
     redis_password: str = Field(repr=False)
     postgres_port: int | None = None
     redis_port: int | None = None
+    gateway_port: int | None = None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from portal.local.address import Address
 from portal.local.child import Child
 from portal.local.errors import StackError
 from portal.local.files import write_private
-from portal.local.ports import free_port, try_listening
+from portal.local.ports import QUIET_PORTS, free_port, try_listening
 from portal.local.servers import SERVER_ENVIRONMENT, hand_over, seen_by, server_user
 
 BROWSER_PORTS = 50
@@ -31,13 +31,9 @@ class Proxy:
     program: Path
 
     @classmethod
-    def plan(
-        cls, program: Path, portal: Address, given: Mapping[str, str], *, port: int | None, own_ip: str
-    ) -> "Proxy":
+    def plan(cls, program: Path, portal: Address, given: Mapping[str, str], *, port: int, own_ip: str) -> "Proxy":
         """`own_ip` is where other machines reach this one, in case the portal listens everywhere."""
-        if port is None:
-            port = next(iter(_free(portal, range(portal.port + 1, portal.port + 10))), None) or free_port()
-        elif port == portal.port or not _free(portal, [port]):
+        if port == portal.port or not _free(portal, [port]):
             raise StackError(f"Port {port} is already in use. Choose another with --gateway-port.")
         address = Address(portal.host, portal.ip, port)
         host, ports = "", []
@@ -81,6 +77,14 @@ class Proxy:
             session.trust_env = False
             return "json" in session.get(self.address.url, timeout=10).headers.get("Content-Type", "")
         return False
+
+
+def usual_port(portal: Address, *, last: int | None) -> int:
+    """Jobs' addresses should outlast a restart. The next port is left for a second stack's portal."""
+    wanted = [
+        it for it in (last, portal.port + 10_000) if it and it != portal.port and (it == last or it in QUIET_PORTS)
+    ]
+    return next(iter(_free(portal, wanted)), None) or free_port()
 
 
 def _alias(ip: str) -> str:

@@ -21,7 +21,7 @@ from portal.local.handover import BootstrapReply, BootstrapRequest
 from portal.local.interrupts import Interrupted, Interrupts
 from portal.local.ports import free_port
 from portal.local.programs import ensure_programs, ensure_proxy
-from portal.local.proxy import Proxy
+from portal.local.proxy import Proxy, usual_port
 from portal.local.readiness import missing_parts
 from portal.local.servers import Postgres, Redis
 from portal.local.supervisor import Supervisor
@@ -99,7 +99,7 @@ class Stack:
                 self.interrupts.sleep(0.05)
 
         given = {name: value for name, value in self.given.items() if value}
-        self._plan_proxy(given, host)
+        self._plan_proxy(given, host, saved)
         chosen = {
             "GPUYARD_TRIAL": "1",
             "GPUYARD_SECRET_KEY": given.get("GPUYARD_SECRET_KEY", saved.secret_key),
@@ -114,14 +114,16 @@ class Stack:
         own = {"GPUYARD_DATA_DIR": str(self.data.path), "DJANGO_SETTINGS_MODULE": "portal.config.settings"}
         return self.given | chosen | own
 
-    def _plan_proxy(self, given: dict[str, str], host: Inventory) -> None:
+    def _plan_proxy(self, given: dict[str, str], host: Inventory, saved: Saved) -> None:
         try:
             program = ensure_proxy(say)
         except StackError as error:
             say(f"{error}\nGoing on without the gateway, so services and notebooks cannot be ordered.")
         else:
             own_ip = host.uplink.address if host.uplink else ""
-            self.proxy = Proxy.plan(program, self.address, given, port=self.gateway_port, own_ip=own_ip)
+            saved.gateway_port = self.gateway_port or usual_port(self.address, last=saved.gateway_port)
+            self.proxy = Proxy.plan(program, self.address, given, port=saved.gateway_port, own_ip=own_ip)
+            self.data.save(saved)
 
     def _start_proxy(self, proxy: Proxy, secret_key: str) -> None:
         """It comes last, as it asks ever more rarely for routes that it cannot get. Its failure stops nothing else."""

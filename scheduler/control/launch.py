@@ -61,8 +61,8 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Lau
     gang, kit = _gang_and_kit(member, spec, len(gpus))
     if port := spec.served_port if member.rank == 0 else None:
         open_endpoint(member, ready=not spec.serves)
-    if notebook := spec.scenario == "notebook" and not job.simulated:
-        kit = Kit(secrets={"JUPYTER_TOKEN": notebook_token(job.pk)})
+    notebook = spec.scenario == "notebook" and not job.simulated
+    tokens = {"GPUYARD_TOKEN": token_for(attempt)} | ({"JUPYTER_TOKEN": notebook_token(job.pk)} if notebook else {})
     return Launch(
         job_id=job.pk,
         attempt=attempt.number,
@@ -75,7 +75,7 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Lau
         setup=spec.setup,
         command=notebook_command(spec.command) if notebook else spec.command,
         env=kit.variables | spec.env | _identity_variables(member, spec, server_url),
-        secrets={} if job.simulated else kit.secrets | _secrets(member, spec) | {"GPUYARD_TOKEN": token_for(attempt)},
+        secrets={} if job.simulated else kit.secrets | _secrets(member, spec) | tokens,
         mounts=_mounts(member, spec),
         checkpoint=Checkpoint(
             root=attempt.storage.path if attempt.storage else checkpoint_root,

@@ -107,6 +107,6 @@ def cancel_job(*, actor: Actor, job: Job) -> Job:
 
 def _name_for(spec: JobSpec) -> str:
     command = shlex.join(spec.command) if isinstance(spec.command, list) else spec.command
-    text = " ".join((command or spec.image or "simulation").split())
+    text = " ".join((command or (spec.scenario == "notebook" and "notebook") or spec.image or "simulation").split())
     text = "".join(character for character in text if character.isprintable())
     return text if len(text) <= 60 else text[:57] + "..."

@@ -11,6 +11,7 @@ const encoder = new TextEncoder();
 const terminal = new Terminal({
   fontFamily: "ui-monospace, SFMono-Regular, Menlo, Consolas, 'DejaVu Sans Mono', monospace",
   fontSize: 14,
+  lineHeight: 1.2,
   scrollback: 10000,
   theme: { background: "#11151c" },
 });
