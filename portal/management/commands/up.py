@@ -37,7 +37,7 @@ class Command(BaseCommand):
             "--gateway-port",
             type=port_number,
             metavar="PORT",
-            help="the port of services and notebooks (default: that of the last start, else the portal's plus 10000, else any)",
+            help="the port of services and notebooks (default: as last time, else the portal's plus 10000)",
         )
         parser.add_argument(
             "--listen",
