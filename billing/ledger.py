@@ -14,7 +14,7 @@ from django.utils import timezone
 from billing import pricing
 from billing.models import Charge, ClosedMonth, Kind, Meter
 from billing.months import month_at, month_ends_between, next_month
-from billing.pricing import MONEY_STEP, QUANTITY_STEP, Item, Piece, Price
+from billing.pricing import QUANTITY_STEP, Item, Piece, Price
 from billing.queries import load_prices
 from projects.models import Project
 
@@ -54,6 +54,7 @@ class Usage:
     bookings: Sequence[tuple[int, datetime, datetime]] = ()  # each reservation that it lay in, and when
     # When the holding began. Its cost is rounded as a running total from then, so no way of cutting it changes the sum.
     since: datetime | None = None
+    used_before: Decimal = Decimal(0)  # the same, for what is used up
 
 
 @transaction.atomic(savepoint=False)
@@ -122,17 +123,17 @@ def _charge(usage: Usage, piece: Piece) -> Charge:
     per_hour = piece.price.per_hour if piece.price else Decimal(0)
     period, part = (usage.started_at, usage.ended_at), (piece.started_at, piece.ended_at)
 
-    def share(whole: Decimal) -> Decimal:
+    def share(whole: Decimal, part: tuple[datetime, datetime] = part) -> Decimal:
         return pricing.part_of(whole, period, part, QUANTITY_STEP) if whole and part != period else whole
 
     if usage.meter.is_held:
         quantity = usage.units * pricing.seconds_between(*part)
         held_s = (pricing.seconds_between(usage.since or usage.started_at, edge) for edge in part)
         before, through = (pricing.cost(per_hour, usage.units, seconds) for seconds in held_s)
-        amount = through - before
     else:
         quantity = share(usage.used)
-        amount = (quantity * per_hour).quantize(MONEY_STEP)
+        used = (usage.used_before + share(usage.used, (usage.started_at, edge)) for edge in part)
+        before, through = (pricing.cost_of_used(per_hour, total) for total in used)
     busy = min(share(usage.busy), quantity)
     return Charge(
         **asdict(usage.account),
@@ -148,5 +149,5 @@ def _charge(usage: Usage, piece: Piece) -> Charge:
         ended_at=piece.ended_at,
         rate_id=piece.price.id if piece.price else None,
         per_hour=per_hour,
-        amount=amount,
+        amount=through - before,
     )

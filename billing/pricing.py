@@ -128,6 +128,10 @@ def cost(per_hour: Decimal, units: Decimal, seconds: Decimal) -> Decimal:
     return _rounded(Fraction(per_hour) * Fraction(units) * Fraction(seconds) / 3600, MONEY_STEP)
 
 
+def cost_of_used(per_unit: Decimal, units: Decimal) -> Decimal:
+    return _rounded(Fraction(per_unit) * Fraction(units), MONEY_STEP)
+
+
 def part_of(
     whole: Decimal, period: tuple[datetime, datetime], part: tuple[datetime, datetime], step: Decimal
 ) -> Decimal:

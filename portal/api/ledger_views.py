@@ -26,7 +26,8 @@ class Month(serializers.DateField):
 
 
 class RateSerializer(serializers.ModelSerializer[Rate]):
-    unit = serializers.CharField(read_only=True, help_text="What `per_hour` is the price of.")
+    per_hour = serializers.DecimalField(max_digits=14, decimal_places=6, help_text="Of one `unit`. Zero or more.")
+    unit = serializers.CharField(read_only=True)
     currency = serializers.SerializerMethodField()
     effective_from = Moment(default=timezone.now)
     effective_until = Moment(default=None, allow_null=True)

@@ -137,5 +137,5 @@ def _held(
 
 def _used_up(account: Account, member: Member, start: datetime, end: datetime) -> Iterator[Usage]:
     for meter_name in USED_UP:
-        if (used := take_used(member, meter_name)) is not None:
-            yield Usage(account, str(member), meter_name, start, end, used=used)
+        if taken := take_used(member, meter_name):
+            yield Usage(account, str(member), meter_name, start, end, used_before=taken[0], used=taken[1])

@@ -37,8 +37,8 @@ def note_counts(member: Member, final: MemberReading | None = None) -> None:
                 member.counted[name] = value
 
 
-def take_used(member: Member, meter: Meter) -> Decimal | None:
-    """The units used up since the last call. None if there is nothing to tell, as when it is not measured."""
+def take_used(member: Member, meter: Meter) -> tuple[Decimal, Decimal] | None:
+    """The units used up until the last call, and since. None if there is no news, or it is not measured."""
     name, per_unit = USED_UP[meter]
     if name not in member.counted or (name in member.counts_posted and _counted(member, name) == _posted(member, name)):
         return None
@@ -46,7 +46,7 @@ def take_used(member: Member, meter: Meter) -> Decimal | None:
         (total / per_unit).quantize(Decimal("1e-12")) for total in (_posted(member, name), _counted(member, name))
     )
     member.counts_posted[name] = str(_counted(member, name))
-    return now - before
+    return before, now - before
 
 
 def take_busy_and_idle(member: Member, seconds: Decimal) -> tuple[Decimal, Decimal]:

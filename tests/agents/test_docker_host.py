@@ -19,6 +19,7 @@ from agents.probes import rdma
 from agents.protocol import Action, Ending, Phase
 from agents.runtimes.docker import pull
 from agents.runtimes.docker.driver import DockerDriver
+from agents.runtimes.docker.owner import EngineOwner
 from agents.runtimes.host import HostRuntime
 from agents.server import Server
 from tests.agents.rig import until
@@ -109,6 +110,23 @@ def test_a_container_s_use_is_measured_and_its_scratch_is_capped(start, small_se
     agent.chores.cap_scratch()
     assert (agent.ended(greedy).ending, modest.phase) == (Ending.DISK_LIMIT, Phase.RUNNING)
     assert greedy.report.detail == "It wrote more than 0.015 GiB to its node's own disk."
+
+
+def test_a_short_job_s_egress_arrives_with_its_end(start, small_server):
+    agent = start()  # It does not look again, so no reading is taken while the jobs run.
+    receiver = small_server.submit("hostname -i; nc -l -p 9000 -e sh -c 'cat >/dev/null'")
+    address = agent.until(lambda: receiver.texts("stdout"))[0]
+    sender = small_server.submit(f"until head -c 5000000 /dev/zero | nc {address} 9000; do sleep 0.1; done; exit 3")
+    assert agent.ended(sender).exit_code == 3
+    assert 5_000_000 < sender.report.totals.egress_bytes < 5_500_000
+    assert agent.ended(receiver).totals.egress_bytes < 500_000
+
+
+def test_an_agent_that_is_not_root_measures_a_project_s_folder_through_the_engine(start, tmp_path):
+    (folder := tmp_path / "volume").mkdir(mode=0o700)
+    (folder / "data").write_bytes(os.urandom(3 * 2**20))
+    os.chown(folder, 20_001, 20_001)
+    assert EngineOwner(start().driver.programs).size_of(folder) // 2**20 == 3
 
 
 def test_an_engine_that_does_not_answer_is_a_fault_of_the_node(start, engine, tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ def used(api, *keys, query=""):
 
 
 def test_energy_and_egress_are_charged_to_the_last_reading_and_then_the_cost_is_final(api, host, clock):
+    clock.advance(1)
     api.operator.create("/rates", meter="energy", per_hour="0.3")
     job_id = api.owner.submit(gpus=1, resources=SMALL)
     host.start(job_id)

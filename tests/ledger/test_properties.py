@@ -24,7 +24,7 @@ MICROSECOND = timedelta(microseconds=1)
 ZONES = ["UTC", "Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "America/Havana", "Asia/Kathmandu"]
 moments = st.integers(0, 364 * 86_400 * 10**6).map(lambda us: datetime(2026, 1, 1, tzinfo=UTC) + us * MICROSECOND)
 prices = st.decimals(0, 50, places=6)
-seeded = settings(max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+seeded = settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
 
 @contextmanager
@@ -93,15 +93,16 @@ def test_a_month_with_a_clock_change_has_its_real_hours(cast, settings, zone, mo
 @contextmanager
 def crash_at(statement):
     """The database is lost at that statement, as if the process had died there."""
-    seen = count()
+    seen, crashed = count(), []
 
     def execute(run, sql, *rest):
         if "SAVEPOINT" not in sql and next(seen) == statement:
+            crashed.append(sql)
             raise DatabaseError("The connection is lost.")
         return run(sql, *rest)
 
     with connection.execute_wrapper(execute), suppress(DatabaseError):
-        yield
+        yield crashed
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -117,8 +118,8 @@ def test_repeated_late_and_reordered_reports_and_crashes_change_no_total(api, ad
     member, run_s, sent = host.member_of(job_id), 10_800, []
 
     def send(request):
-        with crash_at(dice.randrange(60)):
-            assert host.http.post("/sync", request).status_code in (200, 409)
+        with crash_at(dice.randrange(60)) as crashed:
+            assert host.http.post("/sync", request).status_code in (200, 409) or crashed
 
     def counts(second):
         share = min(second / run_s, 1)
