@@ -8,7 +8,7 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
 
-from billing.gpu_names import matches, words
+from billing.gpu_names import matches, slice_of_gpu, words
 
 MONEY_STEP = Decimal("1e-10")
 QUANTITY_STEP = Decimal("1e-16")
@@ -94,10 +94,8 @@ def gpu_sku(model: str, mig_profile: str) -> str:
 
 
 def share_of_gpu(model: str, mig_profile: str) -> Decimal:
-    """A slice such as 3g.40gb has three of the card's seven compute slices. An A30 has four."""
-    if not mig_profile[:1].isdecimal():
-        return Decimal(1)
-    return (Decimal(mig_profile[0]) / (4 if matches("A30", model) else 7)).quantize(MONEY_STEP)
+    share = slice_of_gpu(mig_profile, model)
+    return _rounded(share, MONEY_STEP) if share else Decimal(1)
 
 
 def price_at(prices: Iterable[Price], item: Item, at: datetime) -> Price | None:

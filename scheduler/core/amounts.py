@@ -3,9 +3,10 @@
 from functools import cache
 from typing import NamedTuple
 
+from billing.gpu_names import slice_of_gpu
 from scheduler.core.types import WHOLE, Resource
 
-_SLICES_PER_GPU = 7
+_SMALLEST_SLICE = 1 / 7
 
 
 class Load(NamedTuple):
@@ -53,10 +54,7 @@ def counts_as(resource: Resource, model: str | None, mig_profile: str) -> bool:
 @cache
 def gpu_fraction(mig_profile: str) -> float:
     """How much of a GPU one device is: 3/7 for `3g.40gb`."""
-    if not mig_profile:
-        return 1.0
-    slices = mig_profile.partition("g")[0].rpartition(".")[2]
-    return (int(slices) if slices.isdecimal() else 1) / _SLICES_PER_GPU
+    return float(slice_of_gpu(mig_profile) or _SMALLEST_SLICE) if mig_profile else 1.0
 
 
 def number(resource: Resource, amount: float) -> str:

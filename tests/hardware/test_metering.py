@@ -1,6 +1,7 @@
 """From a card's counters and a storage's files, through the real agent, to the ledger."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -47,7 +48,7 @@ def test_time_is_busy_or_idle_only_where_a_reading_says_so(utilisation, holders,
     assert seconds_between(Activity(at=0, busy=0, idle=1), later) == busy_and_idle_s
 
 
-def test_volumes_and_checkpoints_are_measured_on_disk_but_not_while_unmounted(cast, yard, tmp_path):
+def test_volumes_and_checkpoints_are_measured_on_disk_but_not_while_unmounted(cast, host, tmp_path):
     root = tmp_path / "mount"
     Storage.objects.create(name="shared", path=str(root))
     create_volume(actor=SYSTEM, project=cast.vision, name="data")
@@ -55,13 +56,13 @@ def test_volumes_and_checkpoints_are_measured_on_disk_but_not_while_unmounted(ca
         (root / path).parent.mkdir(parents=True)
         (root / path).write_bytes(os.urandom(mib * 2**20))
     (root / "volumes/vision/data/link").symlink_to(root / "checkpoints")
-    http = yard.line.http
-    yard.line.surveys = lambda: SurveyOrders.model_validate_json(http.post("/surveys", {}).content)
-    yard.line.send_sizes = lambda report: http.post("/sizes", report.model_dump_json().encode())
+    http, server = host.http, SimpleNamespace()
+    server.surveys = lambda: SurveyOrders.model_validate_json(http.post("/surveys", {}).content)
+    server.send_sizes = lambda report: http.post("/sizes", report.model_dump_json().encode())
 
     def measured():
         Survey.objects.all().delete()
-        Surveyor(yard.line, Owner(), tmp_path / "no checkpoints yet").survey()
+        Surveyor(server, Owner(), tmp_path / "no checkpoints yet").survey()
         return {(it.project.slug, it.what): it.size // 2**20 for it in StoredData.objects.all()}
 
     sizes = {("vision", "volume data"): 3, ("vision", "checkpoints"): 1, ("speech", "checkpoints"): 2}

@@ -3,10 +3,12 @@ from decimal import Decimal
 import pytest
 
 from billing.models import Charge
+from billing.pricing import share_of_gpu
 from projects.actor import SYSTEM
 from projects.models import Storage
 from projects.services.volumes import create_volume
 from scheduler.control.tick import tick
+from scheduler.core.amounts import gpu_fraction
 from tests.ledger.playing import GIB, KWH, checkpoint, chores, fail_gpu, finish, read, survey, total
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -189,3 +191,8 @@ def test_a_lost_node_s_whole_gang_is_credited_and_a_job_s_own_failure_is_not(api
     clock.advance(60)
     first.finish(job_id, 1)
     assert not Charge.objects.filter(reference=f"job:{job_id}", kind="credit")
+
+
+@pytest.mark.parametrize(("model", "profile", "share"), [("A100", "3g.40gb", 3 / 7), ("A30", "2g.12gb", 0.5)])
+def test_fair_share_and_the_ledger_agree_on_a_slice(model, profile, share):
+    assert float(share_of_gpu(model, profile)) == pytest.approx(share) == gpu_fraction(profile)

@@ -45,7 +45,9 @@ def test_earlier_lines_are_described_and_cut_at_month_ends_with_no_total_changed
             (date(2026, 2, 1), 1344, Decimal("9.9555555556")),
             (date(2026, 3, 1), 2, Decimal("0.0148148148")),
         ]
-        described = "SELECT DISTINCT kind, currency, scenario, '' IN (job_name, queue, node) FROM billing_charge"
-        assert database.execute(described).fetchall() == [("usage", "EUR", "batch", False)]
+        described = (
+            "SELECT DISTINCT kind, currency, scenario, '' IN (job_name, queue, node) FROM billing_charge ORDER BY 3"
+        )
+        assert database.execute(described).fetchall() == [("usage", "EUR", it, False) for it in ("batch", "inference")]
         with pytest.raises(psycopg.IntegrityError):
             database.execute("UPDATE billing_charge SET amount = 0")

@@ -41,6 +41,12 @@ def add_project(stack, slug):
     stack.api("POST", "projects", {"slug": slug, "default_image": image})
 
 
+def test_a_gang_s_own_traffic_is_not_egress(cluster_stack):
+    add_project(cluster_stack, "metered")
+    cluster_stack.cancel(exchange(cluster_stack, nodes=2, project="metered")[0])
+    assert 0 <= cluster_stack.api("GET", "usage?project=metered")["egress_gib"] * 2**30 < 100_000
+
+
 def test_ranks_reach_each_other_by_name_and_another_project_reaches_none(cluster_stack):
     add_project(cluster_stack, "speech")
     job_id, places = exchange(cluster_stack)
