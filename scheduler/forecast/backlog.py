@@ -7,6 +7,7 @@ from scheduler.core.pool import CPU, FIRST_GPU
 from scheduler.core.types import Request
 from scheduler.forecast.merit import Merits
 from scheduler.forecast.play import Play
+from scheduler.forecast.run_times import is_endless
 
 
 class Backlog:
@@ -23,7 +24,7 @@ class Backlog:
         ahead_s = 0.0
         for lower, merit, _, request in turns:
             rows.append((-lower, merit, play.now_s + ahead_s))
-            run_s = play.run_s(request)
+            run_s = 0 if is_endless(request) else play.run_s(request)
             self.starts[request.id] = play.now_s + max(ahead_s, groups.get(request.group, 0))
             ahead_s += self._work_s(request, run_s)
             if request.group_limit:

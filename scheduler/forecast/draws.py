@@ -1,28 +1,30 @@
 """The run times that the jobs have in each play."""
 
 from collections.abc import Mapping
-from zlib import crc32
+from functools import cache
+from hashlib import blake2b
 
 import numpy as np
 
+from scheduler.core.claims import Floats
 from scheduler.core.types import Request, Running, Snapshot
 from scheduler.forecast.run_times import Lengths, RunTimes, by_progress, likenesses
 from scheduler.forecast.types import Progress
 
 _ROWS = 1021
+# Jobs of one user and limit tend to fail early or run long together. This is how often they share a draw.
+_TOGETHER = 0.7
 
 
 class Draws:
     """Over the plays, a job's draws cover its distribution evenly.
 
-    They follow from its id alone, so a forecast moves only when the facts do.
+    They follow from the job alone, so a forecast moves only when the facts do.
     """
 
     def __init__(self, snapshot: Snapshot, run_times: RunTimes, progress: Mapping[int, Progress], plays: int) -> None:
         self._run_times, self._progress, self._now_s = run_times, progress, snapshot.now_s
-        dice = np.random.default_rng(0)
-        strata = dice.permuted(np.tile(np.arange(plays), (_ROWS, 1)), axis=1)
-        self._shares = (strata + dice.random(strata.shape)) / plays
+        self._shares = _even_shares(plays)
         self._of_kind: dict[str, Lengths] = {}
         self._of_attempt: dict[int, Lengths] = {}
 
@@ -42,4 +44,20 @@ class Draws:
         return progress and by_progress(running, progress, self._now_s)
 
     def share(self, request: Request, play: int) -> float:
-        return float(self._shares[crc32(str(request.id).encode()) % _ROWS, play])
+        together = chance("together", request.id, play) < _TOGETHER
+        row = chance(request.project, request.user, round(request.limit_s)) if together else chance(request.id)
+        return float(self._shares[int(row * _ROWS), play])
+
+
+def chance(*key: str | float) -> float:
+    """A number from 0 to 1 that looks random, and is always the same for one key."""
+    return int.from_bytes(blake2b(repr(key).encode(), digest_size=4).digest(), "big") / 2**32
+
+
+@cache
+def _even_shares(plays: int) -> Floats:
+    """Each row has one number from every `plays`th part of 0 to 1, in some order."""
+    dice = np.random.default_rng(0)
+    strata = dice.permuted(np.tile(np.arange(plays), (_ROWS, 1)), axis=1)
+    shares: Floats = (strata + dice.random(strata.shape)) / plays
+    return shares

@@ -10,7 +10,8 @@ from scheduler.core.decide import advance
 from scheduler.core.history import History
 from scheduler.core.state import State
 from scheduler.core.types import Policy, Request, Snapshot
-from scheduler.forecast.draws import Draws
+from scheduler.forecast.draws import Draws, chance
+from scheduler.forecast.run_times import is_endless
 from scheduler.forecast.track import Recorder
 
 MAX_STEPS = 300
@@ -18,7 +19,6 @@ MAX_STEPS = 300
 _EXACT_STEPS = 80
 _GAP_OF_ELAPSED = 0.03
 _GAP_OF_RUN = 0.25  # of the mean run lately, since a GPU can change hands only once a step
-_GOLDEN = 0.6180339887
 
 
 class Play:
@@ -42,7 +42,8 @@ class Play:
             end_s = running.started_s + draws.lengths_of_attempt(running).at(draws.share(request, number))
             if running.stopping or end_s <= self.now_s:
                 end_s = self.now_s + max(policy.grace_s, 1)
-            heappush(self._ends, (end_s, request.id))
+            if running.stopping or not is_endless(request):
+                heappush(self._ends, (end_s, request.id))
 
     def run(
         self, until_started: Collection[int] = (), recorder: Recorder | None = None, steps: float = MAX_STEPS
@@ -78,17 +79,21 @@ class Play:
         if state.queue.jobs:
             plan = advance(state, self.now_s)
             for start in plan.starts:
-                run_s = self.run_s(state.runs[start.id].request)
-                self._mean_run_s += (run_s - self._mean_run_s) / min(len(self.starts) + 1, 100)
-                self.starts.setdefault(start.id, self.now_s)
-                heappush(self._ends, (self.now_s + run_s, start.id))
+                self._note_start(state.runs[start.id].request)
             if victims := {eviction.victim for eviction in plan.evictions}:
                 self._evicted |= victims
                 gone_s = self.now_s + state.policy.grace_s
-                self._ends = [(min(end_s, gone_s) if job in victims else end_s, job) for end_s, job in self._ends]
+                self._ends = [end for end in self._ends if end[1] not in victims] + [(gone_s, job) for job in victims]
                 heapify(self._ends)
         if recorder:
             recorder.after_pass()
+
+    def _note_start(self, request: Request) -> None:
+        self.starts.setdefault(request.id, self.now_s)
+        if not is_endless(request):
+            run_s = self.run_s(request)
+            self._mean_run_s += (run_s - self._mean_run_s) / min(len(self.starts), 100)
+            heappush(self._ends, (self.now_s + run_s, request.id))
 
     def _finish_jobs(self) -> None:
         state = self.state
@@ -97,7 +102,7 @@ class Play:
             running = state.finish(request_id)
             request = running.request
             state.history.note_ended(running, end_s, state.policy, interrupted=running.stopping)
-            if request.cost:
+            if request.cost and not request.group:
                 unused = max(1 - (end_s - running.started_s) / max(request.limit_s, 1), 0)
                 state.quotas.spend(replace(request, cost=request.cost * Decimal(unused)), -1)
             if request_id in self._evicted:
@@ -107,6 +112,6 @@ class Play:
     def _submit_jobs(self) -> None:
         while (request := self._next_arrival) and request.submitted_s <= self.now_s:
             # A job shorter than a step would hold its GPUs for all of it, so only some of them are let in.
-            if not self._gap_s or request.id * _GOLDEN % 1 * self._gap_s < self.run_s(request):
+            if not self._gap_s or chance("short", request.id) * self._gap_s < self.run_s(request):
                 self.state.submit(request)
             self._next_arrival = next(self._arrivals, None)

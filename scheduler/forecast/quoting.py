@@ -6,7 +6,7 @@ from scheduler.core.claims import Floats
 from scheduler.core.decide import advance, decide
 from scheduler.core.needs import Room
 from scheduler.core.state import State
-from scheduler.core.types import Request, Wait
+from scheduler.core.types import Promise, Request, Start, Wait
 from scheduler.forecast.admission import Admission
 from scheduler.forecast.merit import Merits
 from scheduler.forecast.slotting import Newcomer
@@ -33,8 +33,11 @@ class Quoter:
             return None
         lengths, now_s = experience.run_times.of(request), request.submitted_s
         from_s = max(now_s, not_before_s, admitted[0])
-        if from_s == now_s and (start_s := self._next_pass(request)) is not None:
-            return experience.starting(Range(start_s, start_s, start_s), lengths, now=start_s == now_s)
+        if from_s == now_s and (placed := self._next_pass(request)):
+            start_s = placed.start_s if isinstance(placed, Promise) else now_s
+            forecast = experience.starting(Range(start_s, start_s, start_s), lengths, now=isinstance(placed, Start))
+            gpus = self._state.pool.gpus
+            return replace(forecast, models=frozenset(gpus[it][1].model for on in placed.placements for it in on.gpus))
         job = Newcomer(request, self._merits.of(request), self._state, admitted[1].quotas.accounts(request.project))
         # The core has just refused it, so it must wait for something to change.
         firsts = [from_s if from_s > now_s else _next_step_s(track.times, now_s) for track in plans.tracks]
@@ -42,15 +45,15 @@ class Quoter:
         return experience.forecast(waits, lengths, from_s, quoted=True)
 
     def why_not(self, request: Request) -> Wait | None:
-        """Why a job with no forecast would wait even in an empty pool."""
+        """Why a job with no forecast would wait even when all the jobs that can end have ended."""
         request = self._as_new(request)
-        empty = replace(self._plans.snapshot, now_s=request.submitted_s, running=(), waiting=(request,), promises=())
-        return decide(empty, self._plans.policy).waits.get(request.id)
+        at_best = replace(self._admission.at_best, now_s=request.submitted_s, waiting=(request,))
+        return decide(at_best, self._plans.policy).waits.get(request.id)
 
     def _as_new(self, request: Request) -> Request:
         return replace(request, id=self._unused_id, submitted_s=max(request.submitted_s, self._plans.made_s))
 
-    def _next_pass(self, request: Request) -> float | None:
+    def _next_pass(self, request: Request) -> Start | Promise | None:
         """The start that a real pass gives it: now, or once its victims have left. The state is then put back."""
         state, now_s = self._state, request.submitted_s
         need = state.needs.of(request.shape)
@@ -68,9 +71,8 @@ class Quoter:
             state.start(evictable.get(eviction.victim) or replace(running, stopping=False))
         state.queue.remove(request.id)
         state.promises = promises
-        if any(start.id == request.id for start in plan.starts):
-            return now_s
-        return next((it.start_s for it in plan.promises if it.id == request.id and it.kind == "preempting"), None)
+        placed: list[Start | Promise] = [*plan.starts, *(it for it in plan.promises if it.kind == "preempting")]
+        return next((it for it in placed if it.id == request.id), None)
 
 
 def _next_step_s(times: Floats, now_s: float) -> float:

@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from scheduler.core.claims import Floats
-from scheduler.core.types import Request, Running
+from scheduler.core.types import ENDLESS_S, Request, Running
 from scheduler.forecast.types import Progress, Range
 
 MIN_RUNS = 5  # with fewer in the whole pool, forecasts go by limits
@@ -56,6 +56,8 @@ class RunTimes:
         return len(self.parts.get(_EVERYONE, ())) >= MIN_RUNS
 
     def note(self, request: Request, run_s: float) -> None:
+        if is_endless(request):
+            return
         part = float(f"{min(max(run_s, 0) / max(request.limit_s, 1), 1):.3g}")
         for likeness, (_, _, count) in zip(likenesses(request), _LEVELS, strict=True):
             self.parts[likeness] = [*self.parts.pop(likeness, ()), part][-count:]
@@ -65,10 +67,14 @@ class RunTimes:
     def of(self, request: Request) -> Lengths:
         parts, weights = [1.0], [np.array([_LIMIT_WEIGHT])]
         for likeness, level in zip(likenesses(request), _WEIGHTS, strict=True):
-            if self.learned and (recent := self.parts.get(likeness)):
+            if self.learned and not is_endless(request) and (recent := self.parts.get(likeness)):
                 parts += recent
                 weights.append(level[-len(recent) :])
         return Lengths(np.array(parts) * request.limit_s, np.concatenate(weights))
+
+
+def is_endless(request: Request) -> bool:
+    return request.limit_s >= ENDLESS_S
 
 
 def likenesses(request: Request) -> tuple[str, ...]:
@@ -85,7 +91,7 @@ def likenesses(request: Request) -> tuple[str, ...]:
 def by_progress(running: Running, progress: Progress, now_s: float) -> Lengths | None:
     """The whole attempt at its pace so far. None if the report says too little, or the job has since overrun it."""
     done, took_s = min(progress.done, 1) - progress.done_at_start, progress.at_s - running.started_s
-    if not (done >= _LEAST_PROGRESS and took_s > 0):
+    if is_endless(running.request) or not (done >= _LEAST_PROGRESS and took_s > 0):
         return None
     left = max(1 - progress.done, 0)
     doubt = _PACE_DOUBT[0] + (_PACE_DOUBT[1] - _PACE_DOUBT[0]) * left / (left + done)

@@ -19,13 +19,13 @@ _TURN = [("priority", "i8"), ("merit", "f4"), ("submitted_s", "f8")]
 RUN = np.dtype(
     [
         *_TURN,
-        *[("first", "i2"), ("last", "i2"), ("started_s", "f8"), ("limit_s", "f4")],
+        *[("first", "i4"), ("last", "i4"), ("started_s", "f8"), ("limit_s", "f4")],
         *[("project", "i4"), ("preemptible", "?"), ("guaranteed", "?")],
     ]
 )
 # A run's part on one node, and on one kind of GPU there.
-PART = np.dtype([("run", "i4"), ("node", "i4"), ("kind", "i2"), ("gpu", "f4"), ("cpu", "f4"), ("memory", "f4")])
-HOLD = np.dtype([*_TURN, ("step", "i2"), ("start_s", "f8"), ("reserved", "?")])
+PART = np.dtype([("run", "i4"), ("node", "i4"), ("kind", "i4"), ("gpu", "f4"), ("cpu", "f4"), ("memory", "f4")])
+HOLD = np.dtype([*_TURN, ("step", "i4"), ("start_s", "f8"), ("reserved", "?")])
 PIN = np.dtype([("hold", "i4"), ("node", "i4"), ("gpu", "f4")])  # idle GPUs that a hold keeps
 
 

@@ -33,6 +33,7 @@ class Forecast:
     basis: Basis
     now: bool = False  # the next pass starts it
     guess: Guess | None = None  # None if there is nothing to learn from the real start
+    models: frozenset[str] = frozenset()  # of the GPUs that a quoted job gets, if the next pass places it
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from scheduler.core.decide import decide
-from scheduler.core.types import Project, Team
+from scheduler.core.types import ENDLESS_S, Project, Team
 from scheduler.forecast.experience import Experience
 from scheduler.forecast.plans import Plans, plan_forward
 from scheduler.forecast.quoting import Quoter
@@ -170,3 +170,26 @@ def test_now_means_that_the_core_starts_it_now(seed):
         if forecast:
             assert world.now_s <= forecast.start.early_s <= forecast.start.likely_s <= forecast.start.late_s
             assert forecast.start.early_s <= forecast.finish.early_s <= forecast.finish.late_s < float("inf")
+
+
+def test_a_job_that_starts_now_is_told_its_gpu_model():
+    world = World(node("h"), node("a", model="A100"))
+    world.start("running", 8, models=["H100"])
+    assert quote(world).models == {"A100"}
+
+
+def test_a_wide_pool_with_a_long_play():
+    world = World(*nodes(400, gpus=1))
+    for index in range(100):
+        world.submit(f"j{index}", nodes=4, hours=index + 1)
+    world.tick()
+    assert hours_until(quote(world, nodes=400)) == 100
+
+
+def test_no_start_is_forecast_behind_work_that_never_ends():
+    world = World(node("n"))
+    world.start("service", 6, hours=ENDLESS_S / HOUR)
+    world.start("batch", 2, hours=3)
+    experience = taught(1)
+    assert hours_until(quote(world, 2, experience=experience)) == pytest.approx(3, rel=0.1)
+    assert quote(world, 4, experience=experience) is None
