@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from agents.protocol import Launch
 
-PORT_VARIABLE = "GPUYARD_PORT"
 _LOOPBACKS = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 
 
@@ -40,7 +39,8 @@ def with_port(launch: Launch, *, on_host_network: bool, taken: Collection[int | 
         while port in taken or not _is_free(port):
             with socket.create_server((_LOOPBACKS[socket.AF_INET], 0)) as spare:
                 port = spare.getsockname()[1]
-    return launch.model_copy(update={"port": port, "env": launch.env | {PORT_VARIABLE: str(port)}})
+    names = ["GPUYARD_SERVICE_PORT", *([] if launch.gang else ["GPUYARD_PORT"])]  # A gang meets at the second.
+    return launch.model_copy(update={"port": port, "env": launch.env | dict.fromkeys(names, str(port))})
 
 
 def _is_free(port: int) -> bool:

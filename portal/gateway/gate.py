@@ -60,6 +60,10 @@ def answer(request: HttpRequest, routed_job_id: int | None) -> HttpResponseBase:
         response: HttpResponseBase = _admit(asked, routed_job_id)
     except Refusal as refusal:
         response = _refuse(asked, refusal)
+    except Exception as error:
+        response = handle_exception(error)
+    # Django would log each request to a job that is still starting as an error, with the proxy's key in its path.
+    vars(response)["_has_been_logged"] = True
     response["Cache-Control"] = "no-store"
     return response
 
