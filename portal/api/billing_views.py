@@ -1,18 +1,17 @@
 from dataclasses import asdict
-from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
-from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from billing.queries import month_of, totals, visible_charges
+from billing.reports.report import totals_of
+from billing.reports.selecting import select
 from portal.api.base import View
-from portal.api.fields import Moment, Money, PeriodQuery
-from projects.access import get_project
+from portal.api.fields import Moment, Money
+from portal.api.report_views import SelectionQuery
 
 
 def _measured() -> serializers.FloatField:
@@ -41,15 +40,8 @@ class UsageSerializer(serializers.Serializer[Any]):
 
 
 class Usage(View):
-    @extend_schema(summary="Add up usage and cost", parameters=[PeriodQuery], responses=UsageSerializer)
+    @extend_schema(summary="Add up usage and cost", parameters=[SelectionQuery], responses=UsageSerializer)
     def get(self, request: Request) -> Response:
-        query = self.read_query(PeriodQuery)
-        charges = visible_charges(self.actor)
-        if "project" in query:
-            charges = charges.filter(project=get_project(self.actor, query["project"]))
-        # With only an end, the period starts with the month that it ends in.
-        last_moment = query["to"] - timedelta(microseconds=1) if "to" in query else timezone.now()
-        start = query.get("from") or month_of(min(last_moment, timezone.now()))[0]
-        end = query.get("to") or month_of(max(start, timezone.now()))[1]
-        used = asdict(totals(charges, start, end))
-        return Response(UsageSerializer({"from": start, "to": end, "currency": settings.GPUYARD_CURRENCY, **used}).data)
+        selection = select(self.actor, self.read_query(SelectionQuery))
+        period = {"from": selection.start, "to": selection.end, "currency": settings.GPUYARD_CURRENCY}
+        return Response(UsageSerializer(period | asdict(totals_of(selection))).data)

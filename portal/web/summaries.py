@@ -8,10 +8,12 @@ from typing import Any
 from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 
-from billing.models import Charge, Kind, Meter
-from billing.queries import gpu_prices, month_of, totals, visible_charges
+from billing.models import Kind, Meter
+from billing.queries import gpu_prices, month_of, visible_charges
+from billing.reports.sums import Selection, add_up
 from projects.access import require_user
 from projects.actor import Actor
+from projects.models import Project
 from scheduler.inventory.models import USABLE, Device, Node, takes_jobs
 from scheduler.jobs.models import Attempt, Job
 from scheduler.jobs.states import Reason
@@ -63,10 +65,13 @@ def unisolated_nodes(actor: Actor) -> list[str]:
     return list(_pool(actor).filter(runtime="process").values_list("name", flat=True))
 
 
-def this_month(charges: QuerySet[Charge]) -> dict[str, Any]:
+def this_month(projects: QuerySet[Project]) -> dict[str, Any]:
     start, end = month_of(timezone.now())
-    simulated = totals(charges.filter(simulated=True), start, end)
-    return {"start": start, "totals": totals(charges, start, end), "simulated": simulated}
+    whole, simulated = (
+        add_up(Selection(projects, start, end, only), ["cost", "unpriced_gpu_seconds"])[0]
+        for only in ({}, {"simulated": True})
+    )
+    return {"start": start, "totals": whole | {"cost": whole["cost"] or Decimal(0)}, "simulated": simulated}
 
 
 def job_rows(actor: Actor, jobs: Iterable[Job]) -> list[JobRow]:

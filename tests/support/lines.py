@@ -14,7 +14,9 @@ def at(text):
     return datetime.fromisoformat(text).replace(tzinfo=UTC)
 
 
-def hold(project, start, hours, units=1, meter=Meter.GPU, idle=0, busy=0, job=1, user=None, **account):
+def hold(
+    project, start, hours, units=1, meter=Meter.GPU, idle=0, busy=0, job=1, user=None, reservation=None, **account
+):
     """Post what was held from `start` for so many hours. `idle` and `busy` are shares of that time."""
     started_at = at(start) if isinstance(start, str) else start
     length = timedelta(hours=hours)
@@ -24,6 +26,7 @@ def hold(project, start, hours, units=1, meter=Meter.GPU, idle=0, busy=0, job=1,
         Account(project.pk, user_id=user and user.pk, **account),
         source=str(uuid4()),
         meter=meter,
+        reservation=reservation,
         sku=account["gpu_model"] if meter == Meter.GPU else "",
         units=Decimal(units),
         idle=held_s * Decimal(str(idle)),

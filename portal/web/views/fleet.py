@@ -65,7 +65,7 @@ def import_page(request: HttpRequest, actor: Actor, kind: str) -> HttpResponse:
                 messages.success(
                     request, f"Imported {preview.changes:,} new or changed row{pluralize(preview.changes)}."
                 )
-                return redirect("hardware" if kind == "hardware" else "import-rates")
+                return redirect("hardware" if kind == "hardware" else "rates")
             used = [name for name in LISTS[kind][0] if any(it.values[name] not in (None, "") for it in preview.entries)]
             rows = [(entry, [_plainly(entry.values[name]) for name in used]) for entry in preview.entries]
             context |= {"preview": preview, "rows": rows, "headings": used}

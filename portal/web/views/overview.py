@@ -2,7 +2,6 @@ from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from billing.queries import visible_charges
 from portal.web.pages import page, server_url
 from portal.web.summaries import gpu_stock, job_rows, this_month, unisolated_nodes
 from projects.access import Right, allowed_projects, require_user
@@ -37,7 +36,7 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
             "total": sum(kind.total for kind in stock),
             "free_simulated": sum(kind.free for kind in stock if kind.simulated),
         },
-        "month": this_month(visible_charges(actor)),
+        "month": this_month(allowed_projects(actor)),
         "unisolated": unisolated_nodes(actor),
         "is_new": not mine.exists(),
         "may_submit": allowed_projects(actor, Right.SUBMIT).exists(),

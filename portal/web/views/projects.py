@@ -5,7 +5,6 @@ from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from billing.queries import visible_charges
 from portal.web.budget_bars import budget_bars
 from portal.web.forms.projects import ProjectForm, ProjectSettingsForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
@@ -70,7 +69,7 @@ def project_page(request: HttpRequest, actor: Actor, slug: str) -> HttpResponse:
             change_project(actor=actor, project=get_project(actor, slug), **form.cleaned_data)
             messages.success(request, "The settings are saved.")
             return redirect("project", project.slug)
-    context["month"] = this_month(visible_charges(actor).filter(project=project))
+    context["month"] = this_month(allowed_projects(actor).filter(pk=project.pk))
     context["budget_bars"] = budget_bars(balances_for(project), with_forecast=False)
     context["rows"] = job_rows(actor, visible_jobs(actor).filter(project=project)[:_RECENT_JOBS])
     return render_form(request, "projects/project.html", form, **context)
