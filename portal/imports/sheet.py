@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
+from unicodedata import normalize
 
 from django.conf import settings
 from django.utils import timezone
@@ -74,7 +75,7 @@ def read_sheet(data: bytes, columns: Mapping[str, Column], answers: Mapping[str,
     for row in rows:
         sheet.rows[row.line] = dict.fromkeys(row.cells)
         for name in row.cells:
-            text, column = " ".join(row.text(name, optional=True).split()), columns[name]
+            text, column = " ".join(normalize("NFKC", row.text(name, optional=True)).split()), columns[name]
             if text and (column.required or text.casefold() not in _EMPTY):
                 try:
                     cells.append(_Cell(row.line, name, text, *_meanings(text, column.kind, headings[name])))
@@ -120,6 +121,8 @@ def _letters(text: str) -> str:
 def _meanings(text: str, kind: Kind, heading: str) -> tuple[str, dict[str, Any]]:
     """The question that decides the value, and the value under each answer."""
     match kind:
+        case "text" if re.search(r"[\x00-\x1f\x7f]", text):
+            raise ValueError("has control characters")
         case "text":
             return "", {"": text}
         case "date":

@@ -57,7 +57,9 @@ def numbers(text: str) -> dict[str, Decimal]:
         whole, _, fraction = bare.partition("," if group == "." else ".")
         grouped = re.fullmatch(rf"[1-9]\d{{0,2}}(?:[{group}'’\s]\d{{2,3}})*[{group}'’\s]\d{{3}}", whole)
         digits = (re.sub(r"\D", "", whole) if grouped else whole) + f".{fraction}" * bool(fraction)
-        if re.fullmatch(r"(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d\d?)?", digits, re.ASCII):
+        if (grouped or group not in whole) and re.fullmatch(
+            r"(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d\d?)?", digits, re.ASCII
+        ):
             meanings[mark] = Decimal(f"{_SPREADSHEET.normalize(Decimal(sign + digits)):f}")
     if not meanings:
         raise ValueError("is not a number")

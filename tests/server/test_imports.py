@@ -58,6 +58,7 @@ def test_other_rows_settle_a_value_unless_they_disagree():
     text = "name;price;date;life\na;1.234;01/02/2026;48\nb;7,50;25/02/2026;48\n"
     first = read_sheet(text.encode(), COLUMNS, {}).rows[2]
     assert (first["purchase_price"], first["purchased_on"]) == (1234, date(2026, 2, 1))
+    assert read_sheet(text.replace("7,50", "7.50").encode(), COLUMNS, {}).rows[2]["purchase_price"] == Decimal("1.234")
     assert list(read_sheet(f"{text}c;7.50;02/25/2026;48".encode(), COLUMNS, {}).questions) == [
         "decimal_mark",
         "date_order",
