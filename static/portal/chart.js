@@ -27,7 +27,7 @@ function stack(columns, count) {
 
 function draw(figure) {
   const picture = figure.querySelector(".chart-picture");
-  const table = figure.querySelector("table");
+  const table = figure.querySelector("details table"); // The legend is a table too.
   const [head, ...rows] = table.rows;
   const labels = rows.map((row) => row.cells[0].textContent);
   const columns = [...head.cells].slice(1).map((cell, place) => ({

@@ -26,7 +26,7 @@ def hold(
         Account(project.pk, user_id=user and user.pk, **account),
         source=str(uuid4()),
         meter=meter,
-        reservation=reservation,
+        bookings=[(reservation, started_at, started_at + length)] if reservation else (),
         sku=account["gpu_model"] if meter == Meter.GPU else "",
         units=Decimal(units),
         idle=held_s * Decimal(str(idle)),
