@@ -14,7 +14,9 @@ def at(text):
     return datetime.fromisoformat(text).replace(tzinfo=UTC)
 
 
-def hold(project, start, hours, units=1, meter=Meter.GPU, idle=0, busy=0, job=1, user=None, **account):
+def hold(
+    project, start, hours, units=1, meter=Meter.GPU, idle=0, busy=0, job=1, user=None, reservation=None, **account
+):
     """Post what was held from `start` for so many hours. `idle` and `busy` are shares of that time."""
     started_at = at(start) if isinstance(start, str) else start
     length = timedelta(hours=hours)
