@@ -8,6 +8,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from django.db import connection, transaction
 from django.utils import timezone
 
 from billing.days import split_by_day
@@ -15,7 +16,7 @@ from billing.models import Meter
 from billing.queries import Totals
 from billing.reports.outlook import Outlook, forecast
 from billing.reports.selecting import NONE
-from billing.reports.sums import Selection, add_up, each_sum
+from billing.reports.sums import Selection, add_up, each_sum, top_references
 from projects.errors import Invalid
 from projects.models import Project, Team, User
 
@@ -76,18 +77,23 @@ class Report:
     waste: list[Group]
 
 
+@transaction.atomic
 def make_report(selection: Selection, by: str, *, limit: int, skip: int = 0) -> Report:
     if (selection.end - selection.start).days > MAX_DAYS:
         raise Invalid("A report covers at most ten years.", field="to")
+    with connection.cursor() as cursor:
+        # A month's jobs then fit in memory, and the planner does not read all months for the sake of more cores.
+        cursor.execute("SET LOCAL work_mem = '32MB'; SET LOCAL max_parallel_workers_per_gather = 0")
     parts = [*(f"{meter}_cost" for meter in Meter.values), "credits", "corrections"]
     total, by_meter = Group("", "Total"), dict.fromkeys(parts, _ZERO)
-    for sums in add_up(selection, [*_MEASURES, *parts], by=["simulated"]):
+    rows = add_up(selection, [*_MEASURES, *parts], by=["simulated", *([] if by == "job" else [GROUPINGS[by]])])
+    for sums in rows:
         total.add(sums)
         by_meter = {part: cost + (sums[part] or 0) for part, cost in by_meter.items()}
     if by == "job":
         groups = _top_jobs(selection, ["cost"], limit + 1, skip)
     else:
-        groups = sorted(each_group(selection, by), key=lambda it: (-it.cost, it.key))[skip : skip + limit + 1]
+        groups = sorted(_merged(rows, by), key=lambda it: (-it.cost, it.key))[skip : skip + limit + 1]
     now = timezone.now()
     is_under_way = selection.start <= now < selection.end
     return Report(
@@ -166,7 +172,7 @@ def _jobs(rows: Iterable[Mapping[str, Any]]) -> Iterator[Group]:
 
 def _top_jobs(selection: Selection, ranking: list[str], limit: int, skip: int = 0) -> list[Group]:
     """Ranking takes one pass over all of the period's jobs, so it adds up as little as it can."""
-    references = [row["reference"] for row in add_up(selection, ranking, ["reference"], top=limit, skip=skip)]
+    references = top_references(selection, ranking, limit, skip)
     jobs = each_group(replace(selection, only={**selection.only, "reference__in": references}), "job")
     return sorted(jobs, key=lambda job: references.index(job.key))
 

@@ -58,26 +58,24 @@ def spend_by_project(projects: QuerySet[Project], start: datetime, end: datetime
 
 
 def add_up(
-    selection: Selection,
-    measures: Sequence[str] = tuple(MEASURES),
-    by: Sequence[str] = (),
-    *,
-    top: int | None = None,
-    skip: int = 0,
+    selection: Selection, measures: Sequence[str] = tuple(MEASURES), by: Sequence[str] = ()
 ) -> list[dict[str, Any]]:
-    """A row for each group, with None where no line had a measure. With `top`, the largest by the first measures.
-
-    It is one statement, so a line that is being summed meanwhile counts exactly once.
-    """
+    """A row for each group, with None where no line had a measure."""
     if not (statement := _statement(selection, measures, by)):
         return [] if by else [dict.fromkeys(measures)]
-    sql, values = statement
-    if top is not None:
-        order = ", ".join([*(f"{name} DESC NULLS LAST" for name in measures), *by])
-        sql, values = f"{sql} ORDER BY {order} LIMIT %s OFFSET %s", [*values, top, skip]
     with connection.cursor() as cursor:
-        cursor.execute(sql, values)
+        cursor.execute(*statement)
         return [dict(zip((*by, *measures), row, strict=True)) for row in cursor.fetchall()]
+
+
+def top_references(selection: Selection, measures: Sequence[str], limit: int, skip: int = 0) -> list[str]:
+    """The largest by the first measure, and then by the next. Floats are exact enough to rank by, and much faster."""
+    if not (statement := _statement(selection, measures, ["reference"], cast="::float8")):
+        return []
+    order = ", ".join(f"{name} DESC NULLS LAST" for name in measures)
+    with connection.cursor() as cursor:
+        cursor.execute(f"{statement[0]} ORDER BY {order}, reference LIMIT %s OFFSET %s", [*statement[1], limit, skip])
+        return [reference for reference, *_ in cursor.fetchall()]
 
 
 def each_sum(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -89,12 +87,13 @@ def each_sum(selection: Selection, measures: Sequence[str], by: Sequence[str]) -
                 yield from (dict(zip((*by, *measures), row, strict=True)) for row in rows)
 
 
-def _statement(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> Sql | None:
+def _statement(selection: Selection, measures: Sequence[str], by: Sequence[str], cast: str = "") -> Sql | None:
+    """It is one statement, so a line that is being summed meanwhile counts exactly once."""
     try:
         parts = list(_parts(selection, measures, by))
     except EmptyResultSet:
         return None
-    columns = ", ".join([*by, *(f"sum({name}) AS {name}" for name in measures)])
+    columns = ", ".join([*by, *(f"sum({name}{cast}) AS {name}" for name in measures)])
     sql = f"SELECT {columns} FROM ({' UNION ALL '.join(f'({part})' for part, _ in parts)}) parts"
     grouped = f"{sql} GROUP BY {', '.join(by)}" if by else sql
     return (grouped, [value for _, values in parts for value in values]) if parts else None
