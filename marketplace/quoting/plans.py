@@ -23,6 +23,7 @@ from scheduler.control.snapshot import load_snapshot
 from scheduler.forecast.arrivals import Arrivals
 from scheduler.forecast.experience import Experience
 from scheduler.forecast.plans import Plans, plan_forward
+from scheduler.forecast.play import MAX_STEPS
 from scheduler.forecast.types import Progress
 from scheduler.inventory.models import USABLE, Device, Node, takes_jobs
 from scheduler.jobs.models import Attempt, JobEvent
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 STALE_AFTER_S = 120
 # Up to here, playing forward takes about as long as reading plans does.
 _FEW_TASKS, _FEW_NODES = 30, 50
+_STEPS_IN_A_REQUEST = 70
 
 
 class Mark(NamedTuple):
@@ -82,8 +84,9 @@ def world_mark() -> Mark:
 def make_plans(experience: Experience, *, by_worker: bool) -> tuple[Planned, dict[int, int]]:
     """With the job of each task. It takes no lock and opens no transaction, so nothing waits for it."""
     began, now, mark = time.monotonic(), timezone.now(), world_mark()
+    steps = MAX_STEPS if by_worker else _STEPS_IN_A_REQUEST
     loaded = load_snapshot(now, history=load_history())
-    plans = plan_forward(loaded.snapshot, load_policy(), experience, dict(_progress(now)))
+    plans = plan_forward(loaded.snapshot, load_policy(), experience, dict(_progress(now)), steps=steps)
     return Planned(plans, now, time.monotonic() - began, mark, by_worker), loaded.job_of
 
 
@@ -97,9 +100,9 @@ def stored_plans() -> Iterator[Planned | None]:
     """The worker's, unless they are stale. One thread at a time may use them."""
     global _stored
     with _lock:
-        made_at = ForwardPlans.objects.values_list("made_at", flat=True).first()
-        if _stored is None or _stored.made_at != made_at:
-            _stored = _load() if made_at else None
+        latest = ForwardPlans.objects.values_list("made_at", "mark").first()
+        if _stored is None or (_stored.made_at, str(_stored.mark)) != latest:
+            _stored = _load() if latest else None
         yield None if _stored is None or _stored.is_stale(timezone.now()) else _stored
 
 
