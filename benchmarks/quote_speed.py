@@ -8,6 +8,7 @@ The exit status is 1 if the 95th percentile of a quote is above 300 ms.
 """
 
 import argparse
+import json
 import math
 import os
 import platform
@@ -29,6 +30,21 @@ MODELS = ("H100", "A100", "L40S")
 LIMITS_H = (1, 2, 4, 8, 12, 24, 48)
 TARGET_S = 0.3
 Job = dict[str, Any]
+SUBMIT_ALL = """
+import json, sys
+from django.db import transaction
+from marketplace.orders import check_order
+from projects.actor import Actor
+from projects.models import User
+from scheduler.inventory.queries import load_pool
+from scheduler.jobs.services import submit_job
+
+actor, pool, ids = Actor.of(User.objects.get(username="admin")), load_pool(), []
+with transaction.atomic():
+    for job in json.load(sys.stdin):
+        ids.append(submit_job(actor=actor, submission=check_order(actor=actor, document=job, pool=pool)).pk)
+print(ids)
+"""
 
 
 def main() -> int:
@@ -78,13 +94,22 @@ def fill(stack: Stack, dice: Random) -> None:
     """A history of short runs, and then long jobs until enough of them wait."""
     for number in range(PROJECTS):
         stack.api("POST", "projects", {"slug": f"p{number}"})
-    past = [stack.submit(**job(dice) | {"time_limit": "30s", "simulate": f"{dice.randint(3, 25)}s"}) for _ in range(60)]
-    for job_id in past:
+    short = [job(dice) | {"time_limit": "60s", "simulate": f"{dice.randint(3, 30)}s"} for _ in range(60)]
+    for job_id in submit_together(stack, short):
         stack.wait_for_job(job_id)
-    while (missing := WAITING - len(stack.all("jobs?state=queued&limit=1000"))) > 0:
-        for _ in range(missing):
-            last = stack.submit(**job(dice))
+    # The pool takes some 250 of them.
+    missing = WAITING + 250
+    while missing > 0:
+        last = submit_together(stack, [job(dice) for _ in range(missing)])[-1]
         wait_until(lambda last=last: stack.api("GET", f"jobs/{last}")["reason"] != "submitted", "a pass")
+        missing = WAITING - len(stack.all("jobs?state=queued&limit=1000"))
+
+
+def submit_together(stack: Stack, jobs: Sequence[Job]) -> list[int]:
+    """In one transaction, which spares a pass for each."""
+    done = stack.manage("shell", "--no-imports", "-c", SUBMIT_ALL, input=json.dumps(jobs), timeout=None)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 def job(dice: Random) -> Job:
