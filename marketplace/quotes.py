@@ -20,7 +20,6 @@ from marketplace.quoting.suggestions import suggest_changes
 from marketplace.quoting.words import span
 from projects.access import require_user
 from projects.actor import Actor
-from scheduler.inventory.queries import load_pool
 from scheduler.jobs.services import Submission
 
 __all__ = ["apply_change", "quote"]
@@ -28,14 +27,14 @@ __all__ = ["apply_change", "quote"]
 
 def quote(*, actor: Actor, document: Any, project: str = "") -> Quote:
     """It refuses what an order would refuse, except that an option over a hard budget is shown and marked."""
-    pool = load_pool()
-    submission = check_order(actor=actor, document=document, project=project, pool=pool)
+    user = require_user(actor)
     with plans_for_quote() as planned:
-        now = timezone.now()
-        appraiser = Appraiser(submission, require_user(actor).username, planned, pool, now)
+        now, pool = timezone.now(), planned.pool()
+        submission = check_order(actor=actor, document=document, project=project, pool=pool)
+        appraiser = Appraiser(submission, user.username, planned, pool, now)
         chooser = Chooser(submission, pool, preemption=planned.plans.policy.preemption)
-        written = appraiser.appraise(chooser.as_written)
         compared = [appraiser.appraise(choice) for choice in chooser.options()]
+        written = appraiser.appraise(chooser.as_written, [each for each in compared if each.choice.as_asked])
         suggested = suggest_changes(written, chooser, appraiser, now)
     everything: list[Appraised] = [written, *compared, *(each for _, each in suggested)]
     options = _marked([each.option for each in compared])

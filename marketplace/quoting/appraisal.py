@@ -1,7 +1,7 @@
 """One way to run a job, with its price, its times, and what its budget says to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 
@@ -38,7 +38,8 @@ class Appraiser:
         finishes = finishes_of(submission.after, planned)
         self._earlier = {job.pk: finishes[job.pk] for job in submission.after if job.pk in finishes}
 
-    def appraise(self, choice: Choice) -> Appraised:
+    def appraise(self, choice: Choice, by_model: Sequence[Appraised] = ()) -> Appraised:
+        """`by_model` is the same job on each model that it may take. It is priced as the one that it should get."""
         submission, now = choice.submission, self._now
         estimate = self._tariff.estimate(submission)
         timing, obstacle = self._timing(submission, estimate)
@@ -49,6 +50,8 @@ class Appraiser:
             per_hour=estimate.hourly.likely * (estimate.tasks if submission.spec.serves else 1),
             unpriced=estimate.hourly.unpriced,
         )
+        if timing and not submission.spec.array and (likely := _likeliest(by_model, timing)):
+            cost = replace(likely.cost, ceiling=cost.ceiling)
         refusal = self._refusal(estimate)
         start, finish, starts_now = (timing.start, timing.finish, timing.starts_now) if timing else (None, None, False)
         option = Option(
@@ -107,6 +110,13 @@ class Appraiser:
                 needed = words.amount(estimate.hold, at_most=True) + " an hour" * (estimate.ceiling is None)
                 return f"It may cost {needed}, and the {balance.budget} has {words.amount(balance.unspent)} left."
         return ""
+
+
+def _likeliest(by_model: Sequence[Appraised], timing: Timing) -> Option | None:
+    if timing.models:
+        return next((it.option for it in by_model if it.choice.models == timing.models), None)
+    starts = [(it.timing.start.likely, it.option) for it in by_model if it.timing]
+    return min(starts, key=lambda it: it[0])[1] if starts else None
 
 
 def wait_s(timing: Timing | None, now: datetime) -> float | None:

@@ -66,7 +66,7 @@ class Chooser:
         for shorter_s in [each for each in _LIMITS_S if least_s <= each < limit_s][:_LIMITS_TRIED]:
             limit = format_duration(shorter_s)
             if choice := self._choice(f"limit-{limit}", {"time_limit": limit}):
-                yield f"With a {span(shorter_s)} limit", choice
+                yield f"With {'an' if shorter_s == 8 * 3600 else 'a'} {span(shorter_s)} limit", choice
 
     def other_changes(self) -> Iterator[list[tuple[str, Choice]]]:
         """Lists of changes of one kind, each with the smallest change first."""

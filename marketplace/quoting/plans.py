@@ -20,12 +20,14 @@ from projects.models import AuditRecord
 from scheduler.control.memory import load_history
 from scheduler.control.requests import waiting_tasks
 from scheduler.control.snapshot import load_snapshot
+from scheduler.core import types as core
 from scheduler.forecast.arrivals import Arrivals
 from scheduler.forecast.experience import Experience
 from scheduler.forecast.plans import Plans, plan_forward
 from scheduler.forecast.play import MAX_STEPS
 from scheduler.forecast.types import Progress
 from scheduler.inventory.models import USABLE, Device, Node, takes_jobs
+from scheduler.inventory.queries import load_pool
 from scheduler.jobs.models import Attempt, JobEvent
 from scheduler.jobs.units import parse_duration_s
 from scheduler.sharing.loading import load_policy
@@ -60,6 +62,11 @@ class Planned:
     def timer(self) -> Timer:
         return Timer(self.plans)
 
+    def pool(self) -> tuple[core.Node, ...]:
+        """A large one would take a third of a quote's time to read again."""
+        nodes = self.plans.snapshot.nodes
+        return nodes if len(nodes) > _FEW_NODES else load_pool()
+
     def is_stale(self, now: datetime) -> bool:
         # A pool so large that the worker is slow would be no quicker to plan here.
         return not -STALE_AFTER_S < (now - self.made_at).total_seconds() < STALE_AFTER_S + 10 * self.took_s
@@ -74,11 +81,13 @@ def world_mark() -> Mark:
     nodes = Node.objects.filter(retired=False).aggregate(
         all=Count("id"), last=Max("id"), open=Count("id", filter=takes_jobs())
     )
-    gpus = Device.objects.filter(present=True).aggregate(all=Count("id"), usable=Count("id", filter=USABLE))
+    gpus = Device.objects.filter(present=True).aggregate(
+        all=Count("id"), last=Max("id"), usable=Count("id", filter=USABLE)
+    )
     # Quotas, budgets, bookings and the policy change only with an audit record.
     latest = [model.objects.aggregate(last=Max("id"))["last"] for model in (AuditRecord, JobEvent, Attempt)]
     work = [nodes["open"], gpus["usable"], Attempt.objects.filter(ended_at=None).count(), *latest]
-    return Mark(f"{nodes['all']} {nodes['last']} {gpus['all']}", " ".join(map(str, work)))
+    return Mark(f"{nodes['all']} {nodes['last']} {gpus['all']} {gpus['last']}", " ".join(map(str, work)))
 
 
 def make_plans(experience: Experience, *, by_worker: bool) -> tuple[Planned, dict[int, int]]:

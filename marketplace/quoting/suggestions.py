@@ -1,6 +1,8 @@
 """The small changes that would start a job sooner, or bring it inside its budget."""
 
+from bisect import bisect_left
 from datetime import datetime
+from functools import cache
 from math import inf
 
 from marketplace.quoting import words
@@ -23,15 +25,16 @@ def suggest_changes(
         return seconds if appraised.option.orderable and seconds is not None else inf
 
     def best(changes: list[tuple[str, Choice]]) -> list[tuple[str, Appraised]]:
-        found, to_beat = [], wait(written)
-        for text, choice in changes:
-            if not to_beat:
-                break
-            seconds = wait(appraised := appraiser.appraise(choice))
-            if not seconds or seconds < min(to_beat * (1 - _LEAST_GAIN), to_beat - _LEAST_GAIN_S):
-                fits = "" if written.option.orderable else "fits the budget, and "
-                found, to_beat = [(f"{text} it {fits}{words.starting(seconds)}.", appraised)], seconds
-        return found
+        """The smallest change that starts it now, or else the smallest that gains enough. Each try is dear."""
+        tried = cache(lambda place: appraiser.appraise(changes[place][1]))
+        enough_s = min(wait(written) * (1 - _LEAST_GAIN), wait(written) - _LEAST_GAIN_S)
+        last = len(changes) - 1
+        if last < 0 or (wait(tried(last)) and wait(tried(last)) >= enough_s):
+            return []
+        goal_s = enough_s if wait(tried(last)) else 0
+        place = bisect_left(range(last), True, key=lambda it: not wait(tried(it)) or wait(tried(it)) < goal_s)
+        fits = "" if written.option.orderable else "fits the budget, and "
+        return [(f"{changes[place][0]} it {fits}{words.starting(wait(tried(place)))}.", tried(place))]
 
     if not wait(written):
         return []

@@ -30,6 +30,7 @@ class Timing:
     mean_run_s: float | None
     learned: bool
     guess: dict[str, Any] | None
+    models: frozenset[str]  # that it gets, if the next pass places it
 
 
 class Timer:
@@ -58,7 +59,8 @@ class Timer:
             whole = self._in_waves(submission, request, run, mean_run_s) if submission.spec.array else run
             finish = _finish(start, whole)
         guess = asdict(forecast.guess) if forecast.guess and not after else None
-        return Timing(start, forecast.now and not after, finish, run, mean_run_s, self._run_times.learned, guess)
+        starts_now, learned = forecast.now and not after, self._run_times.learned
+        return Timing(start, starts_now, finish, run, mean_run_s, learned, guess, forecast.models)
 
     def run_time(self, submission: Submission, user: str, now: datetime) -> tuple[pure.Range | None, float | None]:
         """Of one task, as a range and a mean. A service with no time limit has neither."""

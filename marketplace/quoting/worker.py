@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 _LOCK = 0x6770_7566
 _LOOK_EVERY_S = 1
-_REST_PER_WORK = 3  # so it takes at most a quarter of one core
 # With no news, plans still age, and running jobs report progress.
 _BUSY_REFRESH, _IDLE_REFRESH = timedelta(seconds=10), timedelta(seconds=60)
 _UNQUOTED_PER_ROUND = 100
@@ -42,7 +41,7 @@ class Worker:
             except Exception:
                 log.exception("The forward plans could not be made")
             self._learner = self._planned = None  # They may be ahead of the database, or behind another worker.
-            time.sleep(5 * _LOOK_EVERY_S + _REST_PER_WORK * min(time.process_time() - began, 10))
+            time.sleep(5 * _LOOK_EVERY_S + min(time.process_time() - began, 30))
 
     def refresh(self) -> None:
         """Learn from what has happened, plan again, and store the result."""
@@ -73,7 +72,7 @@ class Worker:
                 began = time.process_time()
                 if self.is_due():
                     self.refresh()
-                time.sleep(max(_LOOK_EVERY_S, _REST_PER_WORK * (time.process_time() - began)))
+                time.sleep(max(_LOOK_EVERY_S, time.process_time() - began))  # so it takes at most half a core
 
 
 def _note_unquoted_jobs(planned: Planned, *, after: int) -> None:

@@ -90,7 +90,7 @@ def test_the_worker_plans_again_on_news_or_with_age_and_locks_no_row(api, host, 
 
 class TestWhichPlansAQuoteReads:
     @pytest.fixture(autouse=True)
-    def _busy(self, api, host):
+    def _busy(self, clock, api, host):
         api.outsider.submit(gpus=1, time_limit="1h", array="1-40")
         tick()
         Worker().refresh()

@@ -46,6 +46,8 @@ class TestOptions:
         (cheapest,), (soonest,) = ([it for it in options if it[mark]] for mark in ("cheapest", "soonest"))
         assert Decimal(cheapest["cost"]["expected"]) == min(Decimal(it["cost"]["expected"]) for it in options)
         assert soonest is options[1]
+        written = ask(api.owner, gpus=1)["as_written"]
+        assert (written["gpu_model"], written["cost"]["expected"]) == (None, soonest["cost"]["expected"])
 
     def test_every_option_orders_what_it_shows_at_its_ceiling_by_key_or_by_change(self, api, host, add_host):
         add_host("a", gpus=8, model=A100)
