@@ -1,4 +1,4 @@
-"""The catalogue and its order page. test_submit.py has the form's own rules, and tests/catalogue runs the jobs."""
+"""The catalogue and its order page. test_submit.py has the form's rules, and test_scenarios.py runs the jobs."""
 
 import html
 import json
