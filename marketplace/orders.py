@@ -1,6 +1,5 @@
 """From what a user asks for to a job in the queue. Every way in orders here."""
 
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,24 +10,25 @@ from django.db import transaction
 from marketplace.quoting.changes import apply_change
 from marketplace.quoting.keeping import Accepted, accept, record_order, require_within
 from marketplace.quoting.nearest import nearest_possible, offering, with_time_limit
-from projects.access import Right, get_project, require, require_user
+from projects.access import require_user
 from projects.actor import Actor
 from projects.errors import Invalid, quoted, suggest
 from projects.models import Project
-from projects.queries import only_project
+from projects.queries import project_to_submit_in
 from scheduler.budgets.ceilings import Tariff
 from scheduler.budgets.guard import require_affordable
 from scheduler.core.types import Node
 from scheduler.errors import NeverFits
 from scheduler.inventory.queries import load_pool
 from scheduler.jobs.dependencies import Link, earlier_ids
-from scheduler.jobs.models import Job, Queue, Upload
+from scheduler.jobs.models import Job, Queue
 from scheduler.jobs.needs import encode_needs
 from scheduler.jobs.possible import require_possible
 from scheduler.jobs.queries import visible_jobs
 from scheduler.jobs.services import Submission, submit_job
 from scheduler.jobs.spec import JobSpec, parse_spec
 from scheduler.jobs.units import format_duration
+from scheduler.jobs.uploads import find_upload
 from scheduler.sharing.queries import pool_policy, queues_for
 
 
@@ -60,8 +60,7 @@ def check_order(
     require_user(actor)
     spec = parse_spec(apply_change(document, accepted.offer.change) if accepted else document)
     slug = spec.project or project or (accepted and accepted.quote.project.slug)
-    chosen = get_project(actor, slug) if slug else only_project(actor)
-    require(actor, Right.SUBMIT, chosen)
+    chosen = project_to_submit_in(actor, slug or "")
     storages = dict(chosen.volumes.values_list("name", "storage__name")) if spec.volumes else {}
     if faults := [*_unknown_names(spec, chosen, storages), *_unsupported(spec)]:
         raise Invalid.of(faults)
@@ -70,7 +69,7 @@ def check_order(
         project=chosen,
         queue=_queue(spec, chosen),
         needs=encode_needs(spec, (storages[name] for name in spec.volumes)),
-        upload=_upload(chosen, upload) if upload else None,
+        upload=find_upload(chosen, upload) if upload else None,
         after=_earlier_jobs(actor, spec),
     )
     pool = load_pool() if pool is None else pool
@@ -117,15 +116,6 @@ def _queue(spec: JobSpec, project: Project) -> Queue:
     if queue.preemptible and not spec.rerun:
         raise Invalid(f"Jobs in the queue {queue} are preempted and run again. Pick another queue.", field="rerun")
     return queue
-
-
-def _upload(project: Project, upload_id: str) -> Upload:
-    try:
-        return project.uploads.get(pk=uuid.UUID(upload_id))
-    except (ValueError, Upload.DoesNotExist):
-        raise Invalid(
-            f"{project} has no upload {quoted(upload_id)}. Upload the folder again.", field="upload"
-        ) from None
 
 
 def _earlier_jobs(actor: Actor, spec: JobSpec) -> list[Job]:

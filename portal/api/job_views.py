@@ -15,7 +15,7 @@ from marketplace.quoting.forecasts import add_missing_forecast, with_forecasts
 from marketplace.quoting.keeping import accept
 from portal.api import job_serializers as shapes
 from portal.api.base import View, content_length
-from portal.api.parsers import JobFileParser, JsonParser
+from portal.api.parsers import JobFileParser, JsonParser, UnreadArchive
 from projects.access import get_project
 from projects.queries import only_project
 from scheduler.jobs.logs import log_text, read_page
@@ -143,6 +143,7 @@ class JobOutput(View):
 
 
 class Uploads(View):
+    parser_classes = [UnreadArchive]
     streams_body = True
 
     @extend_schema(

@@ -34,6 +34,15 @@ class JobFileParser(BaseParser):
         return read_job_file(stream.read())
 
 
+class UnreadArchive(BaseParser):
+    """With a session, the CSRF check looks for a form in the body. This leaves the body for the view to stream."""
+
+    media_type = "application/gzip"
+
+    def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
+        return {}
+
+
 class AlwaysJson(DefaultContentNegotiation):
     """A route has one kind of reply, so no Accept header is a reason to refuse."""
 
