@@ -11,7 +11,7 @@ _LOOPBACKS = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 
 def connect_to_loopback(new_socket: Callable[[int], socket.socket], port: int, timeout_s: float) -> socket.socket:
     """A server that listens on `localhost` may have taken either address."""
-    errors = []
+    errors: list[OSError] = []
     for family, address in _LOOPBACKS.items():
         connection = None
         try:

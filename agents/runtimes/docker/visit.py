@@ -4,7 +4,7 @@ import socket
 import struct
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import docker
 
@@ -36,9 +36,10 @@ class DockerVisit:
                 tty=terminal is not None,
                 environment={"TERM": TERMINAL_TYPE} if terminal else None,
             )["Id"]
-            self._stream: Any = api.exec_start(self._id, tty=terminal is not None, socket=True)
+            stream = api.exec_start(self._id, tty=terminal is not None, socket=True)
         except ENGINE_ERRORS as error:
             raise CannotEnter(f"Docker could not run the command: {explain(error)}.") from None
+        self._stream = cast(Any, stream)
         self._socket: socket.socket = getattr(self._stream, "_sock", self._stream)
         self._socket.settimeout(None)
         # The first output may have been read along with the reply's headers.

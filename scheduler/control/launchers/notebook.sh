@@ -22,6 +22,7 @@ python=$(command -v python || command -v python3) || {
 }
 if ! "$python" -c 'import jupyterlab' 2>/dev/null; then
   echo "Installing JupyterLab. An image that has it starts sooner."
+  export PIP_DISABLE_PIP_VERSION_CHECK=1
   PIP_BREAK_SYSTEM_PACKAGES=1 "$python" -m pip install --quiet --user 'jupyterlab>=4,<5' || {
     "$python" -m venv --system-site-packages "$HOME/.jupyterlab" && python="$HOME/.jupyterlab/bin/python" &&
       "$python" -m pip install --quiet 'jupyterlab>=4,<5'
