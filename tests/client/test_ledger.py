@@ -10,7 +10,7 @@ def test_an_operator_adds_and_withdraws_a_rate_and_posts_a_correction(gpuyard, s
 
     rate = ("rates", "add", "gpu", "1.25", "--gpu-model", project, "--preemptible", "--from", "2999-01-01T00:00Z")
     added = json.loads(operator(*rate, "--json").stdout)
-    assert "overlaps the rate" in operator(*rate, code=125).stderr
+    assert "overlaps the rate" in operator(*rate, code=1).stderr
     assert f"{project}, preemptible" in gpuyard("rates", "--all").stdout
     operator("rates", "withdraw", str(added["id"]))
     assert added["id"] not in [each.id for each in client.rates(every=True)]
