@@ -1,5 +1,6 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import ROUND_HALF_UP, Decimal
+from typing import Any
 
 import django.core.validators
 import django.db.models.deletion
@@ -43,7 +44,7 @@ _ONLY_A_FUTURE_RATE_IS_WITHDRAWN = [
 ]
 
 
-def describe_earlier_lines(apps, schema_editor):
+def describe_earlier_lines(apps: Any, schema_editor: Any) -> None:
     """Fill the new columns, and cut each line that crosses a month's end. No total changes."""
     charges = apps.get_model("billing", "Charge").objects
     given = {"currency": settings.GPUYARD_CURRENCY, "zone": settings.TIME_ZONE}
@@ -57,7 +58,7 @@ def describe_earlier_lines(apps, schema_editor):
         cursor.execute("ALTER TABLE billing_charge ENABLE TRIGGER append_only")
 
 
-def _cut(line, edge):
+def _cut(line: Any, edge: datetime) -> None:
     end, amount, quantity = line.ended_at, line.amount, line.quantity
     before_us, whole_us = ((moment - line.started_at) // timedelta.resolution for moment in (edge, end))
     line.amount = (amount * before_us / whole_us).quantize(Decimal("1e-10"), ROUND_HALF_UP)
@@ -370,5 +371,5 @@ class Migration(migrations.Migration):
         ),
         append_only("billing_closedmonth"),
         append_only("billing_statement"),
-        migrations.RunSQL(_ONLY_A_FUTURE_RATE_IS_WITHDRAWN),
+        migrations.RunSQL([*_ONLY_A_FUTURE_RATE_IS_WITHDRAWN]),
     ]

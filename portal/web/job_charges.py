@@ -22,7 +22,7 @@ class JobCharges:
 
 
 def job_charges(actor: Actor, job: Job) -> JobCharges:
-    rows = list(
+    rows: list[Any] = list(
         visible_charges(actor)
         .filter(reference=job.reference)
         .values("kind", "reason", "meter", "sku", "rate", "per_hour")

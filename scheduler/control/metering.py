@@ -38,7 +38,7 @@ class _Claimed(NamedTuple):
 
 def meter_running_jobs(*, at_once: bool = False) -> None:
     times = _billable().values_list("attempt__job", "attempt__started_at", "metered_until", "node__last_seen_at")
-    due = sorted({job_id for job_id, *moments in times if at_once or is_due(*moments, **_CADENCE)})
+    due = sorted({job for job, began, mark, heard in times if at_once or is_due(began, mark, heard, **_CADENCE)})
     for first in range(0, len(due), _JOBS_PER_BATCH):
         with transaction.atomic():
             jobs = lock_jobs(due[first : first + _JOBS_PER_BATCH])
@@ -91,7 +91,7 @@ def _usages(until: Mapping[Member, datetime], *, last: bool = False) -> Iterator
     for member_id, *claim in rows.values_list(
         "member", "device__uuid", "device__model", "device__mig_profile", "milli"
     ):
-        claims[member_id].append(_Claimed(*claim))
+        claims[member_id].append(_Claimed._make(claim))
     prefetch_related_objects([member.attempt.job for member in until], "queue")
     bookings = []
     if claims:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from itertools import pairwise
+from typing import Any
 
 from django.db import transaction
 from django.db.models import F, Min, Q, QuerySet
@@ -72,7 +73,7 @@ def _end_of(reservation: Reservation) -> datetime:
     return min(reservation.ends_at, reservation.cancelled_at or reservation.ends_at)
 
 
-def _unsettled() -> QuerySet[Reservation]:
+def _unsettled() -> QuerySet[Any]:
     marked = Reservation.objects.annotate(
         mark=Coalesce("metered_until", "starts_at"), end=Least("ends_at", "cancelled_at")
     )

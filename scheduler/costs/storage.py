@@ -47,7 +47,7 @@ def record_survey(agent: Agent, report: SurveyReport) -> None:
     projects = Project.objects.filter(slug__in={folder.project for folder in report.folders})
     volumes = set()
     if kind == "storage":
-        volumes = set(Volume.objects.filter(storage=place_id).values_list("project__slug", "name"))
+        volumes = set(Volume.objects.filter(storage=int(place_id)).values_list("project__slug", "name"))
     else:
         # A host's word on its own disk counts only against the projects that have run there.
         projects = projects.filter(pk__in=Member.objects.filter(node__agent=agent).values("attempt__job__project"))
