@@ -9,7 +9,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from billing.models import Charge, Kind, Rate, Statement
+from billing.models import Charge, Kind, Meter, Rate, Statement
 from billing.queries import rates_in_force, visible_charges
 from billing.services import withdraw_rate
 from billing.statements.lines import SECTIONS
@@ -25,20 +25,26 @@ class Month(serializers.DateField):
         super().__init__(format="%Y-%m", input_formats=["%Y-%m"], **options)
 
 
-class RateSerializer(serializers.ModelSerializer[Rate]):
-    per_hour = serializers.DecimalField(max_digits=14, decimal_places=6, help_text="Of one `unit`. Zero or more.")
-    unit = serializers.CharField(read_only=True)
-    currency = serializers.SerializerMethodField()
+class NewRateSerializer(serializers.Serializer[Any]):
+    meter = serializers.ChoiceField(Meter.choices)
+    gpu_model = serializers.CharField(default="", allow_blank=True, help_text="Whole words of the name, such as A100.")
+    queue = serializers.CharField(default="", allow_blank=True)
+    preemptible = serializers.BooleanField(default=None, allow_null=True, help_text="Null is for both kinds of job.")
+    per_hour = serializers.DecimalField(max_digits=14, decimal_places=6, help_text="Or of a GiB of egress, or a kWh.")
     effective_from = Moment(default=timezone.now)
     effective_until = Moment(default=None, allow_null=True)
 
+
+class RateSerializer(serializers.ModelSerializer[Rate]):
+    unit = serializers.CharField(help_text="What `per_hour` is the price of.")
+    currency = serializers.SerializerMethodField()
+
     class Meta:
         model = Rate
-        fields = [
+        fields = read_only_fields = [
             *("id", "meter", "gpu_model", "queue", "preemptible", "per_hour", "unit", "currency"),
             *("effective_from", "effective_until"),
         ]
-        validators: list[Any] = []  # The service says which rate is in the way.
 
     def get_currency(self, rate: Rate) -> str:
         return settings.GPUYARD_CURRENCY
@@ -112,10 +118,10 @@ class Rates(View):
             rates = rates.filter(pk__in=[rate.pk for rate in rates_in_force()])
         return self.page(rates, RateSerializer)
 
-    @extend_schema(summary="Add a rate", request=RateSerializer, responses={201: RateSerializer})
+    @extend_schema(summary="Add a rate", request=NewRateSerializer, responses={201: RateSerializer})
     def post(self, request: Request) -> Response:
         require_operator(self.actor)
-        rate = set_rate(actor=self.actor, rate=Rate(**self.read(RateSerializer)))
+        rate = set_rate(actor=self.actor, rate=Rate(**self.read(NewRateSerializer)))
         return Response(RateSerializer(rate).data, status=201)
 
 
