@@ -51,7 +51,7 @@ def pieces(
     days, starts, ends = map(list, zip(*spans, strict=True))
     if len(spans) == 1:
         cut = "(SELECT %s::date AS day, %s::timestamptz AS since, %s::timestamptz AS until) span"
-        values = [*spans[0]]
+        values: list[Any] = [*spans[0]]
     else:
         cut = """generate_series(width_bucket(started_at, %s::timestamptz[]),
                                  width_bucket(ended_at, %s::timestamptz[])) n

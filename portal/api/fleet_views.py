@@ -112,7 +112,7 @@ class FleetReport(View):
 
 
 class _Records(View):
-    serializer: type[serializers.ModelSerializer[Any]]
+    serializer: Any  # a ModelSerializer
 
     def listed(self) -> Response:
         require_operator(self.actor)

@@ -1,7 +1,7 @@
 """A hardware list. A row replaces the item of its name, and a column that the file lacks keeps its values."""
 
 from billing.models import Hardware
-from portal.imports.preview import Entry, Preview
+from portal.imports.preview import Change, Entry, Preview
 from portal.imports.sheet import Column
 from projects.actor import Actor
 from projects.errors import Invalid, quoted, validate
@@ -43,7 +43,7 @@ def import_hardware(actor: Actor, preview: Preview, apply: bool) -> None:
         except Invalid as refusal:
             preview.refuse(line, refusal.errors)
             continue
-        change = "new" if not item.pk else "changed" if changed else "same"
+        change: Change = "new" if not item.pk else "changed" if changed else "same"
         preview.entries.append(Entry(line, change, {name: getattr(item, name) for name in COLUMNS}))
         to_save += [(item, changed)] if changed else []
     if apply and preview.can_apply:

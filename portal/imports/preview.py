@@ -3,13 +3,15 @@ from typing import Any, Literal
 
 from portal.imports.sheet import Sheet
 
+Change = Literal["new", "changed", "same"]
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:
     """A row as it was understood."""
 
     line: int
-    change: Literal["new", "changed", "same"]
+    change: Change
     values: dict[str, Any]
 
 

@@ -10,7 +10,8 @@ from django.utils import timezone
 
 from billing.models import Kind, Meter
 from billing.queries import gpu_prices, month_of, visible_charges
-from billing.reports.sums import Selection, add_up
+from billing.reports.report import totals_of
+from billing.reports.sums import Selection
 from projects.access import require_user
 from projects.actor import Actor
 from projects.models import Project
@@ -67,11 +68,8 @@ def unisolated_nodes(actor: Actor) -> list[str]:
 
 def this_month(projects: QuerySet[Project]) -> dict[str, Any]:
     start, end = month_of(timezone.now())
-    whole, simulated = (
-        add_up(Selection(projects, start, end, only), ["cost", "unpriced_gpu_seconds"])[0]
-        for only in ({}, {"simulated": True})
-    )
-    return {"start": start, "totals": whole | {"cost": whole["cost"] or Decimal(0)}, "simulated": simulated}
+    whole, simulated = (totals_of(Selection(projects, start, end, only)) for only in ({}, {"simulated": True}))
+    return {"start": start, "totals": whole, "simulated": simulated}
 
 
 def job_rows(actor: Actor, jobs: Iterable[Job]) -> list[JobRow]:

@@ -47,7 +47,7 @@ def fleet(as_json: bool, **period: Any) -> None:
 @click.option("-y", "--yes", is_flag=True, help="Apply it without asking. Otherwise a script gets only the preview.")
 @_options.json_option
 @_options.config_option
-def import_list(kind: str, file: str, yes: bool, as_json: bool, **answers: str) -> None:
+def import_list(kind: str, file: str, yes: bool, as_json: bool, **answers: Any) -> None:
     """Import a hardware or rate list from CSV (operators)."""
     client = _options.connect()
     reply = client.import_list(kind, file, preview=not yes, **answers)

@@ -85,9 +85,9 @@ def _shown(request: HttpRequest, form: ReportForm, report: Report) -> dict[str, 
     def row(group: Group, by: str) -> dict[str, Any]:
         closer = "job" if by in ("project", "user") or form.cleaned_data["project"] else "project"
         lines_url = f"{reverse('charge-lines')}?{urlencode({'reference': group.key})}"
-        share = min(max(group.cost / report.total.cost, 0), 1) if report.total.cost > 0 else 0
+        share = min(max(float(group.cost / report.total.cost), 0), 1) if report.total.cost > 0 else 0
         url = lines_url if by == "job" else address(**{by: group.key, "by": closer})
-        return {"group": group, "url": url, "width": formats.percent(float(share))}
+        return {"group": group, "url": url, "width": formats.percent(share)}
 
     total, query = report.total, form.query
     period = {"from": form.cleaned_data["first"], "to": form.cleaned_data["last"] + ONE_DAY}
