@@ -104,7 +104,12 @@ def _is_first(balance: Balance, kind: str) -> bool:
     """The row's lock keeps out another worker's same warning, and the budget's removal."""
     if not Budget.objects.filter(pk=balance.budget.pk).select_for_update(no_key=True).values_list("id"):
         return False
-    key = {"budget": balance.budget, "period_start": balance.start, "amount": balance.amount, "kind": kind}
+    key: dict[str, Any] = {
+        "budget": balance.budget,
+        "period_start": balance.start,
+        "amount": balance.amount,
+        "kind": kind,
+    }
     return BudgetWarning.objects.get_or_create(**key)[1]
 
 

@@ -62,7 +62,7 @@ class Balance:
         return max(self.headroom, ZERO)
 
 
-def budgets_over(projects: Iterable[int] | QuerySet[Project]) -> QuerySet[Budget]:
+def budgets_over(projects: Sequence[int]) -> QuerySet[Budget]:
     """Those of the projects, and of their teams."""
     teams = Project.objects.filter(pk__in=projects).values("team")
     return Budget.objects.filter(Q(project__in=projects) | Q(team__in=teams)).select_related("team", "project")
@@ -123,9 +123,9 @@ def projects_under(budgets: Sequence[Budget]) -> dict[Budget, list[int]]:
 
 
 def holding_jobs(projects: Iterable[int]) -> QuerySet[Job]:
-    """With `hold` on each. A job keeps its hold while it waits to run again."""
+    """With `hold` on each, the largest first. A job keeps its hold while it waits to run again."""
     live = Job.objects.filter(project__in=projects, state__in=(State.QUEUED, *ON_NODES), started_at__isnull=False)
-    return live.annotate(hold=_HOLD)
+    return live.annotate(hold=_HOLD).order_by("-hold", "id")
 
 
 def _held_by_jobs(projects: set[int]) -> dict[int, Decimal]:

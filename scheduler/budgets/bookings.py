@@ -1,7 +1,7 @@
 """What reservations will still cost, whether they are used or not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
@@ -34,7 +34,7 @@ def booked_costs(projects: Iterable[int]) -> dict[int, list[Booked]]:
     return found
 
 
-def priced(reservations: list[Reservation]) -> list[Booked]:
+def priced(reservations: Sequence[Reservation]) -> list[Booked]:
     """From where each has been charged to."""
     if not reservations:
         return []

@@ -1,6 +1,6 @@
 """What money does to running jobs: they stop at their own limits, and those with no ceiling renew their holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
@@ -117,7 +117,7 @@ def _renew(job_id: int, now: datetime) -> None:
         )
 
 
-def _unposted(jobs: list[Job], until: datetime) -> dict[str, Decimal]:
+def _unposted(jobs: Sequence[Job], until: datetime) -> dict[str, Decimal]:
     costs = unposted_costs(Job.objects.filter(pk__in=[job.pk for job in jobs]), until) if jobs else {}
     return {job.reference: costs.get(job.reference, ZERO) for job in jobs}
 

@@ -80,7 +80,7 @@ def budget_page(request: HttpRequest, actor: Actor, budget_id: int) -> HttpRespo
         "budget": budget,
         "overheld": max(balance.spent + balance.held - balance.amount, 0) if budget.hard and balance.held else 0,
         "chart": _chart(balance, covered, bar["forecast"]) if covered and balance.renews_at else None,
-        "holders": holding_jobs(seen).select_related("owner", "project").order_by("-hold", "id")[:_ROWS],
+        "holders": holding_jobs(seen).select_related("owner", "project")[:_ROWS],
         "waiting": waiting.select_related("owner", "project").order_by("id")[:_ROWS],
         "waiting_count": waiting.count(),
         "may_change": changeable,
