@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import inference
-from tests.support.cluster import open_cluster
+from tests.support.cluster import SERVER_ADDRESS, open_cluster
 from tests.support.frameworks_image import add_frameworks_image, cached_store
 from tests.support.gateway import jupyter_folder, run_cell
 from tests.support.images import busybox_image
@@ -20,6 +20,7 @@ from tests.support.stack import PATIENCE_S, ROOT
 
 pytestmark = [pytest.mark.browser, pytest.mark.docker, pytest.mark.frameworks]
 expect.set_options(timeout=PATIENCE_S * 1000)
+JOBS_DOMAIN = "jobs.test"
 PASSWORD = "a researcher's password"
 ADD_RESEARCHER = f"""
 from projects.actor import SYSTEM
@@ -44,7 +45,8 @@ def model_job():
 def pool_stack(model_job):
     # These download what they lack, and an open cluster reaches nothing outside itself.
     cached_store()
-    with open_cluster(2, {"PATH": f"{jupyter_folder()}:{os.environ['PATH']}", "GPUYARD_GRACE_S": "2"}) as cluster:
+    path = f"{jupyter_folder()}:{os.environ['PATH']}"
+    with open_cluster(2, {"PATH": path, "GPUYARD_GRACE_S": "2", "GPUYARD_GATEWAY_DOMAIN": JOBS_DOMAIN}) as cluster:
         for host in cluster.hosts.values():
             cluster.api("PATCH", "projects/default", {"default_image": add_frameworks_image(host.engine)})
         assert cluster.manage("shell", "-c", ADD_RESEARCHER).returncode == 0
@@ -56,7 +58,10 @@ def pool_stack(model_job):
 def browser(pool_stack):
     """It starts inside the cluster's network."""
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        wildcard_record = f"--host-resolver-rules=MAP *.{JOBS_DOMAIN} {SERVER_ADDRESS}"
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=[wildcard_record, "--no-proxy-server"]
+        )
 
 
 @pytest.fixture
