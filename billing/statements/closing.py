@@ -82,4 +82,5 @@ def _announce(statement: Statement) -> None:
     }
     publish("statement.closed", data, project=project, team=team)
     title = f"{project}'s statement for {statement.period} comes to {statement.total:,} {statement.currency}"
-    notify(managers_of(project), title, f"It is statement {statement.number}.", link, key=str(statement))
+    if statement.total:  # A dormant project's few files would otherwise bring a notice every month.
+        notify(managers_of(project), title, f"It is statement {statement.number}.", link, key=str(statement))

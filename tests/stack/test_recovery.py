@@ -37,16 +37,16 @@ def finish_waiting_job(stack, job_id, gate):
 
 
 def assert_charged_once(stack, job):
-    """Each meter's periods cover the job's one attempt, with no gap or overlap, and add up to its cost."""
+    """Each held meter's periods cover the job's one attempt, with no gap or overlap. All add up to its cost."""
     with psycopg.connect(stack.setting("DATABASE_URL")) as database:
         meters = database.execute(
-            "SELECT sum(ended_at - started_at), min(started_at), max(ended_at), sum(amount)"
+            "SELECT sum(ended_at - started_at), min(started_at), max(ended_at), meter, sum(amount)"
             " FROM billing_charge WHERE reference = %s GROUP BY meter",
             [f"job:{job['id']}"],
         ).fetchall()
     (attempt,) = job["attempts"]
     start, end = (datetime.fromisoformat(attempt[key]) for key in ("started_at", "ended_at"))
-    assert {meter[:3] for meter in meters} == {(end - start, start, end)}
+    assert {meter[:3] for meter in meters if meter[3] not in ("egress", "energy")} == {(end - start, start, end)}
     assert sum(amount for *_, amount in meters) == Decimal(job["cost"]) > 0
 
 

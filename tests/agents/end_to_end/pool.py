@@ -63,7 +63,10 @@ class Pool(Stack):
             " FROM billing_charge WHERE reference = %s GROUP BY source, meter",
             f"job:{job['id']}",
         )
-        assert {charge[:-1] for charge in charges} == {
+        held = [
+            charge for charge in charges if charge[0].startswith("member:") and charge[1] not in ("egress", "energy")
+        ]
+        assert {charge[:-1] for charge in held} == {
             (source, meter, start, end, end - start) for source, start, end in claims for meter in ("cpu", "ram", "gpu")
         }
         assert sum(charge[-1] for charge in charges) == Decimal(job["cost"]) > 0
