@@ -78,7 +78,8 @@ def accuracy(actor: Actor, *, days: int = 30, simulated: bool | None = None) -> 
         ordered_from_quotes=Count("quote"),
         costs=Count("job", filter=costed),
         median_cost_ratio=_Median(F("job__cost") / F("expected"), filter=costed),
-        over_ceiling=Count("job", filter=Q(job__cost__gt=F("ceiling"))),
+        # A job that was given more time has had its ceiling raised on purpose.
+        over_ceiling=Count("job", filter=Q(job__cost__gt=F("ceiling")) & Q(job__cost__gt=F("job__ceiling"))),
     )
     starts, waited = _scoring("start", "job__started_at", now), outcomes.filter(starts_now=False)
     days_seen = waited.filter(learned=True).values(day=TruncDate("made_at")).annotate(**starts).order_by("day")

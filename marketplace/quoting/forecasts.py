@@ -18,6 +18,7 @@ from scheduler.jobs.models import Job
 from scheduler.jobs.services import Submission
 from scheduler.jobs.spec import parse_spec
 from scheduler.jobs.states import ENDED, ON_NODES, Reason, State
+from scheduler.jobs.units import parse_duration_s
 
 # The worker has stopped if a forecast is this old, and none is better than a misleading one.
 SHOWN_FOR = timedelta(minutes=30)
@@ -41,6 +42,8 @@ def current_forecast(job: Job) -> JobForecast | None:
         forecast.start = None
     elif forecast.start is None:  # It was running then.
         return None
+    elif job.reason == "reserved" and job.start_by:
+        forecast.start = forecast.start.not_after(job.start_by)
     forecast.start = forecast.start and forecast.start.not_before(Range.at(now))
     forecast.finish = forecast.finish and forecast.finish.not_before(Range.at(now))
     return forecast if forecast.start or forecast.finish else None
@@ -93,6 +96,8 @@ def forecasts_from(planned: Planned, job_of: Mapping[int, int]) -> list[JobForec
         tasks[job_id].append(task_id)
     live = Job.objects.filter(state__in=(State.QUEUED, *ON_NODES))
     services = {job.pk: job for job in live.filter(is_service=True).only("open_ended", "started_at", "time_limit_s")}
+    simulated = live.filter(simulated=True, task_count=1).values_list("id", "spec__simulate", "time_limit_s")
+    lengths = {pk: min(parse_duration_s(length), limit_s) for pk, length, limit_s in simulated}
     forecasts: dict[int, JobForecast] = {}
     for job_id, task_ids in tasks.items():
         if not (known := [it for it in map(plans.jobs.get, task_ids) if it and in_sight(it.start, now)]):
@@ -104,6 +109,8 @@ def forecasts_from(planned: Planned, job_of: Mapping[int, int]) -> list[JobForec
             begins = Range.at(service.started_at) if service.started_at else forecast.start
             if begins and not service.open_ended:
                 forecast.finish = begins + timedelta(seconds=service.time_limit_s)
+        elif job_id in lengths:
+            forecast.finish = moments(known[0].start) + timedelta(seconds=lengths[job_id])
         elif len(known) == len(task_ids):
             forecast.finish = latest_of(moments(finish) for finish in {it.finish for it in known})
     finishes = dict.fromkeys(live.values_list("id", flat=True)) | {pk: it.finish for pk, it in forecasts.items()}

@@ -25,6 +25,9 @@ class Range:
     def not_before(self, other: "Range") -> "Range":
         return Range(max(self.early, other.early), max(self.likely, other.likely), max(self.late, other.late))
 
+    def not_after(self, moment: datetime) -> "Range":
+        return Range(min(self.early, moment), min(self.likely, moment), min(self.late, moment))
+
     def __add__(self, delay: timedelta) -> "Range":
         return Range(self.early + delay, self.likely + delay, self.late + delay)
 

@@ -47,6 +47,16 @@ def test_running_waiting_and_dependent_jobs_have_forecasts_until_they_end(api, h
     assert api.owner.job(running)["forecast"] is None
 
 
+def test_a_simulated_job_lasts_as_long_as_it_says(api, add_host, clock):
+    add_host("sim", gpus=8, runtime="simulated")
+    running, waiting = (api.owner.submit(gpus=8, simulate="20m") for _ in range(2))
+    tick()
+    clock.advance(300)
+    Worker().refresh()
+    finishes = [likely_s(api.owner.job(each), "finish") for each in (running, waiting)]
+    assert finishes == pytest.approx([900, 2100], abs=60)
+
+
 def test_an_array_finishes_with_its_last_task(api, host):
     array = api.owner.submit(gpus=4, time_limit="1h", array="1-6")
     tick()
