@@ -12,7 +12,7 @@ from django.utils import timezone
 from projects.models import Project, Team
 from projects.webhooks.models import Delivery, Webhook
 
-# docs/webhooks.md gives each one's data.
+# docs/notices.md gives each one's data.
 EVENT_TYPES = (
     "job.submitted",
     "job.started",

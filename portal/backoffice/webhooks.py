@@ -9,5 +9,5 @@ from projects.webhooks.models import Destination
 
 @admin.register(Destination, site=site)
 class DestinationAdmin(SettingAdmin):
-    list_display = fields = ["host", "port", "plain_http"]
+    list_display = ["host", "port", "plain_http"]
     search_fields = ["host"]

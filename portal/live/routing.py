@@ -9,7 +9,7 @@ sockets = SessionMiddlewareStack(
     URLRouter(
         [
             re_path(r"^ws/jobs/(?P<job_id>[0-9]{1,18})/logs$", LogSocket.as_asgi()),
-            re_path(r"^ws/jobs/(?P<job_id>[0-9]{1,18})/session$", session_socket),
+            re_path(r"^ws/jobs/(?P<job_id>[0-9]{1,18})/session$", session_socket),  # type: ignore[arg-type]
             re_path("", NoSuchSocket.as_asgi()),
         ]
     )

@@ -41,7 +41,7 @@ class Draws:
 
     def by_progress(self, running: Running) -> Lengths | None:
         progress = self._progress.get(running.request.id)
-        return progress and by_progress(running, progress, self._now_s)
+        return by_progress(running, progress, self._now_s) if progress else None
 
     def share(self, request: Request, play: int) -> float:
         together = chance("together", request.id, play) < _TOGETHER

@@ -73,7 +73,7 @@ class Recorder:
             for placement in promise.placements:
                 cells = [pool.gpus[uuid][0] for uuid in placement.gpus if uuid in pool.gpus]
                 if idle := sum(self._idle.flat[cell] for cell in cells):
-                    self._pins.append((len(self._holds), pool.columns[placement.node], idle * WHOLE))
+                    self._pins.append((len(self._holds), pool.columns[placement.node], int(idle) * WHOLE))
             step = len(self._times) - 1
             self._holds.append((*self._turn(waiting[0]), step, promise.start_s, promise.kind != "protected"))
         spare = np.full((len(self._projects) + 1, len(self._resources)), np.inf)

@@ -5,11 +5,13 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import BaseModel
+
 from projects.errors import Invalid, quoted
 from scheduler.jobs.spec import PlacementWishes, Resources, ServiceSpec
 
 Value = str | bool
-_SECTIONS = {"resources": Resources, "placement": PlacementWishes, "service": ServiceSpec}
+_SECTIONS: dict[str, type[BaseModel]] = {"resources": Resources, "placement": PlacementWishes, "service": ServiceSpec}
 SECTION_OF = {key: section for section, model in _SECTIONS.items() for key in model.model_fields}
 _PAIRS = {"env": ("=", "NAME=value"), "volumes": (":", "name:/path")}
 

@@ -32,7 +32,8 @@ class OrderForm(forms.Form):
     project = forms.CharField(widget=forms.Select, required=False)
     quote = _hidden()
     option = _hidden()  # The key of the quote's option that was picked. Empty is the job as it is written.
-    template_name = optional("Template's name")
+    # A field, though a form's own template has this name too. The portal never renders a form whole.
+    template_name: Any = optional("Template's name")
     shared = forms.BooleanField(label="Share it with the project", required=False)
 
     def __init__(self, *args: Any, projects: Sequence[Project], **kwargs: Any) -> None:
