@@ -26,7 +26,9 @@ def lines_in(selection: Selection) -> Iterator[Line]:
     start, end = selection.start, selection.end
     inside = {f"{name}_inside": share_inside(name, start, end) for name in _SHARED}
     period = {"since": Greatest("started_at", Value(start)), "until": Least("ended_at", Value(end))}
-    searches = [begun_long_before(start), begun_near(start, end)] if start < end else []
+    # These are few, but a search for them in order of time would read the whole ledger.
+    begun_long_ago = Q(pk__in=list(Charge.objects.filter(begun_long_before(start)).values_list("pk", flat=True)))
+    searches = [begun_long_ago, begun_near(start, end)] if start < end else []
     return _named(selection, searches, inside | period)
 
 
