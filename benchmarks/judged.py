@@ -21,15 +21,16 @@ def judge(traces: Path, *arguments: str | Path) -> str:
     return subprocess.check_output([sys.executable, traces / "judge.py", *arguments], text=True)
 
 
-def simulate(traces: Path, mode: str, nodes: Path, jobs: Path, *options: str) -> Result:
+def simulate(traces: Path, mode: str, nodes: Path, jobs: Path, *options: str, forecasts: bool = False) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "schedule.csv")
-        files = "--nodes", str(nodes), "--jobs", str(jobs), "--out", str(out)
+        scored = ("--forecasts", str(Path(folder, "forecasts.csv"))) if forecasts else ()
+        files = "--nodes", str(nodes), "--jobs", str(jobs), "--out", str(out), *scored
         child = subprocess.Popen([sys.executable, MANAGE, "simulate", *files, *options], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
         if status:
             sys.exit(f"The replay of {jobs} failed.")
-        figures = json.loads(judge(traces, mode, nodes, jobs, out))
+        figures = json.loads(judge(traces, mode, nodes, jobs, out, *scored))
     return Result(figures, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 

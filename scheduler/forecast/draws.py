@@ -12,8 +12,9 @@ from scheduler.forecast.run_times import Lengths, RunTimes, by_progress, likenes
 from scheduler.forecast.types import Progress
 
 _ROWS = 1021
-# Jobs of one user and limit tend to fail early or run long together. This is how often they share a draw.
-_TOGETHER = 0.7
+# Jobs of one user and limit tend to fail early or run long together, so they share a draw. With fewer plays than this
+# only some do, since one draw would otherwise decide too much.
+_PLAYS_FOR_SHARING = 16
 
 
 class Draws:
@@ -24,6 +25,7 @@ class Draws:
 
     def __init__(self, snapshot: Snapshot, run_times: RunTimes, progress: Mapping[int, Progress], plays: int) -> None:
         self._run_times, self._progress, self._now_s = run_times, progress, snapshot.now_s
+        self._together = plays / _PLAYS_FOR_SHARING
         self._shares = _even_shares(plays)
         self._of_kind: dict[str, Lengths] = {}
         self._of_attempt: dict[int, Lengths] = {}
@@ -44,7 +46,7 @@ class Draws:
         return by_progress(running, progress, self._now_s) if progress else None
 
     def share(self, request: Request, play: int) -> float:
-        together = chance("together", request.id, play) < _TOGETHER
+        together = chance("together", request.id, play) < self._together
         row = chance(request.project, request.user, round(request.limit_s)) if together else chance(request.id)
         return float(self._shares[int(row * _ROWS), play])
 

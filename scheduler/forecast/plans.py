@@ -23,7 +23,7 @@ from scheduler.forecast.types import Forecast, Progress, Range
 __all__ = ["Plans", "forecast_jobs", "plan_forward", "starts_by_limits"]
 
 # A long queue makes each play dearer, and evens out the luck of any one job.
-_MOST_PLAYS, _FEWEST_PLAYS, _JOBS_IN_ALL_PLAYS = 12, 3, 600
+_MOST_PLAYS, _FEWEST_PLAYS, _JOBS_IN_ALL_PLAYS = 16, 3, 800
 
 
 def plan_forward(

@@ -19,7 +19,7 @@ class Guess:
     """A forecast of a start before calibration. Keep it, and hand it back with the real start."""
 
     made_s: float
-    middle: float  # of the logarithms of the waits in the plays
+    middle_s: float  # the median of its waits in the plays
     spread: float
     quoted: bool  # whether it was read from plays that the job was not in
 
