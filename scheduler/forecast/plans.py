@@ -24,6 +24,8 @@ __all__ = ["Plans", "forecast_jobs", "plan_forward", "starts_by_limits"]
 
 # A long queue makes each play dearer, and evens out the luck of any one job.
 _MOST_PLAYS, _FEWEST_PLAYS, _JOBS_IN_ALL_PLAYS = 16, 3, 800
+# A quote reads every step and node of the plays that are recorded for it.
+_MOST_TRACKS, _NODES_IN_ALL_TRACKS = 8, 500
 
 
 def plan_forward(
@@ -36,14 +38,17 @@ def plan_forward(
 ) -> Plans:
     """With an empty `Experience`, this is one play by time limits. Fewer `steps` make it quicker and rougher."""
     planner = _Planner(snapshot, policy, experience, progress or {})
+    recorded = min(max(_NODES_IN_ALL_TRACKS // max(len(snapshot.nodes), 1), _FEWEST_PLAYS), _MOST_TRACKS, planner.plays)
     tracks = []
-    for number in range(planner.plays):
+    for number in range(recorded):
         play = planner.play(number)
         recorder = Recorder(play.state, planner.merits)
         play.run(recorder=recorder, steps=steps)
         backlog = Backlog(play, planner.merits)
         planner.note(play, backlog)
         tracks.append(recorder.track(backlog.table))
+    for number in range(recorded, planner.plays) if snapshot.waiting else ():
+        planner.play_until_started(number, [request.id for request in snapshot.waiting], steps)
     jobs = planner.of_waiting(snapshot.waiting) | {it.request.id: planner.of_running(it) for it in snapshot.running}
     return Plans(snapshot, policy, replace(experience, arrivals=Arrivals()), tuple(tracks), jobs)
 
@@ -54,9 +59,7 @@ def forecast_jobs(
     """What `plan_forward` says of those waiting jobs. It is cheaper, since each play ends when they have started."""
     planner = _Planner(snapshot, policy, experience, {})
     for number in range(planner.plays):
-        play = planner.play(number)
-        play.run(until_started=ids)
-        planner.note(play, None if all(it in play.starts for it in ids) else Backlog(play, planner.merits))
+        planner.play_until_started(number, ids, MAX_STEPS)
     return planner.of_waiting([request for request in snapshot.waiting if request.id in ids])
 
 
@@ -83,6 +86,11 @@ class _Planner:
     def play(self, number: int) -> Play:
         arrivals = self._experience.arrivals.after(self._snapshot.now_s, number) if self._learned else ()
         return Play(self._snapshot, self._policy, self._draws, number, arrivals)
+
+    def play_until_started(self, number: int, ids: Collection[int], steps: int) -> None:
+        play = self.play(number)
+        play.run(until_started=ids, steps=steps)
+        self.note(play, None if all(it in play.starts for it in ids) else Backlog(play, self.merits))
 
     def note(self, play: Play, backlog: Backlog | None) -> None:
         for request in self._snapshot.waiting:
