@@ -58,7 +58,9 @@ def chance(*key: str | float) -> float:
 
 @cache
 def _even_shares(plays: int) -> Floats:
-    """Each row has one number from every `plays`th part of 0 to 1, in some order."""
+    """Each row has one number from every `plays`th part of 0 to 1, in some order. One play takes the median."""
+    if plays == 1:
+        return np.full((_ROWS, 1), 0.5)
     dice = np.random.default_rng(0)
     strata = dice.permuted(np.tile(np.arange(plays), (_ROWS, 1)), axis=1)
     shares: Floats = (strata + dice.random(strata.shape)) / plays
