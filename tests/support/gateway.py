@@ -40,6 +40,7 @@ def jupyter_folder():
 def run_cell(lab, code):
     """Makes a notebook in a JupyterLab tab that shows its launcher, and runs one line in it."""
     lab.locator(".jp-LauncherCard[data-category=Notebook]").first.click()
-    lab.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
+    # The notebook's own indicator says idle before there is a kernel, and a cell run then is dropped.
+    lab.get_by_text("(ipykernel) | Idle").wait_for()
     lab.locator(".jp-Notebook .cm-content").first.fill(code)
     lab.keyboard.press("Shift+Enter")
