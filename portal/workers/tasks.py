@@ -16,7 +16,7 @@ from scheduler import nudges
 from scheduler.budgets import alerts
 from scheduler.control import accounting, power, reservations
 from scheduler.control.metering import meter_running_jobs
-from scheduler.control.spending import stop_egress_past_ceilings
+from scheduler.control.spending import stop_jobs_past_ceilings
 from scheduler.control.tick import tick
 from scheduler.costs.unpriced import flag_gaps_in_rates
 from scheduler.gateway import notebooks
@@ -90,7 +90,7 @@ def send_mail() -> None:
 def watch_budgets() -> None:
     alerts.warn_at_thresholds()
     alerts.tell_owners_of_unfunded_jobs()
-    stop_egress_past_ceilings()
+    stop_jobs_past_ceilings()
 
 
 @app.task(name="chores.forecast_budgets")

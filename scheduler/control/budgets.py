@@ -10,11 +10,9 @@ from projects.actor import Actor
 from projects.errors import Forbidden, Invalid, NotFound, validate
 from projects.models import Project, Team
 from scheduler.budgets.alerts import note_change
-from scheduler.budgets.balances import balance_of
 from scheduler.budgets.models import Budget, Level, LimitRequest, Period
 from scheduler.budgets.queries import Owner, budget_of, level_over
-from scheduler.budgets.wording import money
-from scheduler.control.metering import unposted_costs
+from scheduler.control.spending import require_room_to_stop
 from scheduler.errors import AlreadyEnded
 from scheduler.jobs.models import Job
 
@@ -52,7 +50,7 @@ def set_budget(
     budget.warn_at = budget.warn_at if warn_at is None else _thresholds(warn_at)
     validate(budget)
     if isinstance(owner, Job) and budget.hard:
-        _require_above_cost(budget, owner)
+        require_room_to_stop(budget, owner)
     budget.save()
     note_change(actor, "budget.set", budget)
     return budget
@@ -79,14 +77,6 @@ def _locked(actor: Actor, owner: Owner) -> tuple[Budget | None, int]:
     if budget and level < budget.level:
         raise Forbidden(f"The {budget} was set by {Level(budget.level).label}, so ask for more instead of changing it.")
     return budget, level
-
-
-def _require_above_cost(budget: Budget, job: Job) -> None:
-    """What passes a job's hard budget is not billed, so a new one must not reach back."""
-    unposted = unposted_costs(Job.objects.filter(pk=job.pk), timezone.now()).get(job.reference, 0)
-    balance = balance_of(budget)
-    if balance.amount < (cost := balance.spent + unposted):
-        raise Invalid(f"The job has already cost {money(cost)}. Give more than that, or cancel it.", field="amount")
 
 
 def _thresholds(percentages: Sequence[int]) -> list[int]:

@@ -16,7 +16,7 @@ from scheduler.budgets.models import Budget
 from scheduler.budgets.wording import day, money
 from scheduler.core.types import Node, Snapshot, Wait
 from scheduler.inventory.queries import load_pool
-from scheduler.jobs.models import Job
+from scheduler.jobs.models import Job, Task
 from scheduler.jobs.states import State
 
 
@@ -50,12 +50,13 @@ def with_budgets(snapshot: Snapshot, job_of: Mapping[int, int], now: datetime) -
         for job_id, project, _ in rows
         if holds[job_id] > tightest[project].unspent
     }
-    waiting = tuple(
-        replace(request, cost=holds[job_id]) if job_id in holds else request
-        for request in snapshot.waiting
-        if (job_id := job_of[request.id]) not in short
-    )
     unfunded = {request.id: short[job_of[request.id]] for request in snapshot.waiting if job_of[request.id] in short}
+    unfunded |= {task: wait for task, wait in _unfunded_reruns(found, covered).items() if task in job_of}
+    waiting = tuple(
+        replace(request, cost=holds[job_id]) if (job_id := job_of[request.id]) in holds else request
+        for request in snapshot.waiting
+        if request.id not in unfunded
+    )
     return replace(snapshot, waiting=waiting, projects=projects, teams=teams_now), unfunded
 
 
@@ -88,6 +89,18 @@ def _first_hours(job_ids: Sequence[int], pool: Sequence[Node]) -> dict[int, Deci
     queued = jobs.filter(is_service=True, tasks__state=State.QUEUED).values_list("id").annotate(Count("tasks"))
     replicas = Counter(dict(queued))
     return {job.pk: tariff.most_for(job, min(hour_s, job.time_limit_s) * max(1, replicas[job.pk])) for job in jobs}
+
+
+def _unfunded_reruns(found: Sequence[Balance], covered: Mapping[Budget, list[int]]) -> dict[int, Wait]:
+    """A credit for lost work adds to its job's hold. If that work lay in an earlier period, it frees nothing here."""
+    waits: dict[int, Wait] = {}
+    for balance in found:
+        if balance.headroom < 0:
+            lost = Task.objects.filter(state=State.QUEUED, losses__gt=0, job__project__in=covered[balance.budget])
+            tasks = lost.filter(job__started_at__lt=balance.start).values_list("id", flat=True)
+            message = f"it must do its lost work again, and the {balance.budget} cannot hold that beside the rest"
+            waits |= dict.fromkeys(tasks, Wait(OVER_BUDGET, message))
+    return waits
 
 
 def _over_budget(needed: Decimal, balance: Balance) -> Wait:

@@ -15,6 +15,7 @@ from scheduler.control import registries
 from scheduler.control.attempts import Change
 from scheduler.control.gangs import Unreachable, gang_of
 from scheduler.control.launchers import Kit, Seat, kit_for, kit_for_one_node, notebook_command
+from scheduler.control.spending import grace_periods
 from scheduler.gateway.endpoints import open_endpoint
 from scheduler.gateway.keys import notebook_token
 from scheduler.inventory.models import Agent
@@ -39,18 +40,20 @@ def launches_for(agent: Agent, member_ids: Sequence[int], server_url: str) -> tu
         return launches, failures
     checkpoint_root = storages_of(agent).values_list("path", flat=True).first()
     members = Member.objects.filter(pk__in=member_ids).select_related(
-        "attempt__task__revision", "attempt__job__project", "attempt__storage"
+        "attempt__task__revision", "attempt__job__project", "attempt__job__budget", "attempt__storage"
     )
-    for member in members.prefetch_related(Prefetch("claims", Claim.objects.select_related("device"))):
+    members = members.prefetch_related(Prefetch("claims", Claim.objects.select_related("device")))
+    graces = grace_periods((member.attempt.job for member in members), timezone.now())
+    for member in members:
         try:
-            launches[member.pk] = _launch(member, checkpoint_root, server_url)
+            launches[member.pk] = _launch(member, checkpoint_root, server_url, graces[member.attempt.job_id])
         except _CannotLaunch as cause:
             report = MemberReport(id=member.pk, phase=Phase.EXITED, ending=Ending.START_FAILED, detail=str(cause))
             failures.append(Change(member.attempt.job_id, member.attempt_id, report, timezone.now()))
     return launches, failures
 
 
-def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Launch:
+def _launch(member: Member, checkpoint_root: str | None, server_url: str, grace_s: float) -> Launch:
     attempt, job = member.attempt, member.attempt.job
     program = attempt.task.revision or job
     try:
@@ -87,7 +90,7 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str) -> Lau
         memory_mib=member.memory_mib,
         max_processes=settings.GPUYARD_MAX_PROCESSES,
         time_left_s=max(0, (attempt.deadline - timezone.now()).total_seconds()),
-        grace_s=settings.GPUYARD_GRACE_S,
+        grace_s=grace_s,
         max_output_bytes=settings.GPUYARD_MAX_OUTPUT_BYTES,
         max_output_files=settings.GPUYARD_MAX_OUTPUT_FILES,
         simulate_s=spec.simulate,

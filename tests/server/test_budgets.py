@@ -15,10 +15,12 @@ from projects.actor import SYSTEM
 from projects.models import Team
 from projects.services.projects import change_project
 from projects.services.roles import set_role
-from scheduler.control import health
+from scheduler.control import health, spending
 from scheduler.control.metering import meter_running_jobs
-from scheduler.control.spending import stop_egress_past_ceilings
+from scheduler.control.spending import stop_jobs_past_ceilings
 from scheduler.control.tick import tick
+from scheduler.jobs.states import Reason
+from scheduler.jobs.stopping import stop_attempt
 from scheduler.models import Job
 from tests.support.lines import hold
 from tests.support.replicas import Serving
@@ -216,6 +218,67 @@ def test_max_cost_signals_a_grace_period_early(api, clock, host):
     assert not Charge.objects.filter(kind=Kind.CREDIT).exists()
 
 
+@pytest.mark.parametrize(("max_cost", "grace_s"), [(None, 30), ("2", 30), ("1.1408", 18), ("0.0001", 5)])
+def test_a_small_limit_buys_no_whole_grace_period(api, host, max_cost, grace_s):
+    job_id = an_hour(api.owner, gpus=4, array="1-2", **({"max_cost": max_cost} if max_cost else {}))
+    tick()
+    host.sync()
+    assert [(it["job_id"], it["grace_s"]) for it in host.launches.values()] == [(job_id, grace_s)] * 2
+
+
+def test_nor_does_a_small_budget_that_is_set_on_a_job(api, host):
+    waiting, running = an_hour(api.owner), an_hour(api.owner)
+    set_budget(api.owner, 0, f"/jobs/{waiting}/budget")
+    host.start(running)
+    assert host.launches[host.member_of(waiting)]["grace_s"] == 5
+    refusal = api.owner.put(f"/jobs/{running}/budget", {"amount": "0.03", "hard": True})
+    assert "Give more than 0.26 USD" in refusal.json()["detail"]  # ten times 32 s
+
+
+@pytest.mark.parametrize(("hard", "runs", "reason"), [(True, 2, "budget"), (False, 3, "max_cost")])
+def test_preemptions_do_not_let_a_job_run_on_for_free(api, clock, host, hard, runs, reason):
+    set_budget(api.manager, 100, hard=hard)
+    job_id = an_hour(api.owner, preemptible=True)
+    for _ in range(runs):
+        assert status(api, job_id)[0] == "queued"
+        host.start(job_id)
+        run(clock, 3000, host)
+        job = Job.objects.get()
+        stop_attempt(job, job.attempts.get(ended_at=None), Reason.PREEMPTED, "It was preempted.")
+        host.finish(job_id, 143, "stopped")
+        stop_jobs_past_ceilings()
+    assert (status(api, job_id), Decimal(api.owner.job(job_id)["cost"])) == (("failed", reason), CEILING)
+
+
+def test_last_month_s_lost_work_is_done_again_only_if_this_month_can_pay(api, clock, host):
+    clock.set("2030-01-31T23:10")
+    host.sync()
+    set_budget(api.manager, 4)
+    lost = an_hour(api.owner)
+    host.start(lost)
+    run(clock, 3060, host)
+    other = an_hour(api.owner)
+    host.start(other)
+    host.finish(lost, None, "vanished")
+    tick()
+    assert status(api, lost) == ("queued", "over_budget")
+    host.finish(other)
+    tick()
+    assert status(api, lost)[0] == "starting"
+
+
+def test_a_tick_prices_no_line_for_jobs_that_are_far_from_their_limits(api, clock, host, monkeypatch):
+    host.start(an_hour(api.owner, max_cost="2"))
+    host.start(limited := an_hour(api.owner))
+    set_budget(api.owner, 2, f"/jobs/{limited}/budget")
+    priced = []
+    monkeypatch.setattr(spending, "unposted_costs", lambda jobs, _: priced.extend(jobs) or {})
+    run(clock, 2400, host)
+    assert not priced
+    run(clock, 100, host)
+    assert len({job.pk for job in priced}) == 2
+
+
 def test_max_cost_holds_when_the_scheduler_was_away(api, clock, host):
     job_id = an_hour(api.owner, max_cost="0.5")
     host.start(job_id)
@@ -286,10 +349,10 @@ def test_egress_past_the_allowance_stops_a_job_only_under_a_hard_budget(api, clo
     clock.advance(60)
     host.sync(telemetry={"members": [{"id": host.member_of(job_id), "sent_bytes": 400 * 2**30}]})
     meter_running_jobs()
-    stop_egress_past_ceilings()
+    stop_jobs_past_ceilings()
     assert (status(api, job_id)[0], Decimal(api.owner.job(job_id)["cost"])) == ("running", CEILING)
     set_budget(api.manager, 100)
-    stop_egress_past_ceilings()
+    stop_jobs_past_ceilings()
     assert status(api, job_id) == ("stopping", "budget")
 
 
