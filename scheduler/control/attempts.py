@@ -135,7 +135,8 @@ def _failed_earlier(attempt: Attempt, gang: list[Member], member: Member) -> boo
 
 
 def _leads(job: Job, member: Member) -> bool:
-    return member.rank == 0 and job.spec.get("framework") in LED_BY_RANK_0 and not job.simulated
+    is_led = job.is_service or job.spec.get("framework") in LED_BY_RANK_0
+    return member.rank == 0 and is_led and not job.simulated
 
 
 def _has_run(member: Member) -> bool:

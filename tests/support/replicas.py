@@ -58,10 +58,10 @@ class Serving:
         self.fewest_routed = self.fewest_routed if self.fewest_routed is not None else len(self.routed)
         return shown
 
-    def kill(self, number, exit_code=137):
+    def kill(self, number, exit_code=137, rank=0):
         for host in self.hosts:
             for member_id in self._members(host):
-                if _number(host, member_id) == number:
+                if (_number(host, member_id), host.launches[member_id]["rank"]) == (number, rank):
                     host.members[member_id] = _exited(member_id, "exit", exit_code)
 
     def _members(self, host):
@@ -77,6 +77,10 @@ class Serving:
                 host.members[member_id] = _exited(member_id, "stopped", 143)
             elif command == "crash":
                 host.members[member_id] = _exited(member_id, "exit", 3)
+            elif host.actions.get(member_id) == "prepare":
+                host.members[member_id] = {"id": member_id, "phase": "ready"}
+            elif not host.launches[member_id]["port"]:
+                host.members[member_id] = {"id": member_id, "phase": "running"}
             else:
                 fault = "GET /health answered 503." if command == "hang" or number in self.sick else ""
                 load = self.load / len(self.routed) if number in self.routed else 0
