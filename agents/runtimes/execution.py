@@ -60,6 +60,7 @@ class Record(BaseModel):
     outcome: Outcome | None = None
     outputs_sent: bool = False
     has_listened: bool = False
+    asked_port: int | None = None
 
 
 class Execution:
@@ -246,6 +247,9 @@ class Execution:
             fetch_upload(self._host.server, self._id, workspace.work, self._pause)
         record_working_folder(workspace)
         owner.hand_over([*workspace.job_folders, *storage.created], launch.uid, launch.gid)
+        if (asked := self._record.asked_port) not in (None, self.port):
+            variable = "GPUYARD_SERVICE_PORT" if launch.gang else "GPUYARD_PORT"
+            self._log.note(f"Port {asked} is taken on this host, so the job must listen on ${variable}: {self.port}.")
         self._container.prepare(storage, self._pause, self._tell)
 
     def _tell(self, news: str) -> None:

@@ -62,8 +62,8 @@ class HostRuntime:
     def admit(self, member_id: int, launch: Launch, action: Action, wake: Wake) -> Member:
         on_host_network = self._host.driver.name == "process" or bool(launch.gang and not launch.gang.tunnel)
         taken = [execution.port for execution in self.executions()]
-        launch = with_port(launch, on_host_network=on_host_network, taken=taken)
-        record = Record(launch=launch, deadline=clock.now() + launch.time_left_s)
+        placed = with_port(launch, on_host_network=on_host_network, taken=taken)
+        record = Record(launch=placed, deadline=clock.now() + launch.time_left_s, asked_port=launch.port)
         return self._execute(member_id, record, action, wake)
 
     def holdings(self) -> dict[int, Holding]:

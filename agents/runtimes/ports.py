@@ -45,6 +45,8 @@ def with_port(launch: Launch, *, on_host_network: bool, taken: Collection[int | 
 
 def _is_free(port: int) -> bool:
     with suppress(OSError), socket.socket() as trial:
+        # An earlier job's closed connections linger for a minute, and do not keep a server out.
+        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         trial.bind(("", port))  # It never listens.
         return True
     return False
