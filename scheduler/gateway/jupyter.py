@@ -37,15 +37,18 @@ def unused_for_s(doorways: Mapping[int, Doorway]) -> dict[int, float]:
 async def _ask(job_id: int, doorway: Doorway, turns: asyncio.Semaphore) -> float:
     # The server's own `last_activity` would not do, as a tab that is merely open keeps it fresh.
     async with turns, asyncio.timeout(_PATIENCE_S):
-        ages = [age for path in ("kernels", "terminals") for age in ages_in(await _get(job_id, doorway, path))]
-    return min(ages, default=float("inf"))
+        return unused_by(await _get(job_id, doorway, "kernels"), await _get(job_id, doorway, "terminals"))
 
 
-def ages_in(reply: bytes) -> list[float]:
+def unused_by(kernels: bytes, terminals: bytes) -> float:
+    """Terminals can be turned off. A server with no list of kernels is not Jupyter, and raises ValueError."""
+    has_terminals = not re.match(rb"HTTP/1\.. 404", terminals)
+    return min(_ages_in(kernels) + (_ages_in(terminals) if has_terminals else []), default=float("inf"))
+
+
+def _ages_in(reply: bytes) -> list[float]:
     """By the reply's own clock, which need not agree with the server's."""
     head, _, body = reply.partition(b"\r\n\r\n")
-    if re.match(rb"HTTP/1\.. 404", head):
-        return []  # Terminals can be turned off.
     if not (date := re.search(rb"(?im)^date: *([^\r]+)", head)):
         raise ValueError("This is not a reply of Jupyter's.")
     now = parsedate_to_datetime(date[1].decode())

@@ -3,12 +3,17 @@
 import io
 import json
 import math
+import os
+import subprocess
 import tarfile
+import venv
+import zipfile
 
 import pytest
 
 from projects.actor import Actor
 from projects.notices.models import Notice
+from scheduler.control.launchers import notebook_command
 from scheduler.control.tick import tick
 from scheduler.errors import CannotEnter
 from scheduler.gateway import jupyter
@@ -81,10 +86,34 @@ def test_its_keepers_can_keep_it(api, web, notebook, after):
     assert after(30) == ("running", 1)
 
 
-def test_ages_go_by_the_hosts_own_clock():
-    kernels = [{"last_activity": "2001-01-01T00:00:00.5Z", "execution_state": state} for state in ("idle", "busy")]
-    reply = b"HTTP/1.1 200 OK\r\nDate: Mon, 01 Jan 2001 00:01:00 GMT\r\n\r\n" + json.dumps(kernels).encode()
-    assert jupyter.ages_in(reply) == [59.5, 0]
+def test_ages_go_by_the_hosts_own_clock_and_only_jupyter_has_any():
+    def listing(*states):
+        found = [{"last_activity": "2001-01-01T00:00:00.5Z", "execution_state": state} for state in states]
+        return b"HTTP/1.1 200 OK\r\nDate: Mon, 01 Jan 2001 00:01:00 GMT\r\n\r\n" + json.dumps(found).encode()
+
+    missing = b"HTTP/1.1 404 Not Found\r\n\r\n"
+    assert jupyter.unused_by(listing("idle"), missing) == jupyter.unused_by(listing(), listing("")) == 59.5
+    assert jupyter.unused_by(listing("idle", "busy"), listing()) == 0
+    with pytest.raises(ValueError, match="not a reply of Jupyter"):
+        jupyter.unused_by(missing, missing)
+
+
+def test_a_jupyterlab_that_is_installed_at_the_start_has_the_packages_of_the_image_s_environment(tmp_path):
+    venv.create(tmp_path / "image")
+    (next(tmp_path.glob("image/lib/*/site-packages")) / "framework.py").write_text("print('the framework')")
+    with zipfile.ZipFile(tmp_path / "jupyterlab-4.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("jupyterlab/__main__.py", "import framework")
+        wheel.writestr("jupyterlab-4.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: jupyterlab\nVersion: 4.0\n")
+        wheel.writestr("jupyterlab-4.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("jupyterlab-4.0.dist-info/RECORD", "")
+    env = {
+        "HOME": tmp_path,
+        "PATH": f"{tmp_path}/image/bin:{os.defpath}",
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": tmp_path,
+    }
+    done = subprocess.run(notebook_command(None), env=env, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout.splitlines()[-1], done.stderr) == ("the framework", "")
 
 
 def files_of(response):

@@ -20,13 +20,23 @@ python=$(command -v python || command -v python3) || {
   echo "This image has no Python, which JupyterLab needs. Choose another image." >&2
   exit 127
 }
+install() {
+  set -- -m pip install --quiet --disable-pip-version-check --no-warn-script-location 'jupyterlab>=4,<5'
+  if "$python" -c 'import pip, site, sys; sys.exit(not site.ENABLE_USER_SITE)' 2>/dev/null; then
+    PIP_BREAK_SYSTEM_PACKAGES=1 "$python" "$@" --user
+    return
+  fi
+  # An environment that is made from another has none of its packages, and the notebook's cells need them.
+  own="$HOME/.jupyterlab"
+  "$python" -m venv --system-site-packages "$own" || return
+  link="$(echo "$own"/lib/python*/site-packages)/image.pth"
+  "$python" -c 'import site; print(f"import site; list(map(site.addsitedir, {site.getsitepackages()}))")' >"$link"
+  python="$own/bin/python"
+  "$python" "$@"
+}
 if ! "$python" -c 'import jupyterlab' 2>/dev/null; then
   echo "Installing JupyterLab. An image that has it starts sooner."
-  export PIP_DISABLE_PIP_VERSION_CHECK=1
-  PIP_BREAK_SYSTEM_PACKAGES=1 "$python" -m pip install --quiet --user 'jupyterlab>=4,<5' || {
-    "$python" -m venv --system-site-packages "$HOME/.jupyterlab" && python="$HOME/.jupyterlab/bin/python" &&
-      "$python" -m pip install --quiet 'jupyterlab>=4,<5'
-  } || {
+  install || {
     echo "JupyterLab could not be installed. Choose an image that has it, or set PIP_INDEX_URL under env." >&2
     exit 127
   }
