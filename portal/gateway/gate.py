@@ -24,6 +24,7 @@ from scheduler.gateway.notebooks import note_activity
 from scheduler.gateway.queries import is_notebook, serves
 from scheduler.jobs.models import Job
 from scheduler.jobs.queries import get_job
+from scheduler.jobs.states import State
 
 USER_HEADER = "X-GPUyard-User"
 TRUST_S = 3  # A right that is taken away lasts at most so much longer.
@@ -142,6 +143,9 @@ def _why_unrouted(job: Job) -> Refusal:
         return NotFound(f"Job {job.pk} serves no port. Give it one with `port:` in its job file.")
     if job.has_ended:
         return AlreadyEnded(f"Job {job.pk} has ended. {job.message}")
+    if job.state == State.RUNNING and not job.is_service:
+        program = "JupyterLab has not started" if is_notebook(job) else "nothing answers on its port"
+        return NotServing(f"Job {job.pk} runs, but {program} yet. If this lasts, see its log.")
     return NotServing(f"Job {job.pk} does not take requests yet. It is {job.state}. {job.message}")
 
 

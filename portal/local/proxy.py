@@ -39,8 +39,10 @@ class Proxy:
         host, ports = "", []
         if not (portal.ip.is_loopback or given.get("GPUYARD_GATEWAY_DOMAIN")):
             host = given.get("GPUYARD_GATEWAY_HOST") or _alias(own_ip if portal.ip.is_unspecified else str(portal.ip))
-            wanted = _ports(given.get("GPUYARD_GATEWAY_PORTS", "")) or range(port + 1, port + 1 + BROWSER_PORTS)
-            ports = [it for it in _free(portal, wanted) if it not in (port, portal.port)] if host else []
+            named = _ports(given.get("GPUYARD_GATEWAY_PORTS", ""))
+            wanted = named or range(port + 1, port + 10 * BROWSER_PORTS)  # Another stack may have the nearest.
+            free = [it for it in _free(portal, wanted) if it not in (port, portal.port)] if host else []
+            ports = free if named else free[:BROWSER_PORTS]
         return cls(portal, address, host, ports, given.get("GPUYARD_GATEWAY_URL") or address.public_url, program)
 
     @property

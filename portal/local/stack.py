@@ -121,7 +121,13 @@ class Stack:
             say(f"{error}\nGoing on without the gateway, so services and notebooks cannot be ordered.")
         else:
             own_ip = host.uplink.address if host.uplink else ""
-            saved.gateway_port = self.gateway_port or usual_port(self.address, last=saved.gateway_port)
+            last = saved.gateway_port
+            saved.gateway_port = self.gateway_port or usual_port(self.address, last=last)
+            if last not in (None, saved.gateway_port) and not self.gateway_port:
+                say(
+                    f"Port {last} is taken, so the addresses of services move to port {saved.gateway_port}. "
+                    f"To move them back, free it and start with --gateway-port {last}."
+                )
             self.proxy = Proxy.plan(program, self.address, given, port=saved.gateway_port, own_ip=own_ip)
             self.data.save(saved)
 
@@ -158,7 +164,7 @@ class Stack:
                 *("--ws-ping-timeout", "300"),  # A pong waits behind input that a job does not read yet.
             ],
             "scheduler": [*worker, "--hostname", "scheduler@%h", "--queues", "scheduler", "--pool", "solo"],
-            "chores": [*worker, "--hostname", "chores@%h", "--queues", "chores", "--pool=threads", "--concurrency=2"],
+            "chores": [*worker, "--hostname", "chores@%h", "--queues", "chores", "--pool=threads", "--concurrency=4"],
             "forecasts": ["django", "forecast"],
             "beat": [*celery, "beat"],
         }

@@ -1,5 +1,7 @@
 """What the portal answers the proxy, with the test playing the proxy and the agents."""
 
+import socket
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
@@ -9,7 +11,7 @@ from django.test import Client
 from portal.gateway import gate
 from portal.gateway.key import proxy_key
 from portal.local.address import Address
-from portal.local.proxy import Proxy
+from portal.local.proxy import BROWSER_PORTS, Proxy
 from projects.actor import SYSTEM
 from projects.models import AuditRecord
 from projects.services.roles import remove_role
@@ -110,7 +112,10 @@ def test_a_job_with_no_endpoint_says_why(api, host):
     reply = ask(waiting, routed=False, **bearer(api.owner))
     assert (reply.status_code, reply.json()["code"], reply["Retry-After"]) == (503, "not_serving", "2")
     assert "serves no port" in ask(plain, routed=False, **bearer(api.owner)).json()["detail"]
-    api.owner.post(f"/jobs/{waiting}/cancel")
+    host.start(waiting)
+    gate._job_and_user.cache_clear()
+    assert "nothing answers on its port" in ask(waiting, routed=False, **bearer(api.owner)).json()["detail"]
+    host.finish(waiting)
     gate._job_and_user.cache_clear()
     assert ask(waiting, routed=False, **bearer(api.owner)).json()["code"] == "already_ended"
 
@@ -154,6 +159,16 @@ def test_the_stack_finds_a_second_host_name_without_dns():
     proxy = Proxy.plan(None, Address.resolve("0.0.0.0", 31_900), {}, port=31_901, own_ip="10.0.0.5")
     assert proxy.browser_host == "[::ffff:a00:5]"
     assert proxy.address.port not in proxy.browser_ports != []
+
+
+def test_a_stack_finds_ports_for_browsers_beside_another_that_has_the_nearest():
+    def plan(port):
+        return Proxy.plan(None, Address.resolve("0.0.0.0", 31_000), {}, port=port, own_ip="10.0.0.5").browser_ports
+
+    with ExitStack() as other:
+        for port in plan(31_002):
+            other.enter_context(socket.create_server(("127.0.0.1", port)))
+        assert len(plan(31_001)) == BROWSER_PORTS
 
 
 def test_an_endpoint_is_drained_once_the_proxy_has_dropped_it_and_its_requests_have_ended(host, clock, job):
