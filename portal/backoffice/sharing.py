@@ -22,14 +22,6 @@ from scheduler.sharing.services import save_queue, set_weight
 
 
 class QueueForm(forms.ModelForm):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.fields["service_priority"].required = False
-
-    def clean_service_priority(self) -> int:
-        given = self.cleaned_data["service_priority"]
-        return self.instance.service_priority if given is None else given
-
     def _get_validation_exclusions(self) -> set[str]:
         # The service takes the mark off the queue that had it.
         return super()._get_validation_exclusions() | {"is_default"}  # type: ignore[misc]

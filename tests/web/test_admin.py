@@ -74,7 +74,7 @@ def test_records_cannot_be_added_changed_or_deleted(web, host, world):
     ("model", "values", "change"),
     [
         (Team, {"slug": "lab"}, {"name": "The lab"}),
-        (Queue, {"name": "urgent", "priority": 5, "default_time_limit_s": 60}, {"priority": 9}),
+        (Queue, {"name": "urgent", "priority": 5, "service_priority": 50, "default_time_limit_s": 60}, {"priority": 9}),
         (Storage, {"name": "fast", "path": "/mnt/a"}, {"path": "/mnt/b"}),
         (Cluster, {"name": "east"}, {"name": "west"}),
     ],
@@ -193,6 +193,7 @@ def test_cancelling_several_goes_past_one_that_has_ended(web, api, host, world):
 
 def test_a_new_default_queue_takes_over_and_its_access_is_audited(write, cast):
     queue = {"name": "spot", "priority": -1, "default_time_limit_s": 60, "preemptible": "on", "is_default": "on"}
+    queue["service_priority"] = 100
     assert write(url(Queue, "add"), projects=cast.vision.pk, **queue) == ["queue.created", "queue.changed"]
     assert AuditRecord.objects.latest("id").details == {"values": {"projects": ["vision"]}}
     assert list(Queue.objects.filter(is_default=True).values_list("name", "preemptible")) == [("spot", True)]
