@@ -15,14 +15,16 @@ from marketplace.quoting.changes import apply_change
 from marketplace.quoting.choices import Chooser
 from marketplace.quoting.keeping import keep_quote
 from marketplace.quoting.plans import STALE_AFTER_S, Planned, plans_for_quote
-from marketplace.quoting.results import Option, Quote, Suggestion
+from marketplace.quoting.results import Change, Option, Quote, Suggestion
 from marketplace.quoting.suggestions import suggest_changes
 from marketplace.quoting.words import span
 from projects.access import require_user
 from projects.actor import Actor
+from scheduler.inventory.queries import load_pool
 from scheduler.jobs.services import Submission
+from scheduler.sharing.loading import load_policy
 
-__all__ = ["apply_change", "quote"]
+__all__ = ["apply_change", "changes_on_offer", "quote"]
 
 
 def quote(*, actor: Actor, document: Any, project: str = "") -> Quote:
@@ -54,6 +56,13 @@ def quote(*, actor: Actor, document: Any, project: str = "") -> Quote:
     )
 
 
+def changes_on_offer(*, actor: Actor, document: Any, project: str = "") -> dict[str, Change]:
+    """Those of a quote's options, by key. It forecasts nothing, so an order can rely on it."""
+    pool = load_pool()
+    submission = check_order(actor=actor, document=document, project=project, pool=pool)
+    return {it.key: it.change for it in Chooser(submission, pool, preemption=load_policy().preemption).options()}
+
+
 def _marked(options: Sequence[Option]) -> tuple[Option, ...]:
     """One of each. A tie goes to the better on the other count, and then to what is firm and as asked."""
 
@@ -83,6 +92,8 @@ def _notes(submission: Submission, options: Sequence[Option], planned: Planned, 
         yield f"The price is for the fewest replicas. Under load it may run {replicas.max:,}, and cost that much more."
     if spec.serves and spec.max_cost is None:
         yield "A service is charged for as long as it runs. Give it a max_cost for a ceiling."
+    if spec.scenario == "notebook":
+        yield "A notebook is taken to run to its time limit. It costs less if you stop it, or it stops when idle."
     if spec.after_failure:
         yield "It runs only if the jobs in after_failure fail, and the start is for when they would otherwise end."
     if len({option.label for option in options}) > 1 and not spec.serves:

@@ -1,5 +1,6 @@
 """The start and finish forecasts of jobs that have been submitted."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
@@ -19,6 +20,8 @@ from scheduler.jobs.services import Submission
 from scheduler.jobs.spec import parse_spec
 from scheduler.jobs.states import ENDED, ON_NODES, Reason, State
 from scheduler.jobs.units import parse_duration_s
+
+log = logging.getLogger(__name__)
 
 # The worker has stopped if a forecast is this old, and none is better than a misleading one.
 SHOWN_FOR = timedelta(minutes=30)
@@ -53,11 +56,14 @@ def add_missing_forecast(job: Job) -> None:
     """For a job that has begun to wait since the plans were made. It is too dear for lists, or for every submit."""
     if job.state != State.QUEUED or job.reason == Reason.SUBMITTED or hasattr(job, "forecast"):
         return
-    with stored_plans() as planned:
-        if planned and planned.made_at < job.submitted_at:
-            finishes = finishes_of(job.after.all(), planned) if job.held else {}
-            if forecast := _as_newcomer(job, planned, finishes, timezone.now()):
-                job.forecast = forecast
+    try:
+        with stored_plans(wait=False) as planned:
+            if planned and planned.made_at < job.submitted_at:
+                finishes = finishes_of(job.after.all(), planned) if job.held else {}
+                if forecast := _as_newcomer(job, planned, finishes, timezone.now()):
+                    job.forecast = forecast
+    except Exception:  # The job is shown all the same.
+        log.exception("Job %s could not be forecast", job.pk)
 
 
 def finishes_of(jobs: Iterable[Job], planned: Planned) -> dict[int, Range | None]:
@@ -97,7 +103,8 @@ def forecasts_from(planned: Planned, job_of: Mapping[int, int]) -> list[JobForec
     live = Job.objects.filter(state__in=(State.QUEUED, *ON_NODES))
     services = {job.pk: job for job in live.filter(is_service=True).only("open_ended", "started_at", "time_limit_s")}
     simulated = live.filter(simulated=True, task_count=1).values_list("id", "spec__simulate", "time_limit_s")
-    lengths = {pk: min(parse_duration_s(length), limit_s) for pk, length, limit_s in simulated}
+    notebooks = live.filter(spec__scenario="notebook", task_count=1).values_list("id", "time_limit_s")
+    lengths = dict(notebooks) | {pk: min(parse_duration_s(length), limit_s) for pk, length, limit_s in simulated}
     forecasts: dict[int, JobForecast] = {}
     for job_id, task_ids in tasks.items():
         if not (known := [it for it in map(plans.jobs.get, task_ids) if it and in_sight(it.start, now)]):

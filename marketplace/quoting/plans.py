@@ -16,6 +16,7 @@ from django.utils import timezone
 from marketplace.quoting.learning import load_experience
 from marketplace.quoting.models import ForwardPlans
 from marketplace.quoting.timing import Timer
+from projects.errors import Refusal
 from projects.models import AuditRecord
 from scheduler.control.memory import load_history
 from scheduler.control.requests import waiting_tasks
@@ -105,14 +106,23 @@ def store_plans(planned: Planned) -> None:
 
 
 @contextmanager
-def stored_plans() -> Iterator[Planned | None]:
-    """The worker's, unless they are stale. One thread at a time may use them."""
-    global _stored
-    with _lock:
+def stored_plans(*, wait: bool = True) -> Iterator[Planned | None]:
+    """The worker's, unless they are stale. One thread at a time may use them; one that will not `wait` gets none."""
+    global _stored, _own
+    if not _lock.acquire(blocking=wait):
+        yield None
+        return
+    try:
         latest = ForwardPlans.objects.values_list("made_at", "mark").first()
         if _stored is None or (_stored.made_at, str(_stored.mark)) != latest:
             _stored = _load() if latest else None
         yield None if _stored is None or _stored.is_stale(timezone.now()) else _stored
+    except Exception as error:
+        if not isinstance(error, Refusal):
+            _stored = _own = None  # A pass that broke off has left its job in them.
+        raise
+    finally:
+        _lock.release()
 
 
 @contextmanager

@@ -56,7 +56,7 @@ class Option:
     budget_left: Decimal | None  # once the expected cost is spent; None with no budget
     obstacle: str
     orderable: bool  # False if a hard budget would refuse it
-    summary: str  # "Starts now, about $2.50, at most $10.02"
+    summary: str  # "Starts now, about 2.50 USD, at most 10.02 USD"
     cheapest: bool = False
     soonest: bool = False
 

@@ -10,6 +10,7 @@ from django.conf import settings
 
 from marketplace.quoting.results import Range
 from scheduler.core import fit
+from scheduler.core.decide import advance
 from scheduler.core.quotas import asked
 from scheduler.core.state import State
 from scheduler.core.types import ENDLESS_S, WHOLE, Node, Request, Shape
@@ -35,6 +36,7 @@ class Timing:
 
 class Timer:
     def __init__(self, plans: Plans) -> None:
+        plans = _after_the_due_pass(plans)
         self._snapshot, self._policy = plans.snapshot, plans.policy
         self._run_times = plans.experience.run_times
         self._quoter = Quoter(plans)
@@ -67,7 +69,7 @@ class Timer:
         spec, limit_s = submission.spec, limit_of(submission)
         if spec.serves and spec.time_limit is None:
             return None, None
-        if spec.serves or spec.simulate is not None:
+        if spec.serves or spec.scenario == "notebook" or spec.simulate is not None:
             known_s = limit_s if spec.simulate is None else min(spec.simulate, limit_s)
             return pure.Range(known_s, known_s, known_s), known_s
         lengths = self._run_times.of(self._request(submission, user, now))
@@ -124,6 +126,17 @@ class Timer:
     @cached_property
     def _idle(self) -> State:
         return State(replace(self._snapshot, running=(), waiting=(), promises=()), self._policy)
+
+
+def _after_the_due_pass(plans: Plans) -> Plans:
+    """Jobs that were just submitted start before anyone can order from a quote, so none can get ahead of them."""
+    if not any(forecast.now for forecast in plans.jobs.values()):
+        return plans
+    state = State(plans.snapshot, plans.policy)
+    advance(state, plans.made_s)
+    running = tuple(run.running for run in state.runs.values())
+    waiting = tuple(request for request, _ in state.queue.jobs.values())
+    return replace(plans, snapshot=replace(plans.snapshot, running=running, waiting=waiting, promises=state.promises))
 
 
 def limit_of(submission: Submission) -> int:

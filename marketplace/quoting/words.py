@@ -6,15 +6,12 @@ from django.conf import settings
 
 from marketplace.quoting.results import Cost
 
-_SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£"}
-
 
 def amount(value: Decimal, *, at_most: bool = False) -> str:
     """Cents, or two significant digits where cents would hide it. A bound is rounded up, so that it stays one."""
     places = 2 if not value or abs(value) >= Decimal("0.01") else 1 - value.adjusted()
-    number = f"{abs(value).quantize(Decimal(1).scaleb(-places), ROUND_CEILING if at_most else ROUND_HALF_UP):,f}"
-    sign, currency = "-" * (value < 0), settings.GPUYARD_CURRENCY
-    return f"{sign}{_SYMBOLS[currency]}{number}" if currency in _SYMBOLS else f"{sign}{number} {currency}"
+    rounded = value.quantize(Decimal(1).scaleb(-places), ROUND_CEILING if at_most else ROUND_HALF_UP)
+    return f"{rounded:,f} {settings.GPUYARD_CURRENCY}"
 
 
 def span(seconds: float) -> str:

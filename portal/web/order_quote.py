@@ -8,7 +8,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from marketplace.quotes import apply_change, quote
+from marketplace.quotes import apply_change, changes_on_offer, quote
 from marketplace.quoting.results import Change, Option, Quote, Range
 from marketplace.quoting.words import amount, span
 from portal.web.forms.jobs import OrderForm
@@ -74,9 +74,9 @@ def as_picked(actor: Actor, form: OrderForm) -> Any:
     document, key = form.document(), form.cleaned_data["option"]
     if not key:
         return document
-    for option in quote(actor=actor, document=document, project=form.cleaned_data["project"]).options:
-        if option.key == key:
-            return apply_change(document, option.change)
+    changes = changes_on_offer(actor=actor, document=document, project=form.cleaned_data["project"])
+    if key in changes:
+        return apply_change(document, changes[key])
     raise Invalid("The option that you picked does not suit the job as it is now. Pick again.")
 
 
@@ -90,8 +90,8 @@ def tidied(document: dict[str, Any]) -> dict[str, Any]:
 
 def _with_the_job_as_written(made: Quote) -> list[Option]:
     """The first is what an order gets that picks nothing. Where one option is all that it could get, it is that one."""
-    as_asked = [option for option in made.options if option.as_asked]
-    first = as_asked[0] if len(as_asked) == 1 else made.as_written
+    written = made.as_written
+    first = next((it for it in made.options if it.as_asked and it.gpu_model == written.gpu_model), written)
     return [first, *(option for option in made.options if option.key != first.key)]
 
 

@@ -10,7 +10,7 @@ JOB = "simulate: 1h\ntime_limit: 2h\nresources: {gpus: 1}\n"
 def test_a_job_file_is_quoted_and_an_option_ordered_and_then_forecast_by_the_worker(gpuyard, client, work):
     (work / "job.yaml").write_text(JOB)
     done = gpuyard("quote", "job.yaml")
-    assert re.match(r"Simulated\. Starts now, about \$[0-9.]+, at most \$[0-9.]+\.\n", done.stdout)
+    assert re.match(r"Simulated\. Starts now, about [0-9.]+ USD, at most [0-9.]+ USD\.\n", done.stdout)
     assert re.search(r"^a100 +now .* in 1h .*USD +cheapest", done.stdout, re.MULTILINE)
     quote_id = re.search(r"--quote (\S+)", done.stderr)[1]
     job_id = int(gpuyard("submit", "job.yaml", "--quote", quote_id, "--option", "a100").stdout)

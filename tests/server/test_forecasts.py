@@ -144,6 +144,14 @@ class TestLearning:
         assert likely == pytest.approx(24 * 60, rel=0.25)
         assert float(option["cost"]["expected"]) / float(option["cost"]["per_hour"]) == pytest.approx(0.4, rel=0.2)
 
+    def test_a_notebook_lasts_to_its_limit_however_short_other_jobs_were(self, api, host):
+        Worker().refresh()
+        notebook = {"scenario": "notebook", "time_limit": "3h"}
+        assert after_s(ask(api.owner, **notebook)["as_written"]["finish"]["likely"]) == 3 * HOUR
+        host.start(job := api.owner.submit(**notebook))
+        Worker().refresh()
+        assert likely_s(api.owner.job(job), "finish") == pytest.approx(3 * HOUR, abs=1)
+
     def test_each_outcome_teaches_once_quoted_or_not_and_across_restarts(self, api, host, clock):
         blocker = fill(api, host, gpus=8)
         (worker := Worker()).refresh()

@@ -27,7 +27,7 @@ class TestOptions:
         assert after_s(option["finish"]["likely"]) == 2 * HOUR
         cost = {key: Decimal(option["cost"][key]) for key in ("expected", "ceiling", "per_hour")}
         assert 0 < 2 * cost["per_hour"] == cost["expected"] < cost["ceiling"]
-        assert option["summary"].startswith(f"Starts now, about ${cost['expected']:.2f}, at most $")
+        assert option["summary"].startswith(f"Starts now, about {cost['expected']:.2f} USD, at most ")
         assert (quote["learned"], quote["suggestions"], quote["budget_left"]) == (False, [], None)
         assert "time limits" in quote["notes"][0]
         assert api.owner.read("/jobs")["results"] == []
@@ -62,6 +62,12 @@ class TestOptions:
             asked = by_key["resources"]
             assert (asked["gpu_models"], asked["mig"] or "") == ([option["gpu_model"]], option["mig_profile"])
             assert (by_key["preemptible"], by_key["ceiling"]) == (option["preemptible"], option["cost"]["ceiling"])
+
+    def test_it_cannot_get_ahead_of_a_job_that_the_next_pass_starts(self, api, host):
+        api.owner.submit(gpus=8, time_limit="4h")
+        quote = ask(api.owner, gpus=8, time_limit="5m")
+        assert (quote["as_written"]["starts_now"], quote["suggestions"]) == (False, [])
+        assert after_s(quote["as_written"]["start"]["likely"]) == pytest.approx(4 * HOUR, abs=60)
 
     def test_a_job_with_no_gpu_and_one_that_is_never_rerun(self, api, host):
         assert [(it["label"], it["gpu_model"], it["preemptible"]) for it in ask(api.owner)["options"]] == [
@@ -108,7 +114,7 @@ class TestOptions:
         one = ask(api.owner, gpus=1)["as_written"]["cost"]["per_hour"]
         (option,) = ask(api.owner, gpus=1, service={"replicas": "2-4"})["options"]
         assert (option["cost"]["expected"], option["cost"]["ceiling"], option["finish"]) == (None, None, None)
-        assert option["summary"] == f"Starts now, ${2 * Decimal(one):.2f} an hour"
+        assert option["summary"] == f"Starts now, {2 * Decimal(one):.2f} USD an hour"
 
     def test_a_notebook_is_never_offered_as_preemptible(self, api, host):
         (option,) = ask(api.owner, gpus=1, scenario="notebook")["options"]
@@ -162,7 +168,7 @@ class TestBudgets:
         quote = ask(api.owner, **job)
         option, fitting = quote["as_written"], quote["suggestions"][0]
         assert (option["orderable"], option["cheapest"], Decimal(quote["budget_left"])) == (False, False, 12)
-        assert "has $12.00 left" in option["obstacle"]
+        assert "has 12.00 USD left" in option["obstacle"]
         assert Decimal(fitting["option"]["budget_left"]) == 12 - Decimal(fitting["option"]["cost"]["expected"])
         assert order(api.owner, quote, **job).json()["code"] == "budget_exceeded"
         assert order(api.owner, quote, fitting["option"]["key"], **job).status_code == 201

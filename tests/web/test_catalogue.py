@@ -10,8 +10,12 @@ from django.core.management import call_command
 
 from billing.services import add_rate
 from marketplace.models import Preset, Scenario
+from marketplace.quoting.words import amount
+from marketplace.quoting.worker import Worker
 from projects.actor import SYSTEM
 from projects.services.roles import set_role
+from scheduler.control.tick import tick
+from scheduler.forecast.quoting import Quoter
 from scheduler.jobs.jobfile import read_job_file
 from scheduler.jobs.models import Job
 from scheduler.jobs.spec import parse_spec
@@ -74,7 +78,7 @@ def test_on_one_host_without_gpus_or_docker_the_first_presets_are_cut_to_fit(web
 
 def test_one_click_orders_a_notebook_at_the_price_shown_and_a_double_click_orders_one(web, host):
     page = Page(web.owner.get("/catalogue/"))
-    assert re.search(r"Launch now Starts now, about \$[0-9.]+, at most \$[0-9.]+ NVIDIA H100", page.text)
+    assert re.search(r"Launch now Starts now, about [0-9.]+ USD, at most [0-9.]+ USD NVIDIA H100", page.text)
     sent = {name: page.find("input", name=name)[0]["value"] for name in ("nonce", "project", "quote")}
     first, second = (ordered(web.owner.post("/catalogue/notebook/", sent | {"action": "launch"})) for _ in range(2))
     assert first == second == Job.objects.get()
@@ -120,6 +124,30 @@ def test_an_order_is_held_to_the_ceiling_that_was_shown(two_models):
     add_rate(actor=SYSTEM, meter="gpu", gpu_model="H100", per_hour=Decimal(90))
     assert "The quote said at most" in text_of(two_models.send(), 400)
     assert not Job.objects.exists()
+
+
+def test_a_gang_that_may_mix_models_is_shown_with_the_ceiling_of_the_dearest(web, host, add_host):
+    for name in ("a", "b"):
+        add_host(name, gpus=8, model=A100)
+    form = OpenForm(web.owner, "/catalogue/training/")
+    shown = words(form.preview(nodes="2", gpus="8")["summary"])
+    assert f"at most {amount(form.order().ceiling, at_most=True)} Any GPU model" in shown
+
+
+def test_a_fault_in_the_forecaster_fails_no_page_and_no_order(two_models, web, api, monkeypatch, caplog):
+    key = next(key for key in option_keys(two_models.preview()) if "a100" in key)
+    for gpus in (8, 4):
+        api.outsider.submit(gpus=gpus)
+        tick()
+    Worker().refresh()
+    monkeypatch.setattr(Quoter, "forecast", lambda *_: 1 / 0)
+    assert "Notebook" in text_of(web.owner.get("/catalogue/"))
+    job = two_models.order(quote="", option=key)
+    tick()
+    assert job.spec["resources"]["gpu_models"] == [A100]
+    assert web.owner.get(f"/jobs/{job.pk}/").status_code == 200
+    assert [api.owner.job(job.pk)[key] for key in ("state", "forecast")] == ["queued", None]
+    assert f"Job {job.pk} could not be forecast" in caplog.text
 
 
 def test_an_impossible_request_gets_the_nearest_beside_the_field_that_mends_it(two_models):

@@ -88,7 +88,7 @@ def use(pool_stack, runtime):
 
 def order(page, button):
     expect(page.locator("#quote")).to_have_attribute("aria-busy", "false")
-    expect(page.locator("#summary")).to_contain_text(re.compile(r"\$[0-9]"))
+    expect(page.locator("#summary")).to_contain_text(re.compile("[0-9] USD"))
     page.get_by_role("button", name=button).click()
     page.wait_for_url(re.compile("/jobs/[0-9]+/$"))
 

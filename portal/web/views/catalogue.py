@@ -1,3 +1,4 @@
+import logging
 import uuid
 
 from django.contrib import messages
@@ -17,6 +18,8 @@ from projects.access import Right, allowed_projects, require_user
 from projects.actor import Actor
 from projects.errors import Refusal
 from scheduler.jobs.queries import visible_jobs
+
+log = logging.getLogger(__name__)
 
 _RECENT = 5
 
@@ -76,5 +79,8 @@ def _quote_of(actor: Actor, preset: Preset, project: str) -> Quote | None:
     try:
         made = quote(actor=actor, document=fitted_to_pool(preset.document())[0], project=project)
     except Refusal:
+        return None
+    except Exception:  # The rest of the catalogue needs no forecast.
+        log.exception("The preset %s could not be quoted", preset)
         return None
     return made if made.as_written.orderable else None
