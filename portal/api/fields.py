@@ -1,5 +1,6 @@
 import math
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from rest_framework import serializers
@@ -11,6 +12,10 @@ from scheduler.jobs.units import MAX_DURATION_S, parse_duration_s
 class Money(serializers.DecimalField):
     def __init__(self, **options: Any) -> None:
         super().__init__(max_digits=26, decimal_places=10, **options)
+
+    def validate_precision(self, value: Decimal) -> Decimal:
+        """A caller's arithmetic, such as a third of a cost, gives more decimals than are kept."""
+        return super().validate_precision(round(value, 10) if value.adjusted() < 16 else value)
 
 
 class Moment(serializers.DateTimeField):

@@ -1,6 +1,7 @@
 """Gives back the cost of work that a fault of the hardware has destroyed."""
 
 from dataclasses import fields
+from datetime import datetime, timedelta
 
 from django.db.models import F, Max, Min, Sum
 from django.db.models.functions import TruncMonth
@@ -13,6 +14,7 @@ from scheduler.jobs.models import Attempt, Job, Member
 from scheduler.jobs.states import Reason
 
 _FAULTS = {Reason.NODE_LOST.value: "a node was lost", Reason.GPU_FAILED.value: "a GPU failed"}
+_MOST_HOURS_UNREPORTED = 4
 _ALIKE = (*(field.name for field in fields(Account)), "source", "meter", "sku")
 
 
@@ -21,7 +23,7 @@ def credit_lost_work(attempt: Attempt, gang: list[Member]) -> None:
     job = attempt.job
     if attempt.reason not in _FAULTS or job.is_service:
         return
-    lost_from = attempt.checkpoint_at or attempt.started_at
+    lost_from, what = _lost_work(attempt)
     lost = Charge.objects.filter(source__in=map(str, gang), kind=Kind.USAGE, ended_at__gt=lost_from)
     # A credit lies over the time that it undoes, so that any period's report is net of it.
     stretches = (
@@ -29,8 +31,7 @@ def credit_lost_work(attempt: Attempt, gang: list[Member]) -> None:
         .annotate(first=Min("started_at"), last=Max("ended_at"), cost=Sum(share_inside("amount", lost_from)))
         .order_by("first", "source", "meter", "sku")
     )
-    since = "its last checkpoint" if attempt.checkpoint_at else "its start"
-    reason = f"Work since {since} was destroyed when {_FAULTS[attempt.reason]}."
+    reason = f"{what} was destroyed when {_FAULTS[attempt.reason]}."
     # What a job used past its ceiling has been given back already.
     waived = Charge.objects.filter(reference=job.reference, source__startswith="credit:", ended_at__gt=lost_from)
     left = sum(stretch["cost"] for stretch in stretches) + waived.aggregate(total=Sum("amount", default=0))["total"]
@@ -43,3 +44,15 @@ def credit_lost_work(attempt: Attempt, gang: list[Member]) -> None:
             credits.append(Charge(kind=Kind.CREDIT, amount=-amount, reason=reason, **alike, **period))
     if post(credits):
         Job.objects.filter(pk=job.pk).update(cost=F("cost") + sum(credit.amount for credit in credits))
+
+
+def _lost_work(attempt: Attempt) -> tuple[datetime, str]:
+    """Most jobs that save their work do not report it, and a long one that resumes has not lost it all."""
+    if attempt.checkpoint_at:
+        return attempt.checkpoint_at, "Work since its last checkpoint"
+    assert attempt.ended_at is not None
+    recent = attempt.ended_at - timedelta(hours=_MOST_HOURS_UNREPORTED)
+    keeps_work = attempt.task.checkpoint_storage_id or attempt.job.spec.get("scenario") == "notebook"
+    if keeps_work and recent > attempt.started_at:
+        return recent, f"It reported no checkpoint, so it is taken that the work of {_MOST_HOURS_UNREPORTED} hours"
+    return attempt.started_at, "Work since its start"

@@ -143,6 +143,12 @@ def _memory(mib: int) -> int:
     return mib
 
 
+def _money(amount: Decimal) -> Decimal:
+    """Ten decimals are kept. A shorter spelling stays as it was written."""
+    kept = max(round(amount, 10), Decimal("1e-10"))
+    return kept if len(str(amount)) > len(str(kept)) or kept != amount else amount
+
+
 def _time_limit(seconds: float) -> float:
     if seconds <= 0:
         raise ValueError("A time limit must be above zero. Leave the key out for the queue's default.")
@@ -278,7 +284,7 @@ class JobSpec(_Section):
     preemptible: bool = False
     retries: Annotated[int, Field(ge=0, le=100), Number] = 0
     rerun: bool = True
-    max_cost: Annotated[Decimal, Field(gt=0, le=10**12, decimal_places=10), Number] | None = None
+    max_cost: Annotated[Decimal, Field(gt=0, le=10**12), Number, AfterValidator(_money)] | None = None
     array: Array | None = None
     frames: Frames | None = None
     frames_per_task: Annotated[int, Field(ge=1, le=1_000), Number] = 1

@@ -174,6 +174,19 @@ def test_work_lost_to_a_failed_gpu_is_credited_once(api, web, host, clock, has_c
     assert "was destroyed when a GPU failed" in web.viewer.get(f"/jobs/{job_id}/").text
 
 
+@pytest.mark.parametrize(("resumes", "paid_hours"), [(True, 6), (False, 0)])
+def test_a_long_job_that_resumes_from_an_unreported_checkpoint_pays_for_what_it_kept(
+    api, host, clock, resumes, paid_hours
+):
+    Storage.objects.create(name="shared", path="/mnt", everywhere=True)
+    job_id = api.owner.submit(gpus=1, resources=SMALL, time_limit="1d")
+    host.start(job_id)
+    clock.advance(10 * 3600)
+    host.sync()
+    host.finish(job_id, None, "vanished", has_checkpoint=resumes)
+    assert Decimal(api.owner.job(job_id)["cost"]) == paid_hours * Decimal("2.523")
+
+
 def test_a_lost_node_s_whole_gang_is_credited_and_a_job_s_own_failure_is_not(api, add_host, clock):
     first, second = add_host("a", gpus=1), add_host("b", gpus=1)
     job_id = api.owner.submit(gpus=1, nodes=2, rerun=False)

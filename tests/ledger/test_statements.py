@@ -1,4 +1,6 @@
+import html
 import json
+import re
 import threading
 from decimal import Decimal
 
@@ -91,7 +93,7 @@ def test_a_statement_is_announced_and_outlasts_new_names_and_zones(api, web, cas
     assert "2030-01-01 00:00 to 2030-02-01 00:00, UTC" in before
 
 
-def test_a_project_that_changes_team_is_billed_to_each_for_its_time(api, cast, clock):
+def test_a_project_that_changes_team_is_billed_to_each_for_its_time(api, web, cast, clock):
     for day, slug in enumerate(["old", "new"], 1):
         cast.vision.team = Team.objects.create(slug=slug)
         cast.vision.save()
@@ -101,6 +103,10 @@ def test_a_project_that_changes_team_is_billed_to_each_for_its_time(api, cast, c
     chores()
     assert [(it["team"], it["total"]) for it in api.outsider.read("/statements")["results"]] == [("old", "2.50")]
     assert [it["total"] for it in api.owner.read("/statements")["results"]] == ["5.00", "2.50"]
+    link = html.unescape(
+        re.search(r'href="/api/v1(/usage/download[^"]+)', web.owner.get("/costs/statements/1/").text)[1]
+    )
+    assert b"".join(api.owner.get(link).streaming_content).count(b"\n") == 2  # the heading, and its one line
 
 
 def test_a_correction_is_a_new_line_and_leaves_a_job_s_cost_and_a_closed_month_alone(api, web, host, clock):

@@ -109,6 +109,12 @@ def test_a_job_is_refused_by_what_is_spent_and_waits_for_what_is_held(api, clock
     assert status(api, second)[0] == "starting"
 
 
+def test_an_amount_that_was_worked_out_is_rounded_and_not_refused(api, host):
+    assert set_budget(api.manager, Decimal(10) / 3)["amount"] == "3.3333333333"
+    assert set_budget(api.manager, "3.000000000000")["amount"] == "3.0000000000"
+    assert api.owner.job(an_hour(api.owner, max_cost=0.1 + 0.2))["ceiling"] == "0.3000000000"
+
+
 def test_a_soft_budget_stops_nothing(api, host):
     set_budget(api.manager, 1, hard=False)
     host.start(an_hour(api.owner))
