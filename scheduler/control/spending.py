@@ -34,8 +34,6 @@ _REACTION = timedelta(seconds=2)
 # A limit that a few grace periods would use up should still buy some work, so its job gets a shorter one.
 _MOST_SPENT_ON_STOPPING = Decimal("0.1")
 _SHORTEST_GRACE_S = 5
-# Where no hard budget forbids it, a job that lost its work to a preemption may do it all once more.
-_RUNS_WITHOUT_A_BUDGET = 2
 
 
 class _Limit(NamedTuple):
@@ -100,19 +98,18 @@ def require_room_to_stop(budget: Budget, job: Job) -> None:
 def stop_jobs_past_ceilings() -> None:
     """A time limit bounds neither egress nor the runs after a preemption, and past the ceiling both are free."""
     at_ceiling = Job.objects.filter(_UNDER_WAY, cost__gte=F("ceiling"), ceiling__gt=0, is_service=False)
-    under_budget = set(at_ceiling.filter(UNDER_HARD_BUDGET).values_list("id", flat=True))
-    for job in at_ceiling:
-        hard = job.pk in under_budget
+    # With no hard budget, nobody has asked for work to be stopped, and a preempted job always runs again.
+    for job in at_ceiling.filter(UNDER_HARD_BUDGET):
         allowed_s = (job.time_limit_s + settings.GPUYARD_GRACE_S) * (1 + job.retries) * job.task_count
         node_hours = allowed_s / 3600 * job.spec.get("resources", {}).get("nodes", 1)
-        if (ran_s := _ran_if_preempted(job)) > allowed_s * (1 if hard else _RUNS_WITHOUT_A_BUDGET):
+        if (ran_s := _ran_if_preempted(job)) > allowed_s:
             cause = f"It was preempted, ran for {format_duration(round(ran_s))} in all"
-        elif hard and (sent := _egress_gib(job)) > node_hours * settings.GPUYARD_CEILING_EGRESS_GIB:
+        elif (sent := _egress_gib(job)) > node_hours * settings.GPUYARD_CEILING_EGRESS_GIB:
             cause = f"It sent {sent:,.1f} GiB"
         else:
             continue
         message = f"{cause}, and so passed its ceiling of {money(job.cost)}. A longer time_limit gives it a higher one."
-        _stop(job.pk, Reason.BUDGET if hard else Reason.MAX_COST, message)
+        _stop(job.pk, Reason.BUDGET, message)
 
 
 def _ran_if_preempted(job: Job) -> float:

@@ -241,8 +241,10 @@ def test_nor_does_a_small_budget_that_is_set_on_a_job(api, host):
     assert "Give more than 0.26 USD" in refusal.json()["detail"]  # ten times 32 s
 
 
-@pytest.mark.parametrize(("hard", "runs", "reason"), [(True, 2, "budget"), (False, 3, "max_cost")])
-def test_preemptions_do_not_let_a_job_run_on_for_free(api, clock, host, hard, runs, reason):
+@pytest.mark.parametrize(
+    ("hard", "runs", "end"), [(True, 2, ("failed", "budget")), (False, 3, ("queued", "preempted"))]
+)
+def test_only_a_hard_budget_ends_a_job_that_preemptions_take_past_its_ceiling(api, clock, host, hard, runs, end):
     set_budget(api.manager, 100, hard=hard)
     job_id = an_hour(api.owner, preemptible=True)
     for _ in range(runs):
@@ -253,7 +255,7 @@ def test_preemptions_do_not_let_a_job_run_on_for_free(api, clock, host, hard, ru
         stop_attempt(job, job.attempts.get(ended_at=None), Reason.PREEMPTED, "It was preempted.")
         host.finish(job_id, 143, "stopped")
         stop_jobs_past_ceilings()
-    assert (status(api, job_id), Decimal(api.owner.job(job_id)["cost"])) == (("failed", reason), CEILING)
+    assert (status(api, job_id), Decimal(api.owner.job(job_id)["cost"])) == (end, CEILING)
 
 
 def test_last_month_s_lost_work_is_done_again_only_if_this_month_can_pay(api, clock, host):
