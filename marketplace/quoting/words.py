@@ -8,10 +8,13 @@ from marketplace.quoting.results import Cost
 
 
 def amount(value: Decimal, *, at_most: bool = False) -> str:
+    return f"{figure(value, at_most=at_most)} {settings.GPUYARD_CURRENCY}"
+
+
+def figure(value: Decimal, *, at_most: bool = False) -> str:
     """Cents, or two significant digits where cents would hide it. A bound is rounded up, so that it stays one."""
     places = 2 if not value or abs(value) >= Decimal("0.01") else 1 - value.adjusted()
-    rounded = value.quantize(Decimal(1).scaleb(-places), ROUND_CEILING if at_most else ROUND_HALF_UP)
-    return f"{rounded:,f} {settings.GPUYARD_CURRENCY}"
+    return f"{value.quantize(Decimal(1).scaleb(-places), ROUND_CEILING if at_most else ROUND_HALF_UP):,f}"
 
 
 def span(seconds: float) -> str:

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from marketplace.quotes import apply_change, changes_on_offer, quote
 from marketplace.quoting.results import Change, Option, Quote, Range
-from marketplace.quoting.words import amount, span
+from marketplace.quoting.words import amount, figure, span
 from portal.web.forms.jobs import OrderForm
 from portal.web.job_text import document_text
 from projects.actor import Actor
@@ -110,11 +110,11 @@ def _facts(option: Option, now: datetime) -> Iterator[Fact]:
         yield Fact("Finishes", "When stopped" if start else "Unknown")
     else:
         yield Fact("Finishes", _clock(finish.likely, now), _between(finish, now))
-    expected = "By the hour" if cost.expected is None else amount(cost.expected)
-    yield Fact("Expected", expected, f"{amount(cost.per_hour)}/h")
-    yield Fact("At most", "No limit" if cost.ceiling is None else amount(cost.ceiling, at_most=True))
+    expected = "By the hour" if cost.expected is None else figure(cost.expected)
+    yield Fact("Expected", expected, f"{figure(cost.per_hour)}/h")
+    yield Fact("At most", "No limit" if cost.ceiling is None else figure(cost.ceiling, at_most=True))
     if option.budget_left is not None:
-        yield Fact("Budget left", amount(option.budget_left))
+        yield Fact("Budget left", figure(option.budget_left))
 
 
 def _between(moments: Range, now: datetime) -> str:

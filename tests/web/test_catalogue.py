@@ -111,6 +111,7 @@ def two_models(web, host, add_host):
 def test_the_quote_compares_models_and_the_picked_option_is_what_is_ordered(two_models):
     preview = two_models.preview(time_limit="2h")
     assert re.search(rf"Any GPU model .* {A100} Cheapest .* NVIDIA H100 .* Preemptible", words(preview["quote"]))
+    assert re.search(r"In USD, .* Expected [0-9.]+ [0-9.]+/h At most [0-9.]+ ", words(preview["quote"]))
     key = next(key for key in option_keys(preview) if "a100" in key and "preemptible" in key)
     assert A100 in two_models.preview(option=key)["job_file"]
     # The second is sent before the quote has caught up with an edit.
