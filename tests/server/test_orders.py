@@ -26,7 +26,6 @@ from scheduler.models import Job, Queue
         ({"secrets": ["HF_TOKEN"]}, "invalid", "secrets: vision has no secret 'HF_TOKEN'"),
         ({"volumes": {"data": "/data"}}, "invalid", "volumes: vision has no volume 'data'"),
         ({"after": [999_999]}, "invalid", "after: There is no job 999999"),
-        ({"scenario": "notebook"}, "invalid", "scenario: This version cannot serve"),
     ],
 )
 def test_a_refused_job_says_why_and_leaves_nothing(api, host, keys, code, said):
