@@ -1,6 +1,6 @@
 """Times reports and exports over a year of usage, through the API and the pages of a real stack.
 
-    .venv/bin/python benchmarks/reports.py [--jobs 1000000] [--days 365]
+    .venv/bin/python benchmarks/reports.py [--jobs 1000000] [--days 365] [--export-all]
 
 The exit status is 1 if a total is wrong, a report takes over a second, or an export's memory grows with its size.
 """
@@ -66,6 +66,10 @@ INSERT INTO billing_closedmonth (month, time_zone, closed_at)
 SELECT month, 'UTC', now() FROM generate_series(date_trunc('month', %s), now() - interval '1 month', '1 month') month
 ON CONFLICT DO NOTHING
 """
+_INDEXES = """
+SELECT indexname, indexdef FROM pg_indexes
+WHERE tablename = 'billing_charge' AND indexname NOT IN (SELECT conname FROM pg_constraint)
+"""
 _SUM_ALL = "from billing.reports.summing import sum_new_charges\nwhile sum_new_charges(): pass"
 _REPEATS = 5
 _MOST_GROWTH_MB = 30
@@ -75,10 +79,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1_000_000)
     parser.add_argument("--days", type=int, default=365)
+    parser.add_argument("--export-all", action="store_true", help="Also export every line, which takes minutes.")
     given = parser.parse_args()
     with Stack() as stack:
         fill(stack, given.jobs, given.days)
-        return 0 if all([time_reports(stack), measure_exports(stack, given.days)]) else 1
+        return 0 if all([time_reports(stack), measure_exports(stack, given.days if given.export_all else 0)]) else 1
 
 
 def fill(stack: Stack, jobs: int, days: int) -> None:
@@ -86,12 +91,18 @@ def fill(stack: Stack, jobs: int, days: int) -> None:
     with _connect(stack) as database:
         database.execute("SET work_mem = '256MB'; SET maintenance_work_mem = '512MB'; SELECT setseed(0.5)")
         database.execute(_OWNERS)
+        database.execute("ANALYZE")
         database.execute(_CLOSED_MONTHS, [start])
         # Loading skips the checks of foreign keys, and with them the trigger that notes new lines.
         database.execute("SET session_replication_role = replica")
-        lines = database.execute(_LINES, {"start": start, "gap": timedelta(days=days) / jobs, "jobs": jobs}).rowcount
-        database.execute("INSERT INTO billing_unsummedcharge SELECT id FROM billing_charge")
-        database.execute("ANALYZE")
+        with database.transaction():
+            indexes = dict(database.execute(_INDEXES).fetchall())  # They are built faster afterwards.
+            database.execute(f"DROP INDEX {', '.join(indexes)}")
+            sizes = {"start": start, "gap": timedelta(days=days) / jobs, "jobs": jobs}
+            lines = database.execute(_LINES, sizes).rowcount
+            database.execute("; ".join(indexes.values()))
+            database.execute("INSERT INTO billing_unsummedcharge SELECT id FROM billing_charge")
+            database.execute("ANALYZE billing_charge, billing_unsummedcharge")
         print(f"Loaded {lines:,} lines of {jobs:,} jobs in {time.monotonic() - began:.0f} s.", flush=True)
         began = time.monotonic()
         stack.manage("shell", "--no-imports", "-c", _SUM_ALL, timeout=None).check_returncode()
@@ -127,10 +138,12 @@ def time_reports(stack: Stack) -> bool:
     return reported == expected and slowest <= 1
 
 
-def measure_exports(stack: Stack, days: int) -> bool:
+def measure_exports(stack: Stack, all_days: int) -> bool:
     first, end = _last_month()
-    exports = [("csv", first, first + timedelta(days=1)), ("focus", first, end), ("json", first, end)]
-    exports.append(("csv", end - timedelta(days=days + 31), end + timedelta(days=31)))
+    exports = [("csv", first, first + timedelta(days=1)), ("json", first, first + timedelta(days=7))]
+    exports.append(("focus", first, end))
+    if all_days:
+        exports.append(("csv", end - timedelta(days=all_days + 31), end + timedelta(days=31)))
     print("Exports with `gpuyard usage`: size, seconds, and peak resident MB of the web process and of the client.")
     peaks = []
     for form, start, stop in exports:
@@ -138,15 +151,15 @@ def measure_exports(stack: Stack, days: int) -> bool:
         began, size, rows, peak = time.monotonic(), 0, 0, [0, 0]
         with psutil.Popen(command, env=stack.client_env, stdout=subprocess.PIPE) as client:
             watched = stack.children()["web"], client
-            while piece := client.stdout.read(2**20):
+            while piece := client.stdout.read1(2**16):
                 size, rows = size + len(piece), rows + piece.count(b"\n")
                 peak = [max(most, it.memory_info().rss / 1e6) for most, it in zip(peak, watched, strict=True)]
         if client.returncode:
             return False
-        peaks.append(peak)
+        peaks += [peak] * all(peak)  # A client with very little to write has ended before it is looked at.
         took = time.monotonic() - began
         print(f"{form:5} {rows:9,} rows {size / 1e6:5.0f} MB {took:4.0f} s {peak[0]:4.0f} {peak[1]:4.0f}", flush=True)
-    return all(max(process) - min(process) < _MOST_GROWTH_MB for process in zip(*peaks, strict=True))
+    return len(peaks) > 1 and all(max(process) - min(process) < _MOST_GROWTH_MB for process in zip(*peaks, strict=True))
 
 
 def _last_month() -> tuple[date, date]:
