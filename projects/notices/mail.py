@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from datetime import timedelta
-from smtplib import SMTPException, SMTPRecipientsRefused
+from smtplib import SMTPDataError, SMTPException, SMTPRecipientsRefused
 
 from django.conf import settings
 from django.core.mail import EmailMessage
@@ -27,8 +27,8 @@ def send_mail_that_is_due() -> None:
         try:
             if user.is_active and user.email and choices_of(user.pk).by_email:
                 _compose(user, notices).send()
-        except (SMTPRecipientsRefused, ValueError) as error:
-            log.warning("The address of %s was refused, so the mail is tried again later: %s", user, error)
+        except (SMTPRecipientsRefused, SMTPDataError, ValueError) as error:
+            log.warning("The mail to %s was refused, so it is tried again later: %s", user, error)
         except (SMTPException, OSError) as error:
             log.warning("The mail server cannot be used, so mail is tried again later: %s", error)
             return

@@ -7,7 +7,7 @@ from ipaddress import IPv6Address, ip_address
 from urllib.parse import quote, urlsplit
 
 from projects.errors import Invalid
-from projects.webhooks.hosts import Address, as_network, covers_name, is_local
+from projects.webhooks.hosts import Address, as_network, covers_address, covers_name, is_local
 from projects.webhooks.models import Destination
 
 _USUAL_PORTS = {"https": 443, "http": 80}
@@ -49,9 +49,7 @@ def allowed_addresses(target: Target) -> list[Address]:
     allowed = [
         address
         for address in found
-        # A local address needs a network that is itself local, and not one such as 0.0.0.0/0.
-        if any(address in network and (is_local(network[-1]) or not is_local(address)) for network in networks)
-        or (named and not is_local(address))
+        if any(covers_address(network, address) for network in networks) or (named and not is_local(address))
     ]
     if not allowed:
         raise Invalid(

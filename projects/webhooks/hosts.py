@@ -29,6 +29,11 @@ def covers_name(pattern: str, name: str) -> bool:
     return name.endswith(pattern[1:]) if pattern.startswith("*.") else name == pattern
 
 
+def covers_address(network: IPv4Network | IPv6Network, address: Address) -> bool:
+    """A local address needs a network that is itself local, and not one such as 0.0.0.0/0 or ::/0."""
+    return address in network and (network.is_loopback or network.is_link_local or not is_local(address))
+
+
 def is_local(address: Address) -> bool:
     """It would reach this server itself or a cloud's metadata service, wherever its name seems to point."""
     return address.is_loopback or address.is_link_local or address.is_unspecified or address.is_multicast

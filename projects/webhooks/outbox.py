@@ -27,7 +27,8 @@ _SLOW_DOWN_S = 60
 _LONGEST_REST_S = 3_600
 _KEPT_FOR = timedelta(days=30)
 _TRIES_KEPT = 30
-_PER_TURN = 100
+# Senders are few, so slow receivers must not keep them from the other webhooks and from mail.
+_TURN = timedelta(seconds=10)
 
 
 def webhooks_with_work() -> list[int]:
@@ -36,9 +37,8 @@ def webhooks_with_work() -> list[int]:
 
 def send_due(webhook_id: int) -> None:
     """One webhook's turn, oldest first."""
-    for _ in range(_PER_TURN):
-        if not (delivery := _lease(webhook_id)):
-            return
+    end = timezone.now() + _TURN
+    while timezone.now() < end and (delivery := _lease(webhook_id)):
         _record(delivery, _send(delivery))
 
 

@@ -28,7 +28,7 @@ def announce_submission(job: Job) -> None:
 def announce_move(job: Job) -> None:
     if job.state in _EVENTS and not _is_lull(job):
         publish(_EVENTS[job.state], partial(_facts, job), project=job.project_id)
-    went_wrong = job.state == State.FAILED or job.reason == Reason.DEPENDENCY_FAILED
+    went_wrong = job.state == State.FAILED or (job.has_ended and job.reason == Reason.DEPENDENCY_FAILED)
     if went_wrong or job.state == State.SUCCEEDED:
         wish = choices_of(job.owner_id).jobs
         if wish == JobNotices.ENDED or (went_wrong and wish == JobNotices.FAILED):

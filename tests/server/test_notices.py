@@ -8,6 +8,7 @@ from portal.local.ports import free_port
 from projects.actor import Actor
 from projects.notices.mail import send_mail_that_is_due
 from projects.notices.services import choose_notices, notify
+from scheduler.control.tick import tick
 
 
 class MailServer:
@@ -16,6 +17,8 @@ class MailServer:
         self.messages = []
 
     async def handle_DATA(self, server, session, envelope):
+        if envelope.rcpt_tos == ["full@example.com"]:
+            return "552 The mailbox is full"
         self.messages.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         return "250 OK"
 
@@ -78,3 +81,21 @@ def test_one_who_wants_no_mail_still_has_the_notice(api, cast, mail):
     notify([cast.owner], "A budget is spent")
     send_mail_that_is_due()
     assert (mail.messages, titles(api.owner)) == ([], ["A budget is spent"])
+
+
+def test_a_message_that_the_server_refuses_holds_up_no_other(cast, mail):
+    mail.controller.start()
+    cast.manager.email = "full@example.com"
+    cast.manager.save()
+    for user in (cast.manager, cast.owner):
+        notify([user], "A budget is spent")
+    send_mail_that_is_due()
+    assert [message["To"] for message in mail.messages] == ["owner@example.com"]
+
+
+def test_a_service_whose_dependency_fails_is_told_of_once(api, host):
+    first = api.owner.submit()
+    service = api.owner.submit(after=first, scenario="inference")
+    api.owner.post(f"/jobs/{first}/cancel")
+    tick()
+    assert [title.partition(":")[0] for title in titles(api.owner)] == [f"Job {service} was cancelled"]

@@ -169,6 +169,20 @@ def test_a_receiver_that_dribbles_is_cut_off(api, hook, receiver, monkeypatch):
     assert log_of(api, hook)[0]["tries"][0]["error"] == "It did not answer in time."
 
 
+def test_a_slow_receiver_s_turn_ends_and_its_next_goes_on(api, hook, receiver, clock):
+    def slowly(stream):
+        clock.advance(6)
+        stream.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+    receiver.replies = [slowly] * 3
+    receiver.start()
+    for _ in range(3):
+        ping(api, hook)
+    for expected in (2, 3):
+        send()
+        assert [each["state"] for each in log_of(api, hook)].count("delivered") == expected
+
+
 def test_after_a_new_secret_both_verify_for_a_day(api, hook, receiver, clock):
     receiver.start()
     new = api.manager.post(f"/webhooks/{hook['id']}/secret").json()["secret"]
@@ -226,6 +240,9 @@ def test_https_needs_a_trusted_certificate_for_the_name(api, receiver, tmp_path,
         ("*.example.com", "https://mine.example.com", "::ffff:127.0.0.1", "local address"),
         ("*.example.com", "https://mine.example.com", "169.254.0.9", "local address"),
         ("0.0.0.0/0", "https://any.test", "127.0.0.1", "may not go"),
+        ("0.0.0.0/1", "https://any.test", "127.0.0.1", "may not go"),
+        ("::/0", "https://any.test", "::1", "may not go"),
+        ("::1", "https://any.test", "::1", None),
         ("hooks.example.com", "https://hooks.example.com@any.test", "10.0.0.5", "user and password"),
         *[
             ("10.0.0.0/8", url, "10.0.0.5", "whole address")
