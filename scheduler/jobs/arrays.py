@@ -5,6 +5,7 @@ from collections import Counter
 from django.db.models import Count, Prefetch, Q, QuerySet
 
 from scheduler.jobs.models import Attempt, Job, Task
+from scheduler.jobs.states import State
 
 
 def is_array(job: Job) -> bool:
@@ -18,10 +19,11 @@ def family_of(job: Job) -> QuerySet[Job]:
 
 
 def latest_tasks(job: Job) -> QuerySet[Task]:
-    """Each index as its newest job has it."""
+    """Each index as its newest job has it. A retry that was cancelled leaves its task failed, to be retried again."""
     family = list(family_of(job).values_list("id", flat=True))
     tasks = Task.objects.filter(job__in=family)
     if len(family) > 1:
+        tasks = tasks.exclude(job__in=family[1:], state=State.CANCELLED)
         tasks = tasks.filter(pk__in=tasks.order_by("index", "-id").distinct("index").values("id"))
     return tasks.order_by("index")
 

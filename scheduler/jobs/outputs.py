@@ -23,7 +23,7 @@ def store_output(member: Member, path: str, stream: Readable, size: int) -> None
     if not _is_plain(path):
         raise Invalid(f"{quoted(path)} is not a relative path of printable characters, up to {_MAX_PATH_BYTES} bytes.")
     job, task = member.attempt.job, member.attempt.task
-    by_task = job.task_count > 1 or "frames" in job.spec
+    by_task = job.task_count > 1 or "frames" in job.spec or job.retry_of_id is not None
     path = f"task-{task.index}/" * by_task + f"rank-{member.rank}/" * (member.rank > 0) + path
     _require_room(job, path, size)
     with received(stream, size) as (file, sha256):

@@ -88,6 +88,15 @@ def test_only_the_failed_tasks_are_retried_once_each_and_the_first_job_stays_as_
     assert api.owner.job(job) == ended
 
 
+def test_a_cancelled_retry_can_be_repeated_and_a_lone_task_keeps_its_folder(api, host):
+    job = api.owner.submit(array="1-3")
+    run_tasks(host, job, failing={2})
+    api.owner.post(f"/jobs/{api.owner.create(f'/jobs/{job}/retry')['id']}/cancel")
+    retry = api.owner.create(f"/jobs/{job}/retry")["id"]
+    run_tasks(host, retry, files=lambda index: {"score.txt": b"1"})
+    assert [each["path"] for each in api.owner.read(f"/jobs/{retry}/outputs")["results"]] == ["task-2/score.txt"]
+
+
 def test_one_task_s_log_can_be_read_alone(api, host):
     job = api.owner.submit(array="0-2")
     run_tasks(host, job)
