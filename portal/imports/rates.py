@@ -37,20 +37,23 @@ def import_rates(actor: Actor, preview: Preview, apply: bool) -> None:
     queues = list(Queue.objects.values_list("name", flat=True))
     known, in_force = {_terms(rate) for rate in Rate.objects.all()}, {rate.scope: rate for rate in rates_in_force()}
     now, new = timezone.now(), dict[int, Rate]()
+    first_lines: dict[object, int] = {}
     for line, given in preview.sheet.whole_rows():
         try:
             rate = _rate(given, queues, now)
         except Invalid as refusal:
             preview.refuse(line, refusal.errors)
             continue
+        start = now if rate.effective_from == start_of(day_of(now)) else rate.effective_from  # Today means from now.
+        if (first := first_lines.setdefault((rate.scope, start), line)) != line:
+            preview.refuse(line, [("effective_from", f"This overlaps line {first}, which starts at the same time.")])
+            continue
         present = in_force.get(rate.scope)
         is_present = present and rate.effective_from <= now and _terms(present)[:3] == _terms(rate)[:3]
         if is_present or _terms(rate) in known:
             preview.entries.append(Entry(line, "same", _values(rate)))
         else:
-            if rate.effective_from == start_of(day_of(now)):  # Today's date means from now.
-                rate.effective_from = now
-            new[line] = rate
+            rate.effective_from, new[line] = start, rate
     for (line, rate), faults in zip(new.items(), rate_faults(list(new.values())), strict=True):
         preview.refuse(line, [(column.replace("per_hour", "price"), cause) for column, cause in faults])
         if not faults:

@@ -126,3 +126,9 @@ def test_rates_are_applied_whole_or_not_at_all_and_only_once(clock, api):
         assert [row["change"] for row in send(api, "rates", good).json()["rows"]] == changes
     added = Rate.objects.order_by("id").values_list("gpu_model", "preemptible", "per_hour", "effective_from__month")
     assert list(added[before:]) == [("H100", True, Decimal("1.25"), 1), ("A100", None, Decimal("1.75"), 3)]
+
+
+def test_two_prices_from_one_moment_are_refused_though_one_is_the_present_rate(clock, api):
+    clock.advance(7200)
+    (error,) = send(api, "rates", "model,price,from\nH100,2.50,\nh100,3,2030-01-01\n").json()["errors"]
+    assert (error["field"], "overlaps line 2" in error["message"]) == ("line 3", True)
