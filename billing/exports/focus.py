@@ -46,7 +46,7 @@ def focus_row(line: Line) -> Row:
         "ChargeClass": "Correction" if line["late"] else None,
         "ChargeFrequency": "One-Time",
         "ChargeDescription": line["reason"],
-        "BillingCurrency": line["currency"],
+        "BillingCurrency": _currency_code(line["currency"]),
         **dict.fromkeys(("BilledCost", "EffectiveCost", "ListCost", "ContractedCost"), line["amount"]),
         **dict.fromkeys(("InvoiceIssuerName", "ProviderName", "PublisherName"), _PRODUCT),
         "ServiceCategory": service,
@@ -84,3 +84,8 @@ def _usage(line: Line) -> Row:
         **{f"x_{state.capitalize()}GpuHours": value for state, value in gpu_hours(line).items()},
         "x_EnergyKwh": quantity if meter == Meter.ENERGY else None,
     }
+
+
+def _currency_code(currency: str) -> str:
+    """FOCUS takes only ISO 4217, whose XXX stands for no currency, as where a pool counts in credits."""
+    return currency.upper() if len(currency) == 3 and currency.isascii() and currency.isalpha() else "XXX"

@@ -155,8 +155,13 @@ def test_focus_keeps_its_value_rules(api, cast, march, settings):
         start, end = row["ChargePeriodStart"], row["ChargePeriodEnd"]
         assert start < end
         assert re.fullmatch(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ){2}", start + end)
+        assert row["ChargeCategory"] in ("Usage", "Credit", "Adjustment")
+        assert row["ChargeClass"] in ("", "Correction")
+        assert row["ServiceCategory"] in ("Compute", "Storage", "Networking")
         assert json.loads(row["Tags"])["project"] == row["SubAccountName"]
         if row["ChargeCategory"] == "Usage":
+            assert all(row[column] for column in ("PricingUnit", "ConsumedQuantity", "ConsumedUnit", "SkuPriceId"))
+            assert (row["ContractedUnitPrice"], row["ContractedCost"]) == (row["ListUnitPrice"], row["ListCost"])
             assert Decimal(row["ListUnitPrice"]) * Decimal(row["PricingQuantity"]) == Decimal(row["ListCost"])
             assert abs(Decimal(row["ListCost"]) - Decimal(row["BilledCost"])) < Decimal("1e-9")
 
@@ -171,6 +176,13 @@ def test_focus_keeps_its_value_rules(api, cast, march, settings):
     assert [(row["BilledCost"], row["PricingQuantity"]) for row in rows if row["ChargeCategory"] == "Credit"] == [
         ("-7", "")
     ]
+
+
+@pytest.mark.parametrize(("currency", "code"), [("eur", "EUR"), ("credits", "XXX")])
+def test_focus_has_a_currency_code_whatever_the_pool_counts_in(api, cast, clock, settings, currency, code):
+    settings.GPUYARD_CURRENCY = currency
+    hold(cast.vision, "2030-01-01", 1)
+    assert [row["BillingCurrency"] for row in table(api.owner, "format=focus")] == [code]
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", " \t=1", "a;=1+1", 'a";"=1', "a\r=1", "＝1"])

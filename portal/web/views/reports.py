@@ -47,7 +47,8 @@ def lines(request: HttpRequest, actor: Actor) -> HttpResponse:
     if reference:
         charges = visible_charges(actor).filter(reference=reference)
         kind, _, number = reference.partition(":")
-        job = visible_jobs(actor).filter(pk=number).first() if kind == "job" and number.isdecimal() else None
+        is_job = kind == "job" and number.isdecimal() and len(number) < 20
+        job = visible_jobs(actor).filter(pk=number).first() if is_job else None
         shown = paginate(request, charges.select_related("project", "user").order_by("started_at", "id"))
         if not (job or shown):
             raise NotFound(f"There are no charges for {quoted(reference)} that you can see.")
