@@ -29,6 +29,20 @@ print(json.dumps({
     "secrets": secret_values(Project.objects.get(slug="vision"), ["KEY"]),
 }))
 """
+SUM_THE_LEDGER = """
+import json
+from datetime import timedelta
+from django.db.models import Max, Min, Sum
+from billing.models import Charge, DailyCost, DailyJobCost
+from billing.reports.summing import sum_new_charges
+from billing.reports.sums import spend
+ledger = Charge.objects.aggregate(first=Min("started_at"), last=Max("ended_at"), cost=Sum("amount"))
+period = Project.objects.all(), ledger["first"] - timedelta(days=2), ledger["last"] + timedelta(days=2)
+costs = [spend(*period)]
+sum_new_charges()
+costs += [spend(*period), *(it.objects.aggregate(all=Sum("cost"))["all"] for it in (DailyCost, DailyJobCost))]
+print(json.dumps({"ledger": ledger["cost"], "sums": costs}, default=lambda cost: f"{cost:.10f}"))
+"""
 
 
 def unpacked(file):
@@ -88,3 +102,6 @@ def test_what_it_stored_opens_whole_after_the_migrations(release, database_url, 
     found = json.loads(manage("shell", "--command", READ_EVERYTHING, text=json.dumps(kept)))
     assert list(differences(kept["replies"], found["replies"])) == []
     assert (found["output"], found["secrets"]) == ("weights\n", {"KEY": "a secret"})
+    costs = json.loads(manage("shell", "--command", SUM_THE_LEDGER))
+    assert float(costs["ledger"]) > 0
+    assert costs["sums"] == [costs["ledger"]] * 4
