@@ -132,8 +132,8 @@ def _meanings(text: str, kind: Kind, heading: str) -> tuple[str, dict[str, Any]]
         case "life":
             return "life_unit", _months(text, heading)
         case "money":
-            values.without_currency(heading.partition("(")[2] or heading.partition("[")[2], settings.GPUYARD_CURRENCY)
-            return "decimal_mark", values.numbers(values.without_currency(text, settings.GPUYARD_CURRENCY))
+            values.require_currency(heading.partition("(")[2] or heading.partition("[")[2], settings.GPUYARD_CURRENCY)
+            return "decimal_mark", values.amounts(text, settings.GPUYARD_CURRENCY)
         case "watts":
             scale = 1000 if re.search(r"(?<![a-z])kw\b", f"{text} {heading}", re.IGNORECASE) else 1
             found = values.numbers(re.sub(r"\s*k?w$", "", text, flags=re.IGNORECASE))

@@ -39,11 +39,17 @@ _SPREADSHEET = Context(prec=15)
 _SERIAL_ZERO = datetime.combine(date(1899, 12, 30), time())
 
 
-def without_currency(text: str, currency: str) -> str:
+def require_currency(text: str, currency: str) -> None:
     for sign in _CURRENCY.findall(text):
         if currency not in _SYMBOLS.get(sign, (sign,)):
             raise ValueError(f"is in {sign}, and GPUyard counts in {currency}")
-    return _CURRENCY.sub("", text).strip()
+
+
+def amounts(text: str, currency: str) -> dict[str, Decimal]:
+    """The number is read first, so that the letters of `#DIV/0!` or `TBD` are not taken for a currency."""
+    meanings = numbers(_CURRENCY.sub("", text))
+    require_currency(text, currency)
+    return meanings
 
 
 def numbers(text: str) -> dict[str, Decimal]:

@@ -54,6 +54,12 @@ def test_a_value_with_two_meanings_is_asked_about(row, column, question, answers
     assert {answer: read_sheet(data, COLUMNS, {question: answer}).rows[2][column] for answer in answers} == answers
 
 
+@pytest.mark.parametrize("text", ["#DIV/0!", "TBD"])
+def test_letters_in_place_of_a_price_are_not_taken_for_a_currency(text):
+    sheet = read_sheet(f"{HEADER}a,{text},2026-01-31,48".encode(), COLUMNS, {})
+    assert sheet.errors == [(2, f"purchase_price: '{text}' is not a number.")]
+
+
 def test_other_rows_settle_a_value_unless_they_disagree():
     text = "name;price;date;life\na;1.234;01/02/2026;48\nb;7,50;25/02/2026;48\n"
     first = read_sheet(text.encode(), COLUMNS, {}).rows[2]
