@@ -140,8 +140,7 @@ def time_reports(stack: Stack) -> bool:
 
 def measure_exports(stack: Stack, all_days: int) -> bool:
     first, end = _last_month()
-    exports = [("csv", first, first + timedelta(days=1)), ("json", first, first + timedelta(days=7))]
-    exports.append(("focus", first, end))
+    exports = [(form, first, first + timedelta(days)) for form, days in (("csv", 1), ("json", 7), ("focus", 14))]
     if all_days:
         exports.append(("csv", end - timedelta(days=all_days + 31), end + timedelta(days=31)))
     print("Exports with `gpuyard usage`: size, seconds, and peak resident MB of the web process and of the client.")
