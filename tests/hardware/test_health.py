@@ -102,6 +102,7 @@ def test_each_uncorrected_error_counts_once_and_corrected_ones_never(machine, ya
         ([{"processes": f"{os.getpid()} 500"}, {"processes": None}], f"(process {os.getpid()})"),
         ([{"processes": "4194305 -1"}, {"processes": None}], "by process 4194305"),
     ],
+    ids=lambda value: value.replace(str(os.getpid()), "PID") if isinstance(value, str) else None,
 )
 def test_a_passing_fault_keeps_jobs_off_a_gpu_while_it_lasts(api, machine, yard, steps, words):
     machine.as_h100_with_nvswitch().set(2, temperature=88)

@@ -121,6 +121,7 @@ def test_an_agent_that_dies_before_its_report_does_not_cut_twice(yard, order):
         (0, "7g.80gb", {"": {"unprivileged": ""}}, "must run as root"),
         (0, "whole", {0: {"needs_reset": ""}}, "nvidia-smi -i 0 -mig 0"),
     ],
+    ids=lambda value: value.replace(str(os.getpid()), "PID") if isinstance(value, str) else None,
 )
 def test_a_cut_that_fails_says_why_and_leaves_the_old_layout(machine, yard, order, index, layout, trouble, words):
     for device, readings in trouble.items():
