@@ -22,6 +22,7 @@ from agents.runtimes.host import HostRuntime
 from agents.runtimes.process import ProcessDriver
 from agents.runtimes.simulated import SimulatedRuntime
 from agents.server import Server
+from agents.signals import keep_ignoring_to_ourselves
 from agents.state import write_private
 from agents.surveys import Surveyor
 from agents.worker import consume_forever
@@ -42,6 +43,7 @@ def choose_runtime(wanted: str) -> RuntimeName:
 
 
 def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options: Options) -> None:
+    keep_ignoring_to_ourselves()
     runtime = _runtime_for(state, wanted_runtime)
     driver: Driver = DockerDriver(state, credentials.name, options) if runtime == "docker" else ProcessDriver(state)
     server, loop, name = Server(credentials.server, credentials.token), SyncLoop(), credentials.name
