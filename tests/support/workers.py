@@ -4,18 +4,24 @@ import pytest
 
 # Their tests share hosts that are slow to start. They take longest too, so they go first.
 _KEPT_TOGETHER = ("tests/training", "tests/agents/end_to_end", "tests/web/test_scenarios.py")
+# One worker has all of these, so that each finds the stack as the same tests have left it.
+_SHARED_STACK = "stack"
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
-    groups = {item: _group_of(item) for item in items} if hasattr(config, "workerinput") else {}
+    groups = _groups(items) if hasattr(config, "workerinput") else {}
     for item, group in groups.items():
         item.add_marker(pytest.mark.xdist_group(group))
     yield
     if groups:
-        items.sort(key=lambda item: groups[item] not in _KEPT_TOGETHER)
+        items.sort(key=lambda item: groups[item] not in (*_KEPT_TOGETHER, _SHARED_STACK))
 
 
-def _group_of(item):
-    file = item.nodeid.partition("::")[0]
-    return next((folder for folder in _KEPT_TOGETHER if file.startswith(folder)), file)
+def _groups(items):
+    files = {item: item.nodeid.partition("::")[0] for item in items}
+    on_stack = {files[item] for item in items if _SHARED_STACK in item.fixturenames}
+    return {
+        item: next(filter(file.startswith, _KEPT_TOGETHER), _SHARED_STACK if file in on_stack else file)
+        for item, file in files.items()
+    }
