@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
-from django.db.models import Count
 from django.utils import timezone
 
 from scheduler import nudges
 from scheduler.jobs.announcing import announce_move
+from scheduler.jobs.arrays import count_states
 from scheduler.jobs.models import Job, JobEvent, Task
 from scheduler.jobs.states import ENDED, NEXT_STATES, IllegalMove, Reason, State
 
@@ -68,7 +68,7 @@ def add_event(job: Job, reason: str, message: str) -> None:
 def task_counts(job: Job) -> Counter[str]:
     if job.task_count == 1:
         return Counter({job.state: 1})
-    return Counter(dict(job.tasks.values_list("state").annotate(Count("id"))))
+    return count_states(job.tasks.all())
 
 
 def under_way(task_count: int) -> str:
