@@ -1,0 +1,21 @@
+"""How a host joins."""
+
+from pydantic import Field
+
+from agents.protocol.base import Label, Message, Name
+
+
+class EnrolRequest(Message):
+    token: Label = Field(repr=False)
+    name: Name
+
+
+class Credentials(Message):
+    """What enrolment gives, once. The agent keeps it as `credentials.json` in its state folder."""
+
+    name: Name
+    server: str
+    token: str = Field(repr=False)
+    broker_url: str = Field(repr=False)
+    key_prefix: str
+    queue: str
