@@ -1,1 +1,6 @@
-pytest_plugins = ["tests.support.services", "tests.support.cast", "tests.support.workers"]
+pytest_plugins = [
+    "tests.support.services",
+    "tests.support.cast",
+    "tests.support.content_policy",
+    "tests.support.workers",
+]

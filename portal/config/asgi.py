@@ -15,6 +15,7 @@ from django.urls import get_resolver  # noqa: E402
 from agents.protocol import URL_PREFIX  # noqa: E402
 from portal.config.stalls import serve_unless_stalled  # noqa: E402
 from portal.config.startup import begin_heartbeat, require_keys, require_ledger_s_currency  # noqa: E402
+from portal.identity.origins import own_pages_only  # noqa: E402
 from portal.live.routing import sockets  # noqa: E402
 
 require_keys()
@@ -25,12 +26,13 @@ _handler: Any = WSGIHandler()
 _syncs, _gate, _agents_transfers, _transfers, _everything_else = (
     WSGIMiddleware(_handler, workers=workers) for workers in (6, 4, 12, 12, 12)
 )
+_sockets = own_pages_only(sockets)
 begin_heartbeat()
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:
     if scope["type"] == "websocket":
-        await sockets(scope, receive, send)
+        await _sockets(scope, receive, send)
     elif scope["type"] == "http":
         await serve_unless_stalled(_pool_for(scope["path"]), scope, receive, send)
     else:

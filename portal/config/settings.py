@@ -84,6 +84,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "portal.identity.headers.security_headers",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -128,6 +129,8 @@ AUTH_PASSWORD_VALIDATORS = [
 ANONYMOUS_USER_NAME = None
 LOGIN_URL = "/sign-in/"
 LOGIN_REDIRECT_URL = "/"
+CSRF_COOKIE_HTTPONLY = True
+GPUYARD_HSTS_S = env.int("GPUYARD_HSTS_S", default=180 * 24 * 3600)
 CSRF_FAILURE_VIEW = "portal.web.errors.stale_form"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = not GPUYARD_TRIAL
 if GPUYARD_GATEWAY_DOMAIN and not GPUYARD_TRIAL:

@@ -15,6 +15,7 @@ from django.urls import reverse
 from portal.api.problems import handle_exception
 from portal.gateway.origins import job_at
 from portal.gateway.passes import ENTRANCE, LIFE_S, Pass, cookie_name
+from portal.identity.headers import with_its_style_sheet
 from portal.identity.tokens import actor_for_token, bearer_token
 from projects.errors import Forbidden, NotFound, Refusal, Unauthenticated
 from scheduler.errors import AlreadyEnded, NotServing
@@ -154,7 +155,8 @@ def _refuse(asked: _Asked, refusal: Refusal) -> HttpResponseBase:
     response: HttpResponseBase
     if asked.is_for_a_page:
         context = {"message": str(refusal), "retry_s": RETRY_S if waits else 0, "portal": settings.GPUYARD_PUBLIC_URL}
-        response = HttpResponse(render_to_string("gateway/refusal.html", context), status=refusal.status)
+        page = HttpResponse(render_to_string("gateway/refusal.html", context), status=refusal.status)
+        response = with_its_style_sheet(page)
     else:
         response = handle_exception(refusal)
     if waits:

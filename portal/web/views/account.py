@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 from typing import Any
 
@@ -40,6 +41,9 @@ class SignIn(LoginView):
         response = super().form_valid(form)
         actor = session_actor(self.request)
         record(actor, "user.signed_in", target=actor.name)
+        if re.match(r"/jobs/[0-9]+/open/", response["Location"]):
+            # That page leads on to a job's origin, where the content security policy lets no form's redirects go.
+            return HttpResponse(headers={"Refresh": f"0; url={response['Location']}"})
         return response
 
     def form_invalid(self, form: AuthenticationForm) -> HttpResponse:

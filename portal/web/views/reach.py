@@ -9,6 +9,7 @@ from marketplace.notebooks import reopen_notebook
 from portal.gateway.origins import origin_for
 from portal.gateway.passes import ENTRANCE, Pass
 from portal.idempotency import once
+from portal.identity.headers import with_inline_styles
 from portal.web.pages import page
 from projects.access import require_user
 from projects.actor import Actor
@@ -51,7 +52,7 @@ def shell(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
     require_entry(actor, job)
     members = Member.objects.filter(attempt__job=job, released=False, phase="running")
     places = members.values("rank", "node__name", "attempt__task__index")[:_PLACES]
-    return render(request, "gateway/shell.html", {"job": job, "places": places})
+    return with_inline_styles(render(request, "gateway/shell.html", {"job": job, "places": places}))
 
 
 @page("POST")
