@@ -158,6 +158,16 @@ class Storage(models.Model):
     everywhere = models.BooleanField(
         default=True, help_text="Every host reaches it. Otherwise only the agents that list it do."
     )
+    volume_quota_mib = models.PositiveIntegerField(
+        "quota of a new volume (MiB)",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1)],
+        help_text="Only an operator can give a volume more. Leave it empty for none.",
+    )
+    volumes_per_project = models.PositiveIntegerField(
+        null=True, blank=True, help_text="The most that one project may create here. Leave it empty for any number."
+    )
 
     class Meta:
         ordering = ["name"]
@@ -175,6 +185,18 @@ class Volume(models.Model):
         default=False, help_text="Once a job has used the volume, a missing folder is an error and is not made anew."
     )
     created_at = models.DateTimeField(default=timezone.now, editable=False)
+    quota_mib = models.PositiveIntegerField("quota (MiB)", null=True, blank=True, validators=[MinValueValidator(1)])
+    granted_mib = models.PositiveIntegerField(
+        null=True, blank=True, editable=False, help_text="An operator's quota, above which no manager can go."
+    )
+    encrypted = models.BooleanField(default=False, db_default=False)
+    sealed_key = models.TextField(blank=True, db_default="", editable=False)
+    used_bytes = models.PositiveBigIntegerField(null=True, blank=True, editable=False)
+    measured_at = models.DateTimeField(null=True, blank=True, editable=False)
+    # When an agent should next measure it, or erase it if it is deleted. None while nothing writes to it.
+    visit_at = models.DateTimeField(null=True, blank=True, editable=False)
+    trouble = models.TextField(blank=True, db_default="", editable=False)  # of the last visit
+    deleted_at = models.DateTimeField(null=True, blank=True, editable=False)  # the row stays until its files are gone
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="volume_name_is_unique")]
@@ -185,6 +207,38 @@ class Volume(models.Model):
     @property
     def path(self) -> str:
         return f"volumes/{self.project.slug}/{self.name}"
+
+    @property
+    def quota_bytes(self) -> int | None:
+        return None if self.quota_mib is None else self.quota_mib * 2**20
+
+    @property
+    def over_quota(self) -> bool:
+        return self.quota_bytes is not None and (self.used_bytes or 0) > self.quota_bytes
+
+
+class DataSet(models.Model):
+    """A folder that operators publish, and that jobs can only read."""
+
+    name = models.CharField(max_length=40, unique=True, validators=[slug_rule])
+    description = models.CharField(max_length=500, blank=True)
+    storage = models.ForeignKey(Storage, on_delete=models.PROTECT, related_name="data_sets")
+    path = models.CharField(
+        max_length=1000,
+        blank=True,
+        help_text="A folder below the storage's own. Leave it empty for a new one, which operators fill by uploading.",
+    )
+    everyone = models.BooleanField(default=False, help_text="Otherwise only the chosen teams and projects have it.")
+    teams = models.ManyToManyField(Team, blank=True, related_name="+")
+    projects = models.ManyToManyField(Project, blank=True, related_name="+")
+    folder_made = models.BooleanField(default=False, editable=False)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class AuditRecord(models.Model):

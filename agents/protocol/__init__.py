@@ -12,3 +12,4 @@ from agents.protocol.logs import *
 from agents.protocol.readings import *
 from agents.protocol.surveys import *
 from agents.protocol.sync import *
+from agents.protocol.volumes import *

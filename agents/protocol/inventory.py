@@ -57,6 +57,7 @@ class Inventory(Message):
     cuda_version: Annotated[str, Field(pattern=r"^([0-9]{1,3}\.[0-9]{1,3})?$")] = ""
     agent_version: Label = ""
     extends_limits: bool = False  # it heeds `Order.time_left_s`
+    volume_features: Annotated[list[Label], Field(max_length=32)] = []  # of `VolumeFeature`
     mig_cards: Annotated[list[MigCard], Field(max_length=256)] = []
     toolkit_version: Label = ""
     rdma: Annotated[list[RdmaPort], Field(max_length=256)] = []

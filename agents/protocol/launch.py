@@ -19,6 +19,9 @@ class Mount(Message):
     target: str
     create: bool = False  # only on first use; later, a missing folder means lost data and fails the start
     read_only: bool = False
+    # Set if the folder is encrypted. The key is not part of a launch, which the agent writes to its disk.
+    vault: Name | None = None
+    note: str = ""  # for the job's log
 
 
 class RegistryLogin(Message):

@@ -66,6 +66,7 @@ class Node(models.Model):
     cuda_version = models.CharField("CUDA version", max_length=16, blank=True)
     agent_version = models.CharField(max_length=200, blank=True)
     extends_limits = models.BooleanField(default=False, db_default=False, editable=False)  # older agents cannot
+    volume_features = models.JSONField(default=list, db_default=[], blank=True, editable=False)
     toolkit_version = models.CharField(max_length=200, blank=True)
     rdma = models.JSONField("RDMA ports", default=list, blank=True, editable=False)
     rack = models.CharField(max_length=200, blank=True)
