@@ -1,6 +1,7 @@
 """`python -m tests.releases.record COMMIT` keeps what that release offers, and what it stores after a little use."""
 
 import gzip
+import io
 import json
 import re
 import subprocess
@@ -14,6 +15,22 @@ from portal.local.programs import ensure_programs
 from tests.support.stack import ROOT, SMALL_FLEET, Stack
 
 HERE = Path(__file__).parent
+ARCHIVE_ONE_LOG = """
+from datetime import timedelta
+from scheduler.jobs import logs
+logs._ARCHIVE_AFTER = timedelta(0)
+logs.archive_logs(limit=1)
+"""
+
+
+def upload_a_folder(stack):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        entry = tarfile.TarInfo("notes.txt")
+        entry.size = 5
+        archive.addfile(entry, io.BytesIO(b"notes"))
+    sent = {"data": packed.getvalue(), "headers": {"Content-Type": "application/gzip"}}
+    return stack.api("POST", "uploads?project=vision", **sent)["id"]
 
 
 def use(stack):
@@ -24,6 +41,11 @@ def use(stack):
     stack.api("POST", "projects/vision/service-accounts", {"name": "ci", "role": "member"})
     stack.api("POST", "queues", {"name": "urgent", "priority": 5})
     stack.api("POST", "quotas", {"project": "vision", "guarantee": 4, "ceiling": 16})
+    stack.api("PUT", "projects/vision/budget", {"amount": "5000", "period": "month", "hard": True})
+    stack.api("POST", "projects/vision/volumes", {"name": "data"})
+    upload = upload_a_folder(stack)
+    template = {"name": "nightly", "job": {"command": "cat notes.txt"}, "project": "vision", "upload": upload}
+    stack.api("POST", "templates", template)
     later = (datetime.now(UTC) + timedelta(days=1)).isoformat()
     stack.api("POST", "maintenance", {"nodes": ["sim-3"], "starts_at": later, "duration": "1h"})
     jobs = [
@@ -33,12 +55,14 @@ def use(stack):
         stack.submit(project="vision", simulate="8s", scenario="inference", resources={"gpus": 8, "nodes": 2}),
     ]
     jobs.append(stack.submit(command="true", after=[jobs[3]], max_cost=5, queue="urgent"))
+    jobs.append(stack.api("POST", f"jobs?project=vision&upload={upload}", {"command": "cat notes.txt"})["id"])
     for job in jobs:
         stack.wait_for_job(job)
+    stack.api("POST", "corrections", {"project": "vision", "amount": "1.50", "reason": "A late invoice"})
     paths = [f"jobs/{job}{part}" for job in jobs for part in ("", "/events", "/logs", "/outputs")]
     paths += [f"usage?project={project}&from=2020-01-01&to=2100-01-01" for project in ("default", "vision")]
-    paths += [f"projects/vision{part}" for part in ("", "/members", "/secrets")]
-    return [*paths, "teams", "queues", "quotas", "rates", "audit?project=vision"]
+    paths += [f"projects/vision{part}" for part in ("", "/members", "/secrets", "/volumes")]
+    return [*paths, "teams", "queues", "quotas", "rates", "templates", "corrections", "audit?project=vision"]
 
 
 def record(commit, checkout):
@@ -52,6 +76,8 @@ def record(commit, checkout):
     command, path = [sys.executable, checkout / "manage.py", "up"], f"{checkout}:{checkout}/client"
     with Stack(fleet=SMALL_FLEET, command=command, env={"PYTHONPATH": path}) as stack:
         replies = {path: stack.api("GET", path) for path in use(stack)}
+        archive_a_log = [*command[:2], "shell", "--command", ARCHIVE_ONE_LOG]
+        subprocess.run(archive_a_log, env=stack.env | {"GPUYARD_DATA_DIR": str(stack.data)}, check=True)
         kept = {"token": stack.token, "key": stack.setting("GPUYARD_ENCRYPTION_KEYS"), "replies": replies}
         text = json.dumps(kept).replace(stack.url, "http://testserver")
         (folder / "replies.json.gz").write_bytes(gzip.compress(text.encode()))
