@@ -15,6 +15,8 @@ class Actor:
     attempt_id: int | None = None
     is_system: bool = False
     expires_at: datetime | None = None  # of the token that it came with
+    token_id: int | None = None
+    scopes: frozenset[str] | None = None  # of that token, with what they imply. None is all.
 
     @classmethod
     def of(cls, user: User, address: str | None = None) -> "Actor":
