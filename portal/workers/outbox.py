@@ -8,6 +8,7 @@ from functools import partial
 
 from django.db import connection
 
+from projects import changes
 from projects.notices.mail import send_mail_that_is_due
 from projects.webhooks.outbox import send_due, webhooks_with_work
 
@@ -20,7 +21,12 @@ _lock = threading.Lock()
 
 def start_webhooks() -> None:
     for webhook_id in webhooks_with_work():
-        _start(f"webhook:{webhook_id}", partial(send_due, webhook_id))
+        _start(f"webhook:{webhook_id}", partial(_send, webhook_id))
+
+
+def _send(webhook_id: int) -> None:
+    send_due(webhook_id)
+    changes.announce(changes.webhook_topic(webhook_id))
 
 
 def start_mail() -> None:

@@ -10,6 +10,7 @@ from itertools import groupby
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
+from projects import changes
 from projects.actor import SYSTEM
 from projects.audit import record
 from scheduler import nudges
@@ -58,14 +59,18 @@ def record_waits(waits: Mapping[int, Wait], job_of: Mapping[int, int]) -> None:
     wordings = {wait: _wording(wait) for wait in set(wanted.values())}
     queued = Job.objects.filter(state=State.QUEUED, held=False)
     changed: dict[tuple[str, str, datetime | None], list[int]] = defaultdict(list)
-    for job_id, *current in queued.values_list("id", "reason", "message", "start_by"):
+    topics: set[str] = set()
+    for job_id, project_id, *current in queued.values_list("id", "project", "reason", "message", "start_by"):
         if (wait := wanted.get(job_id)) and wordings[wait] != tuple(current):
             changed[wordings[wait]].append(job_id)
+            topics |= {changes.POOL, changes.project_topic(project_id), changes.job_topic(job_id)}
     for (reason, message, start_by), job_ids in changed.items():
         # A locked job is about to change anyway, and waiting for it out of order could deadlock.
         with transaction.atomic():
             free = queued.filter(pk__in=job_ids).select_for_update(skip_locked=True, no_key=True)
             Job.objects.filter(pk__in=free.values("pk")).update(reason=reason, message=message, start_by=start_by)
+    if topics:
+        changes.announce(*topics)
     # An array runs as soon as one task does, and its owner still wants to know why the others do not.
     arrays = Job.objects.filter(state=State.RUNNING, task_count__gt=1)
     for job_id, task_count, shown in arrays.values_list("id", "task_count", "message"):

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from django.utils import timezone
 
+from projects import changes
 from scheduler import nudges
 from scheduler.jobs.announcing import announce_move
 from scheduler.jobs.arrays import count_states
@@ -84,6 +85,7 @@ def _follow_replica(job: Job, to: State, at: datetime | None) -> None:
 
 
 def _follow_array(job: Job, reason: str, message: str) -> None:
+    changes.announce(changes.POOL, changes.job_topic(job.pk))
     counts = task_counts(job)
     if counts[State.RUNNING] or counts[State.STARTING]:
         if counts[State.RUNNING] or job.state == State.RUNNING:
@@ -121,4 +123,5 @@ def _move_job(
     job.save(update_fields=["state", "reason", "message", "held", "start_by", "started_at", "ended_at", "exit_code"])
     JobEvent.objects.create(job=job, at=now, state=state, reason=reason, message=message)
     announce_move(job)
+    changes.announce(changes.POOL, changes.project_topic(job.project_id))
     nudges.announce_job(job.pk)

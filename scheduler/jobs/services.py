@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from django.db import transaction
 
+from projects import changes
 from projects.access import Right, may, require, require_user
 from projects.actor import Actor
 from projects.audit import record
@@ -81,6 +82,7 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
     JobEvent.objects.create(job=job, state=job.state, reason=Reason.SUBMITTED, message=f"Submitted by {actor.name}.")
     record(actor, "job.submitted", target=job, project=project, resources=job.spec.get("resources", {}))
     announce_submission(job)
+    changes.announce(changes.project_topic(project.pk))
     nudges.ask_for_tick()
     return job
 

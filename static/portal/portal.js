@@ -89,13 +89,13 @@ document.querySelector("[aria-invalid=true]")?.focus();
 const currentTab = document.querySelector(".nav-underlined .active");
 if (currentTab) currentTab.parentElement.scrollLeft = currentTab.offsetLeft - innerWidth / 2;
 
-// Pages that refresh themselves.
-
-const poller = document.getElementById("poller");
-if (poller) {
-  Idiomorph.defaults.callbacks.beforeAttributeUpdated = (name) => name !== "open";
-  poller.addEventListener("htmx:beforeRequest", (event) => document.hidden && event.preventDefault());
-  poller.addEventListener("htmx:afterRequest", (event) => {
-    document.getElementById("stale").hidden = Boolean(event.detail.successful);
-  });
-}
+// The account's menu closes like any other.
+document.addEventListener("click", ({ target }) => {
+  const menu = document.querySelector(".account[open]");
+  if (menu && !menu.contains(target)) menu.open = false;
+});
+on("keydown", ".account[open]", (menu, { key }) => {
+  if (key !== "Escape") return;
+  menu.open = false;
+  menu.querySelector("summary").focus();
+});

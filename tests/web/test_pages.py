@@ -70,7 +70,7 @@ def test_an_ended_job_shows_its_cost_and_outputs_and_stops_refreshing(web, api, 
     assert "exited with code 3" in text_of(response)
     downloads = [link["href"] for link in Page(response).find("a") if "download" in link]
     assert [web.viewer.get(url).getvalue() for url in downloads] == [b"epoch 1\n", b"weights"]
-    assert not Page(response).find(id="poller")
+    assert not Page(response).find(id="live")
     assert web.viewer.get(f"/jobs/{world.job}/", headers={"HX-Request": "true"}).status_code == 286
     assert "nothing to cancel" in text_of(web.owner.post(f"/jobs/{world.job}/cancel/", follow=True))
 

@@ -7,6 +7,7 @@ from django.shortcuts import render
 
 from portal.web.pages import page, paginate
 from portal.web.summaries import job_rows
+from projects import changes
 from projects.access import allowed_projects
 from projects.actor import Actor
 from scheduler.jobs.models import Job
@@ -40,7 +41,8 @@ def job_list(request: HttpRequest, actor: Actor) -> HttpResponse:
     filters = JobFilter(request.GET, actor)
     shown = paginate(request, filters.qs if filters.is_valid() else Job.objects.none().order_by("id"))
     context = {
-        "refresh_s": 5,
+        "live": [changes.MY_PROJECTS],
+        "refresh_s": 15,
         "form": filters.form,
         "filtered": filters.form.has_changed(),
         "page": shown,

@@ -11,6 +11,7 @@ from django.urls import reverse
 from portal.web.forms.text import optional
 from portal.web.pages import page, paginate, posted, render_form, server_url
 from portal.web.summaries import gpu_stock, unisolated_nodes
+from projects import changes
 from projects.access import require_operator
 from projects.actor import Actor
 from scheduler.inventory.models import Cluster
@@ -42,7 +43,8 @@ def node_list(request: HttpRequest, actor: Actor) -> HttpResponse:
     )
     prices = {kind.model: kind.per_hour for kind in gpu_stock(actor)}
     context = {
-        "refresh_s": 5,
+        "live": [changes.POOL],
+        "refresh_s": 15,
         "form": form,
         "page": shown,
         "rows": [_row(node, prices) for node in shown],

@@ -4,6 +4,7 @@ from django.shortcuts import render
 
 from portal.web.pages import page, server_url
 from portal.web.summaries import gpu_stock, job_rows, this_month, unisolated_nodes
+from projects import changes
 from projects.access import Right, allowed_projects, require_user
 from projects.actor import Actor
 from scheduler.jobs.queries import visible_jobs
@@ -26,7 +27,8 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
     )
     stock = gpu_stock(actor)
     context = {
-        "refresh_s": 5,
+        "live": [changes.POOL],
+        "refresh_s": 15,
         "counts": counts,
         "active": job_rows(actor, active[:_ROWS]),
         "recent": job_rows(actor, jobs.exclude(pk__in=active.values("pk"))[:_ROWS]),

@@ -9,6 +9,7 @@ from django.utils import timezone
 from marketplace.quoting.forecasts import current_forecast, with_forecasts
 from portal.web.pages import page, paginate
 from portal.web.summaries import job_rows
+from projects import changes
 from projects.access import require_user
 from projects.actor import Actor
 from scheduler.jobs.models import Job
@@ -29,7 +30,8 @@ def queue_page(request: HttpRequest, actor: Actor) -> HttpResponse:
     shown = paginate(request, waiting.order_by(soonest, "-queue__priority", "id"))
     counts = _job_counts()
     context = {
-        "refresh_s": 5,
+        "live": [changes.POOL],
+        "refresh_s": 15,
         "everyone": everyone,
         "page": shown,
         "rows": [(row, current_forecast(row.job)) for row in job_rows(actor, shown)],

@@ -13,6 +13,7 @@ from portal.web.forms.sharing import MaintenanceForm, ReservationForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
 from portal.web.summaries import gpu_stock
 from portal.web.timeline import SPANS, Axis
+from projects import changes
 from projects.access import Right, allowed_projects, get_project, require_operator
 from projects.actor import Actor
 from projects.errors import Forbidden
@@ -62,7 +63,7 @@ def reservation_list(request: HttpRequest, actor: Actor) -> HttpResponse:
         }
 
     context = {
-        "refresh_s": 30,
+        "live": [changes.POOL],
         "page": shown,
         "rows": [row(window) for window in shown],
         "axis": axis,

@@ -5,6 +5,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from marketplace.retries import retry_failed
 from portal.web.arrays import progress_of, tiles_of
 from portal.web.pages import page, paginate
+from projects import changes
 from projects.access import Right, may
 from projects.actor import Actor
 from projects.errors import Forbidden, Refusal
@@ -30,7 +31,7 @@ def task_list(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
         "page": shown,
         "state": state,
         "may_submit": may(actor, Right.SUBMIT, job.project),
-        "refresh_s": 5 if progress["under_way"] else None,
+        "live": [changes.job_topic(job.pk)] if progress["under_way"] else None,
     }
     return render(request, "jobs/tasks.html", context)
 

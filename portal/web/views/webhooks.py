@@ -6,6 +6,7 @@ from django.template.defaultfilters import pluralize
 
 from portal.web.forms.events import NewWebhookForm, WebhookChangeForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
+from projects import changes
 from projects.actor import Actor
 from projects.errors import Forbidden
 from projects.webhooks import services
@@ -80,6 +81,6 @@ def _show(
         "secret": secret,
         "counts": counts,
         "page": paginate(request, webhook.deliveries.order_by("-id")),
-        "refresh_s": 2 if DeliveryState.PENDING in counts and request.method == "GET" else None,
+        "live": [changes.webhook_topic(webhook.pk)] if request.method == "GET" else None,
     }
     return render_form(request, "webhooks/webhook.html", form or WebhookChangeForm(initial=initial), **context)
