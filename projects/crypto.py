@@ -3,9 +3,9 @@
 import hashlib
 import secrets
 
-from cryptography.fernet import Fernet, MultiFernet
-from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
+from cryptography.fernet import InvalidToken, MultiFernet
+
+from projects.sealing.keys import KeyMissing, all_keys
 
 
 def new_token(prefix: str) -> str:
@@ -18,14 +18,12 @@ def digest(token: str) -> str:
 
 
 def encrypt(text: str) -> str:
-    return _cipher().encrypt(text.encode()).decode()
+    """A column that holds this belongs in `portal.rotation.columns`, or a new key would leave it behind."""
+    return all_keys()[0].fernet.encrypt(text.encode()).decode()
 
 
 def decrypt(ciphertext: str) -> str:
-    return _cipher().decrypt(ciphertext).decode()
-
-
-def _cipher() -> MultiFernet:
-    if not settings.GPUYARD_ENCRYPTION_KEYS:
-        raise ImproperlyConfigured("Set GPUYARD_ENCRYPTION_KEYS; docs/settings.md shows how to make a key.")
-    return MultiFernet([Fernet(key) for key in settings.GPUYARD_ENCRYPTION_KEYS])
+    try:
+        return MultiFernet(key.fernet for key in all_keys()).decrypt(ciphertext).decode()
+    except InvalidToken:
+        raise KeyMissing from None

@@ -2,21 +2,28 @@
 
 import gzip
 import json
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import chain
 from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from agents.protocol import LogBatch, LogReceipt
+from projects.sealing.keys import CannotOpen
 from scheduler import nudges
 from scheduler.jobs.models import Attempt, Job, JobLog, LogChunk, Member
+from scheduler.jobs.sealed_lines import seal_rows, unseal_rows
 from scheduler.jobs.states import ENDED
+
+logger = logging.getLogger(__name__)
 
 MAX_PAGE_LINES = 10_000
 _MAX_PAGE_CHARS = 4 * 2**20
@@ -84,7 +91,12 @@ def append_lines(member: Member, batch: LogBatch) -> LogReceipt:
         rows.append([*origin, line.stream, line.text])
     if rows:
         LogChunk.objects.create(
-            job_id=job_id, first_seq=log.last_seq + 1, last_seq=log.last_seq + len(rows), lines=rows
+            job_id=job_id,
+            first_seq=log.last_seq + 1,
+            last_seq=log.last_seq + len(rows),
+            rank=member.rank,
+            task=member.attempt.task.index,
+            sealed=seal_rows(job_id, log.last_seq + 1, rows),
         )
         log.last_seq += len(rows)
         if rolls:
@@ -103,7 +115,11 @@ def _drop_oldest(log: JobLog) -> None:
         older = LogChunk.objects.filter(job=log.pk, last_seq__gt=log.dropped, last_seq__lt=log.last_seq)
         if (chunk := older.order_by("last_seq").first()) is None:
             return
-        log.size = max(log.size - sum(len(row[3].encode()) + 1 for row in chunk.lines), 0)
+        try:
+            size = sum(len(row[3].encode()) + 1 for row in open_chunk(chunk))
+        except CannotOpen:
+            size = log.size * (chunk.last_seq - log.dropped) // (log.last_seq - log.dropped)
+        log.size = max(log.size - size, 0)
         log.dropped = chunk.last_seq
         chunk.delete()
 
@@ -119,7 +135,7 @@ def read_page(job: Job, *, after: int, limit: int, rank: int | None = None, task
     # The state and the last number are read together, so that an ended job's page can miss no line.
     log = JobLog.objects.values_list("job__state", "last_seq", "capped", "dropped").get(job=job)
     state, last_seq, capped, after = *log[:3], max(after, log[3])
-    lines = _read_lines(job.pk, after, min(after + limit, last_seq))
+    lines = read_lines(job.pk, after, min(after + limit, last_seq))
     cursor = lines[-1].seq if lines else after
     has_more = cursor < last_seq
     unfinished = [] if has_more or capped or state in ENDED else _unfinished(job, rank, task)
@@ -129,11 +145,15 @@ def read_page(job: Job, *, after: int, limit: int, rank: int | None = None, task
 def last_lines(attempt: Attempt, member: Member) -> list[str]:
     """The end of what a member of a live attempt has printed."""
     wanted = min(member.log_lines, _LAST_LINES)
-    chunks = LogChunk.objects.filter(job=attempt.job_id, lines__0__0=member.rank).order_by("-last_seq")
+    chunks = LogChunk.objects.filter(Q(rank=member.rank) | Q(lines__0__0=member.rank), job=attempt.job_id)
     if attempt.task.index is not None:
-        chunks = chunks.filter(lines__0__1=attempt.task.index)
+        chunks = chunks.filter(Q(task=attempt.task.index) | Q(lines__0__1=attempt.task.index))
     texts: list[str] = []
-    for rows in chunks.values_list("lines", flat=True)[:wanted].iterator(chunk_size=5):
+    for chunk in chunks.order_by("-last_seq")[:wanted].iterator(chunk_size=5):
+        try:
+            rows = open_chunk(chunk)
+        except CannotOpen:  # The attempt must end all the same.
+            break
         texts[:0] = [row[3][:_LAST_LINE_CHARS] for row in rows[len(texts) - wanted :]]
         if len(texts) == wanted:
             break
@@ -150,17 +170,26 @@ def log_text(job: Job, rank: int | None = None, task: int | None = None) -> Iter
         tags += ["gpuyard"] * (line.stream == "system")
         return f"[{', '.join(tags)}] {line.text}\n" if tags else f"{line.text}\n"
 
-    for lines in _pages(job.pk):
-        yield "".join(map(render, _only(lines, rank, task)))
+    pages = _pages(job.pk)
+    first = next(pages, [])  # A missing key is told now, before a reply has begun.
+    return ("".join(map(render, _only(lines, rank, task))) for lines in chain([first], pages))
 
 
 def archive_logs(limit: int = 200) -> None:
     """Move the logs of ended jobs out of the database, into file storage."""
     due = JobLog.objects.filter(archived=False, job__ended_at__lt=timezone.now() - _ARCHIVE_AFTER)
-    for job_id in list(due.values_list("job", flat=True)[:limit]):
+    # Newest first, so that logs whose key is missing hold up no others.
+    for job_id in list(due.order_by("-job").values_list("job", flat=True)[:limit]):
         with transaction.atomic():
             if due.filter(job=job_id).select_for_update(skip_locked=True, no_key=True, of=["self"]).first():
-                chunks = [_archive(job_id, lines) for lines in _pages(job_id)]
+                chunks: list[LogChunk] = []
+                try:
+                    chunks.extend(_archive(job_id, lines) for lines in _pages(job_id))
+                except CannotOpen as error:
+                    logger.error("The log of job %s stays in the database. %s", job_id, error)
+                    for chunk in chunks:
+                        default_storage.delete(str(chunk.file))
+                    continue
                 LogChunk.objects.filter(job=job_id).delete()
                 LogChunk.objects.bulk_create(chunks)
                 JobLog.objects.filter(job=job_id).update(archived=True)
@@ -174,21 +203,31 @@ def _archive(job_id: int, lines: list[Line]) -> LogChunk:
 
 def _pages(job_id: int) -> Iterator[list[Line]]:
     after = JobLog.objects.values_list("dropped", flat=True).get(job=job_id)
-    while lines := _read_lines(job_id, after, after + MAX_PAGE_LINES):
+    while lines := read_lines(job_id, after, after + MAX_PAGE_LINES):
         yield lines
         after = lines[-1].seq
 
 
-def _read_lines(job_id: int, after: int, through: int) -> list[Line]:
+def open_chunk(chunk: LogChunk) -> list[list[Any]]:
+    """Its lines, each `[rank, task, stream, text]`, wherever and however they are kept."""
+    if chunk.sealed is not None:
+        return unseal_rows(chunk.job_id, chunk.first_seq, chunk.sealed)
+    rows: list[list[Any]] = chunk.lines
+    if chunk.file:
+        with default_storage.open(str(chunk.file)) as stored:
+            rows = json.loads(gzip.decompress(stored.read()))
+    return rows
+
+
+def read_lines(job_id: int, after: int, through: int) -> list[Line]:
+    """It stops early once it has 4 MiB of text."""
     if through <= after:
         return []
     lines: list[Line] = []
     chars = 0
     chunks = LogChunk.objects.filter(job=job_id, last_seq__gt=after, first_seq__lte=through).order_by("last_seq")
-    for first_seq, rows, file in chunks.values_list("first_seq", "lines", "file")[: through - after]:
-        if file:
-            with default_storage.open(file) as stored:
-                rows = json.loads(gzip.decompress(stored.read()))
+    for chunk in chunks[: through - after]:
+        first_seq, rows = chunk.first_seq, open_chunk(chunk)
         for seq in range(max(first_seq, after + 1), min(first_seq + len(rows), through + 1)):
             lines.append(Line(seq, *rows[seq - first_seq]))
             if (chars := chars + len(lines[-1].text)) >= _MAX_PAGE_CHARS:

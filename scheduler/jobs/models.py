@@ -11,6 +11,7 @@ from django.utils import timezone
 from projects.models import Project, Storage, Team, User, slug_rule
 from scheduler.core.types import WHOLE
 from scheduler.inventory.models import Device, Node
+from scheduler.jobs.sealed_lines import LinesField
 from scheduler.jobs.states import ENDED, Reason, State
 from scheduler.jobs.units import MAX_DURATION_S
 
@@ -173,7 +174,7 @@ class Attempt(models.Model):
     message = models.TextField(blank=True)
     exit_code = models.SmallIntegerField(null=True, blank=True)
     # The member that failed first, as {rank, node, last_lines}.
-    failure = models.JSONField(null=True, blank=True)
+    failure = LinesField(under="last_lines", null=True, blank=True)
     # For its checkpoints. With none that all its nodes reach, each uses its own.
     storage = models.ForeignKey(
         Storage, null=True, blank=True, on_delete=models.SET_NULL, related_name="+", db_index=False
@@ -217,7 +218,7 @@ class Member(models.Model):
     counts_posted = models.JSONField(default=dict, blank=True)
     released = models.BooleanField(default=False)
     log_lines = models.PositiveIntegerField(default=0)
-    unfinished_lines = models.JSONField(default=list, blank=True)
+    unfinished_lines = LinesField(default=list, blank=True)
 
     class Meta:
         ordering = ["attempt_id", "rank"]
@@ -296,12 +297,16 @@ class JobLog(models.Model):
 
 
 class LogChunk(models.Model):
-    """A run of lines, each `[rank, task, stream, text]`: in the row at first, and in a file once archived."""
+    """A run of lines, each `[rank, task, stream, text]`: sealed in the row at first, and in a file once archived."""
 
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="+", db_index=False)
     first_seq = models.PositiveBigIntegerField()
     last_seq = models.PositiveBigIntegerField()
-    lines = models.JSONField(default=list)
+    # Whose lines these are. An archived chunk mixes members, and has neither.
+    rank = models.PositiveIntegerField(null=True, blank=True)
+    task = models.IntegerField(null=True, blank=True)
+    sealed = models.BinaryField(null=True)
+    lines = models.JSONField(default=list)  # Earlier releases kept them here, in plain.
     file = models.FileField(max_length=255, blank=True)
 
     class Meta:
