@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.db.models import Prefetch
+from django.utils import timezone
 
 from agents.protocol import Ending, MemberReport, Phase
 from projects.models import Volume
@@ -95,6 +96,8 @@ def _advance(attempt: Attempt, gang: list[Member], member: Member, report: Membe
     job = attempt.job
     if attempt.task.state == State.STARTING and all(map(_has_run, gang)):
         move_task(job, attempt.task, to=State.RUNNING, reason=Reason.STARTED, message=f"Runs on {_nodes(gang)}.")
+        attempt.running_at = timezone.now()
+        attempt.save(update_fields=["running_at"])
         if job.is_service:
             note_running(attempt.task)
         if not job.simulated and (volumes := list(job.spec.get("volumes", ()))):

@@ -167,6 +167,7 @@ class Attempt(models.Model):
     task = models.ForeignKey(Task, on_delete=models.CASCADE, related_name="attempts")
     number = models.PositiveIntegerField()
     started_at = models.DateTimeField()
+    running_at = models.DateTimeField(null=True, blank=True, help_text="When all its programs had begun.")
     deadline = models.DateTimeField()
     ended_at = models.DateTimeField(null=True, blank=True)
     # The first cause of its end. While it is set and the attempt is live, its members are being stopped.
@@ -184,6 +185,7 @@ class Attempt(models.Model):
     # What the job itself has reported.
     progress = models.JSONField(null=True, blank=True)
     checkpoint_at = models.DateTimeField(null=True, blank=True)
+    earlier_checkpoints = models.JSONField(default=list, db_default=[], blank=True)  # the latest ones, as Unix times
 
     class Meta:
         ordering = ["id"]
@@ -218,6 +220,7 @@ class Member(models.Model):
     counts_posted = models.JSONField(default=dict, blank=True)
     released = models.BooleanField(default=False)
     log_lines = models.PositiveIntegerField(default=0)
+    last_log_seq = models.PositiveBigIntegerField(null=True, blank=True)
     unfinished_lines = LinesField(default=list, blank=True)
 
     class Meta:
@@ -308,8 +311,13 @@ class LogChunk(models.Model):
     sealed = models.BinaryField(null=True)
     lines = models.JSONField(default=list)  # Earlier releases kept them here, in plain.
     file = models.FileField(max_length=255, blank=True)
+    # How many of its lines are errors, so that a reader of errors opens no other chunk. Null is not counted.
+    errors = models.PositiveIntegerField(null=True, blank=True)
 
     class Meta:
+        indexes = [
+            models.Index(fields=["job", "last_seq"], condition=Q(errors__gt=0) | Q(errors=None), name="log_errors")
+        ]
         constraints = [models.UniqueConstraint(fields=["job", "last_seq"], name="log_chunk_is_unique")]
 
     def __str__(self) -> str:

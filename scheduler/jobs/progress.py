@@ -9,6 +9,8 @@ from projects.errors import Forbidden
 from scheduler import nudges
 from scheduler.jobs.models import Attempt, Job
 
+_EARLIER_CHECKPOINTS = 99
+
 
 def report_progress(*, actor: Actor, job: Job, done: float, total: float | None, message: str) -> None:
     progress = {
@@ -21,7 +23,9 @@ def report_progress(*, actor: Actor, job: Job, done: float, total: float | None,
 
 
 def report_checkpoint(*, actor: Actor, job: Job) -> None:
-    _note(actor, job, checkpoint_at=timezone.now())
+    known = Attempt.objects.filter(pk=actor.attempt_id or 0).values_list("earlier_checkpoints", "checkpoint_at").first()
+    earlier = [*known[0], known[1].timestamp()][-_EARLIER_CHECKPOINTS:] if known and known[1] else []
+    _note(actor, job, checkpoint_at=timezone.now(), earlier_checkpoints=earlier)
 
 
 def _note(actor: Actor, job: Job, **fields: Any) -> None:
