@@ -1,5 +1,6 @@
 """Who may do what. Every read of a project's things starts from `allowed_projects`."""
 
+from collections.abc import Callable
 from enum import StrEnum
 
 from django.db.models import Q, QuerySet
@@ -35,6 +36,16 @@ def allowed_projects(actor: Actor, right: Right = Right.VIEW) -> QuerySet[Projec
     return Project.objects.all() if actor.is_operator else granted_projects(actor.user, right)
 
 
+def costed_projects(actor: Actor) -> QuerySet[Project]:
+    """Whose money the actor may see. Finance sees every project's, and nothing else of them."""
+    return Project.objects.all() if actor.keeps_books else allowed_projects(actor)
+
+
+def audited_projects(actor: Actor) -> QuerySet[Project]:
+    """Whose audit trail and access the actor may read."""
+    return Project.objects.all() if actor.audits else allowed_projects(actor, Right.MANAGE)
+
+
 def may(actor: Actor, right: Right, project: Project) -> bool:
     return actor.is_operator or granted_projects(actor.user, right).filter(pk=project.pk).exists()
 
@@ -47,6 +58,16 @@ def require(actor: Actor, right: Right, project: Project) -> None:
 def require_operator(actor: Actor) -> None:
     if not actor.is_operator:
         raise Forbidden("Only an operator can do this.")
+
+
+def require_finance(actor: Actor) -> None:
+    if not actor.keeps_books:
+        raise Forbidden("This takes the finance role, or an operator.")
+
+
+def require_auditor(actor: Actor) -> None:
+    if not actor.audits:
+        raise Forbidden("This takes the auditor role, or an operator.")
 
 
 def require_user(actor: Actor) -> User:
@@ -71,15 +92,19 @@ def visible_teams(actor: Actor) -> QuerySet[Team]:
     return Team.objects.filter(Q(pk__in=own) | Q(pk__in=allowed_projects(actor).values("team")))
 
 
-def get_team(actor: Actor, slug: str) -> Team:
-    teams = {team.slug: team for team in visible_teams(actor)}
+def costed_teams(actor: Actor) -> QuerySet[Team]:
+    return Team.objects.all() if actor.keeps_books else visible_teams(actor)
+
+
+def get_team(actor: Actor, slug: str, among: Callable[[Actor], QuerySet[Team]] = visible_teams) -> Team:
+    teams = {team.slug: team for team in among(actor)}
     if team := teams.get(slug.strip().lower()):
         return team
     raise NotFound(f"You have no team {quoted(slug)}. {suggest(slug, teams)}", field="team")
 
 
-def get_project(actor: Actor, slug: str) -> Project:
-    visible = allowed_projects(actor)
+def get_project(actor: Actor, slug: str, among: Callable[[Actor], QuerySet[Project]] = allowed_projects) -> Project:
+    visible = among(actor)
     if "\0" not in slug and (project := visible.filter(slug=slug.strip().lower()).first()):
         return project
     known = suggest(slug, visible.values_list("slug", flat=True)[:1000])

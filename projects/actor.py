@@ -26,6 +26,16 @@ class Actor:
     def is_operator(self) -> bool:
         return self.is_system or (self.user is not None and self.user.is_active and self.user.is_superuser)
 
+    @property
+    def keeps_books(self) -> bool:
+        """Finance, or an operator."""
+        return self.is_system or (self.user is not None and self.user.keeps_books)
+
+    @property
+    def audits(self) -> bool:
+        """An auditor, or an operator."""
+        return self.is_system or (self.user is not None and self.user.audits)
+
 
 # Usernames cannot hold a colon, so no user can pass for the system, a job or an agent in the audit trail.
 SYSTEM = Actor(name="gpuyard:system", is_system=True)

@@ -1,16 +1,48 @@
+import re
+from ipaddress import ip_address
 from typing import Any
 
 from projects.actor import Actor
-from projects.models import AuditRecord, Project
+from projects.models import Project
+from projects.trail.models import AuditRecord
+from projects.trail.signing import sign
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def record(actor: Actor, action: str, *, target: object, project: Project | None = None, **details: Any) -> None:
     """Call it in the transaction of the change. Never pass a secret, a token or a password."""
-    AuditRecord.objects.create(
+    write(actor, action, target, project, details)
+
+
+def write(
+    actor: Actor, action: str, target: object, project: Project | None, details: dict[str, Any], refused: bool = False
+) -> None:
+    entry = AuditRecord(
         actor=actor.name,
-        address=actor.address,
+        address=_address(actor.address),
+        token_id=getattr(actor, "token_id", None),
         action=action,
+        refused=refused,
         project=project,
-        target=str(target)[:300],
-        details=details,
+        target=_storable(str(target)[:300]),
+        details=_storable(details),
     )
+    entry.signature = sign(entry)
+    entry.save()
+
+
+def _address(text: str | None) -> str | None:
+    """A proxy may pass on anything, and a link-local address comes with a zone."""
+    try:
+        return str(ip_address((text or "").partition("%")[0]))
+    except ValueError:
+        return None
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_storable(key): _storable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(each) for each in value]
+    return _UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) else value

@@ -8,6 +8,8 @@ from guardian.models import UserObjectPermissionBase
 
 # Django looks for the app's models here.
 from projects.notices.models import Notice, NoticeChoices  # noqa: F401
+from projects.review.models import AccessReview  # noqa: F401
+from projects.trail.models import AuditRecord, RefusalTally  # noqa: F401
 from projects.webhooks.models import Delivery, Destination, Webhook  # noqa: F401
 
 # Slugs name networks, folders and, on Kubernetes, namespaces, so they keep to what all of those accept.
@@ -24,6 +26,7 @@ image_rule = RegexValidator(
 )
 # Above the ids that hosts give to people, and to their subordinate ranges by default.
 FIRST_PROJECT_UID = 1_500_000
+BY_HAND = ""  # The group of a role that no sign-on group gave.
 
 
 class Role(models.TextChoices):
@@ -32,12 +35,47 @@ class Role(models.TextChoices):
     MANAGER = "manager"
 
 
+class PlatformRole(models.TextChoices):
+    OPERATOR = "operator"
+    FINANCE = "finance"
+    AUDITOR = "auditor"
+
+
 class User(AbstractUser):
     """A person, or a project's service account. A superuser is an operator of the platform."""
 
     service_of = models.ForeignKey(
         "Project", null=True, blank=True, on_delete=models.PROTECT, related_name="service_accounts"
     )
+    is_finance = models.BooleanField("finance", default=False, db_default=False)
+    is_auditor = models.BooleanField("auditor", default=False, db_default=False)
+
+    @property
+    def platform_roles(self) -> list[PlatformRole]:
+        flags = self.is_superuser, self.is_finance, self.is_auditor
+        return [role for role, held in zip(PlatformRole, flags, strict=True) if held]
+
+    @property
+    def keeps_books(self) -> bool:
+        return self.is_active and (self.is_superuser or self.is_finance)
+
+    @property
+    def audits(self) -> bool:
+        return self.is_active and (self.is_superuser or self.is_auditor)
+
+
+class PlatformGrant(models.Model):
+    """Why a user has a platform role. It lasts while any grant of it does."""
+
+    user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="platform_grants")
+    role = models.CharField(max_length=16, choices=PlatformRole)
+    group = models.CharField(max_length=500, blank=True, default=BY_HAND)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "role", "group"], name="platform_grant_is_unique")]
+
+    def __str__(self) -> str:
+        return f"{self.user} is {self.role}"
 
 
 class Team(models.Model):
@@ -96,6 +134,13 @@ class Membership(models.Model):
     project = models.ForeignKey(Project, null=True, blank=True, on_delete=models.CASCADE, related_name="memberships")
     team = models.ForeignKey(Team, null=True, blank=True, on_delete=models.CASCADE, related_name="memberships")
     role = models.CharField(max_length=16, choices=Role)
+    group = models.CharField(
+        max_length=500,
+        blank=True,
+        default=BY_HAND,
+        db_default=BY_HAND,
+        help_text="The sign-on group that gives it. Of several roles in one place, the strongest counts.",
+    )
 
     class Meta:
         constraints = [
@@ -104,8 +149,8 @@ class Membership(models.Model):
                 name="membership_has_one_scope",
                 violation_error_message="Choose either a project or a team.",
             ),
-            models.UniqueConstraint(fields=["user", "project"], name="one_role_per_project"),
-            models.UniqueConstraint(fields=["user", "team"], name="one_role_per_team"),
+            models.UniqueConstraint(fields=["user", "project", "group"], name="one_role_per_project"),
+            models.UniqueConstraint(fields=["user", "team", "group"], name="one_role_per_team"),
         ]
 
     def __str__(self) -> str:
@@ -241,18 +286,3 @@ class DataSet(models.Model):
 
     def __str__(self) -> str:
         return self.name
-
-
-class AuditRecord(models.Model):
-    """Who changed what. The database refuses to change or delete a row."""
-
-    at = models.DateTimeField(default=timezone.now, db_index=True)
-    actor = models.CharField(max_length=200, db_index=True)
-    address = models.GenericIPAddressField(null=True, blank=True)
-    action = models.CharField(max_length=60)
-    project = models.ForeignKey(Project, null=True, blank=True, on_delete=models.PROTECT, related_name="+")
-    target = models.CharField(max_length=300)
-    details = models.JSONField(default=dict, blank=True)
-
-    def __str__(self) -> str:
-        return f"{self.actor} {self.action} {self.target}"

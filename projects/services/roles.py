@@ -7,27 +7,29 @@ from projects.access import ROLE_RIGHTS, Right, managed_teams, require
 from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Forbidden, Invalid, quoted, suggest
-from projects.models import Membership, Project, ProjectPermission, Role, Team, User
+from projects.models import BY_HAND, Membership, Project, ProjectPermission, Role, Team, User
 from projects.queries import memberships_of
 
 
 @transaction.atomic
-def set_role(*, actor: Actor, user: User, scope: Project | Team, role: str) -> Membership:
+def set_role(*, actor: Actor, user: User, scope: Project | Team, role: str, group: str = BY_HAND) -> Membership:
     _require_manager(actor, scope)
     if role not in Role.values:
         raise Invalid(f"{quoted(role)} is not a role. {suggest(role, Role.values)}", field="role")
     if user.service_of_id and user.service_of != scope:
         raise Invalid("A service account belongs to its own project only.", field="username")
-    membership, _ = Membership.objects.update_or_create(user=user, **_key(scope), defaults={"role": role})
-    _changed(actor, "role.set", user, scope, role=role)
+    membership, _ = Membership.objects.update_or_create(user=user, group=group, **_key(scope), defaults={"role": role})
+    _changed(actor, "role.set", user, scope, group, role=role)
     return membership
 
 
 @transaction.atomic
-def remove_role(*, actor: Actor, user: User, scope: Project | Team) -> None:
+def remove_role(*, actor: Actor, user: User, scope: Project | Team, group: str | None = None) -> None:
+    """Whatever its source, unless a group is named."""
     _require_manager(actor, scope)
-    if Membership.objects.filter(user=user, **_key(scope)).delete()[0]:
-        _changed(actor, "role.removed", user, scope)
+    held = Membership.objects.filter(user=user, **_key(scope))
+    if (held if group is None else held.filter(group=group)).delete()[0]:
+        _changed(actor, "role.removed", user, scope, group)
 
 
 @transaction.atomic
@@ -60,7 +62,8 @@ def _require_manager(actor: Actor, scope: Project | Team) -> None:
         raise Forbidden(f"This takes the manager role in the team {scope}.")
 
 
-def _changed(actor: Actor, action: str, user: User, scope: Project | Team, **details: str) -> None:
+def _changed(actor: Actor, action: str, user: User, scope: Project | Team, group: str | None, **details: Any) -> None:
+    details |= {"group": group} if group else {}
     if isinstance(scope, Project):
         rebuild_grants(scope)
         record(actor, action, target=user, project=scope, **details)

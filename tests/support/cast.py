@@ -1,6 +1,7 @@
 """A pytest plugin: one fixed cast, and a pool whose agents the test plays by hand.
 
 `vision` has the `manager`, the members `owner` and `teammate`, and the `viewer`. The `outsider` is in `speech`.
+The `operator`, `finance` and the `auditor` have those platform roles, and no project.
 """
 
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ def cast(db):
     from billing.services import add_example_rates
     from projects.actor import SYSTEM
     from projects.services.accounts import create_user
+    from projects.services.platform_roles import grant_platform_role
     from projects.services.projects import create_project
     from projects.services.roles import set_role
     from scheduler.models import Queue
@@ -24,6 +26,9 @@ def cast(db):
         speech=create_project(actor=SYSTEM, slug="speech"),
         operator=create_user(actor=SYSTEM, username="operator", password="operator-password", operator=True),
     )
+    for role in ("finance", "auditor"):
+        setattr(cast, role, create_user(actor=SYSTEM, username=role, password=f"{role}-password"))
+        grant_platform_role(actor=SYSTEM, user=getattr(cast, role), role=role)
     for name, project, role in [
         ("manager", cast.vision, "manager"),
         ("owner", cast.vision, "member"),
