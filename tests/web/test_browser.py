@@ -2,44 +2,24 @@
 
 import re
 import shlex
-import shutil
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from portal.web import formats
-from tests.support.stack import PATIENCE_S, wait_until
+from tests.support.browser import visiting
+from tests.support.stack import wait_until
 
 pytestmark = pytest.mark.browser
-expect.set_options(timeout=PATIENCE_S * 1000)
 TABLES_FIT = "[...document.querySelectorAll('.table-responsive')].every(box => box.scrollWidth <= box.clientWidth)"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
 def page(browser, stack):
-    """Signed in as the administrator. Any error in its console fails the test."""
-    with browser.new_context(base_url=stack.url) as context:
-        context.set_default_timeout(PATIENCE_S * 1000)
-        page, errors = context.new_page(), []
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.goto("/")
-        page.get_by_label("Username").fill("admin")
-        page.get_by_label("Password").fill(stack.password)
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+    with visiting(browser, stack) as page:
         yield page
-        assert errors == []
 
 
 class Gate:
