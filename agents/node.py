@@ -85,7 +85,8 @@ class Node:
 
     def _request(self, findings: Findings, members: list[MemberReport]) -> SyncRequest:
         self._sequence += 1
-        inventory = findings.inventory.model_copy(update={"extends_limits": True})
+        features = self._door.keeper.features if self._door and self._door.keeper else []
+        inventory = findings.inventory.model_copy(update={"extends_limits": True, "volume_features": features})
         return SyncRequest(
             node=self.name,
             sequence=self._sequence,

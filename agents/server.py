@@ -55,6 +55,9 @@ class Server:
     def send_sizes(self, report: protocol.SurveyReport) -> None:
         self._request("POST", "/sizes", {"Content-Type": "application/json"}, body=report.model_dump_json().encode())
 
+    def volume_key(self, member_id: int, name: str) -> protocol.VolumeKey:
+        return self._exchange(f"/members/{member_id}/volumes/{name}/key", protocol.Message(), protocol.VolumeKey)
+
     def fetch_upload(self, member_id: int, into: IO[bytes]) -> None:
         response = self._request("GET", f"/members/{member_id}/upload", {}, preload_content=False)
         try:

@@ -25,6 +25,7 @@ from agents.server import Server
 from agents.signals import keep_ignoring_to_ourselves
 from agents.state import write_private
 from agents.surveys import Surveyor
+from agents.volumes.keeper import Keeper
 from agents.worker import consume_forever
 
 log = logging.getLogger(__name__)
@@ -49,10 +50,12 @@ def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options
     server, loop, name = Server(credentials.server, credentials.token), SyncLoop(), credentials.name
     host = HostRuntime(state, server, driver)
     monitor = Monitor(state, driver, host.holdings, replace(options, server=credentials.server))
-    door = Listener(state, door_address(options.address, credentials.server), options.door_port, host.by_member)
+    address = door_address(options.address, credentials.server)
+    door = Listener(state, address, options.door_port, host.by_member, Keeper(driver, host.vaults))
     host.count_gpus = monitor.count_gpus
     node = Node(name, server, host, monitor, partial(loop.wake, name), door)
     door.start()
+    host.vaults.start(host.held_vaults)
     monitor.start(partial(loop.wake, name))
     Housekeeper(state, driver, host, options).start()
     Surveyor(server, driver.owner, host.local_checkpoints).start()
@@ -60,6 +63,7 @@ def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options
     if runtime == "process":
         log.warning("Jobs run as plain processes of this user, and are not isolated. Install Docker for real use.")
     _serve(credentials, loop, [node])
+    host.vaults.sweep(host.held_vaults(), linger_s=0)
 
 
 def run_fleet(state: Path, credentials: Credentials, inventories: dict[str, Inventory]) -> None:

@@ -1,7 +1,7 @@
 """The one port through which the server reaches this host's jobs. It opens only to the server's certificate.
 
 The name that the caller asks for in the TLS handshake says what it wants: a member's id for a plain connection to the
-port that the member serves, or SESSION_NAME for a command or another port.
+port that the member serves, SESSION_NAME for a command or another port, or FILES_NAME for a volume's files.
 """
 
 import asyncio
@@ -19,10 +19,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
+from agents.door.files import serve_files
 from agents.door.sessions import BLOCK_BYTES, CONNECT_S, serve_session
 from agents.errors import AgentError
-from agents.protocol import DOOR_PORT, SESSION_NAME, Door, DoorKeys
+from agents.protocol import DOOR_PORT, FILES_NAME, SESSION_NAME, Door, DoorKeys
 from agents.runtimes.execution import Execution
+from agents.volumes.keeper import Keeper
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,15 @@ _BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nContent-Type: text/plain\r\nContent
 
 
 class Listener:
-    def __init__(self, state: Path, address: str, port: int, executions: Callable[[], dict[int, Execution]]) -> None:
+    def __init__(
+        self,
+        state: Path,
+        address: str,
+        port: int,
+        executions: Callable[[], dict[int, Execution]],
+        keeper: Keeper | None = None,
+    ) -> None:
+        self.keeper = keeper
         self._state = state
         self._executions = executions
         self._socket = _listen(address, port)
@@ -75,7 +85,8 @@ class Listener:
     def _hear_name(self, connection: object, name: str | None, _: object) -> int | None:
         # Failing the handshake lets the proxy try another replica, since it has sent nothing yet.
         label = self._asked[connection] = (name or "").partition(".")[0]
-        return None if label == SESSION_NAME or self._serving(label) else ssl.ALERT_DESCRIPTION_UNRECOGNIZED_NAME
+        known = label == SESSION_NAME or (label == FILES_NAME and self.keeper) or self._serving(label)
+        return None if known else ssl.ALERT_DESCRIPTION_UNRECOGNIZED_NAME
 
     def _serving(self, label: str) -> Execution | None:
         execution = self._executions().get(int(label)) if label.isdecimal() else None
@@ -86,6 +97,8 @@ class Listener:
         try:
             if label == SESSION_NAME:
                 await serve_session(reader, writer, self._executions)
+            elif label == FILES_NAME and self.keeper:
+                await serve_files(reader, writer, self.keeper.connect())
             elif execution := self._serving(label):
                 with execution.traffic.request():
                     await _relay(execution, reader, writer)

@@ -4,7 +4,7 @@ import fcntl
 import os
 import secrets
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -25,14 +25,26 @@ class Storage:
     created: list[Path]  # new, empty, and still the agent's
 
 
-def prepare_storage(launch: Launch, local_checkpoints: Path, owner: Owner, pause: Callable[[float], None]) -> Storage:
-    """The caller hands `created` over to the job's user. `pause` sleeps, and raises on a stop."""
-    volumes = [(mount, _volume_folder(launch, mount, owner)) for mount in launch.mounts]
+def prepare_storage(
+    launch: Launch,
+    local_checkpoints: Path,
+    owner: Owner,
+    pause: Callable[[float], None],
+    unlocked: Mapping[str, Path] | None = None,
+) -> Storage:
+    """The caller hands `created` over to the job's user. `pause` sleeps, and raises on a stop.
+
+    `unlocked` has each encrypted volume in the clear, by name.
+    """
+    volumes = [
+        (mount, (unlocked or {})[mount.name] if mount.vault else volume_folder(mount, owner, launch.uid, launch.gid))
+        for mount in launch.mounts
+    ]
     root = launch.checkpoint.root
     if root is None:
         local_checkpoints.mkdir(mode=0o700, exist_ok=True)
     attempts = _below(Path(root) if root else local_checkpoints, launch.checkpoint.path, "the job's checkpoints")
-    _make_parents(attempts / "attempt")
+    make_parents(attempts / "attempt")
     folder = attempts / str(launch.attempt)
     earlier = [int(p.name) for p in attempts.iterdir() if p.name.isdecimal() and int(p.name) < launch.attempt]
     if earlier and not folder.exists():
@@ -62,16 +74,24 @@ def drop_unused_checkpoint(launch: Launch, local_checkpoints: Path) -> None:
                 attempts.rmdir()
 
 
-def _volume_folder(launch: Launch, mount: Mount, owner: Owner) -> Path:
-    folder = _below(Path(mount.root), mount.path, f"the volume {mount.name}")
+def stored_folder(mount: Mount) -> Path:
+    return _below(Path(mount.root), mount.path, f"the volume {mount.name}")
+
+
+def missing_folder(mount: Mount) -> CannotStart:
+    return CannotStart(f"The folder of the volume {mount.name} is missing on this node: {stored_folder(mount)}.")
+
+
+def volume_folder(mount: Mount, owner: Owner, uid: int, gid: int) -> Path:
+    folder = stored_folder(mount)
     if mount.create:
-        _make_parents(folder)
+        make_parents(folder)
         with suppress(FileExistsError):
             folder.mkdir(mode=0o700)
         if _unclaimed(folder):
-            owner.hand_over([folder], launch.uid, launch.gid)
+            owner.hand_over([folder], uid, gid)
     if not folder.is_dir():
-        raise CannotStart(f"The folder of the volume {mount.name} is missing on this node: {folder}.")
+        raise missing_folder(mount)
     return folder
 
 
@@ -91,7 +111,7 @@ def _below(root: Path, path: str, purpose: str) -> Path:
     return folder
 
 
-def _make_parents(folder: Path) -> None:
+def make_parents(folder: Path) -> None:
     # Other projects' folders may lie below the same parents, so these stay the agent's. Nobody else may list them.
     for parent in reversed(folder.parents):
         if not parent.exists():

@@ -30,6 +30,8 @@ from agents.runtimes.driver import Driver, Exit, Visit
 from agents.runtimes.health import HealthChecker
 from agents.server import Server
 from agents.state import write_private
+from agents.volumes.members import unlock
+from agents.volumes.vaults import Vaults
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -42,6 +44,7 @@ class Host:
     server: Server
     driver: Driver
     local_checkpoints: Path
+    vaults: Vaults
     throw_away: Callable[[Path], None]
     count_gpus: Callable[[int], dict[str, Any]]
 
@@ -135,6 +138,9 @@ class Execution:
         if self._phase is Phase.EXITED:
             return None
         return Holding(self._launch.gpus, self._container.usage() if self.runs() else None)
+
+    def vaults(self) -> list[str]:
+        return [mount.vault for mount in self._launch.mounts if mount.vault and self._phase is not Phase.EXITED]
 
     def catch_up(self, until: float) -> None:
         """Waits to learn how a program ended while no agent ran. To report it as running would bill the gap."""
@@ -240,7 +246,14 @@ class Execution:
         launch, workspace, owner = self._launch, self._workspace, self._host.driver.owner
         if launch.simulate_s is not None:
             raise CannotStart("This node is real, and cannot run a simulated job.")
-        storage = prepare_storage(launch, self._host.local_checkpoints, owner, self._pause)
+        unlocked = {
+            mount.name: unlock(self._host.vaults, self._host.server, self._id, launch.uid, self._pause, mount)
+            for mount in launch.mounts
+            if mount.vault
+        }
+        storage = prepare_storage(launch, self._host.local_checkpoints, owner, self._pause, unlocked)
+        for note in filter(None, (mount.note for mount in launch.mounts)):
+            self._log.note(note)
         owner.take_back(workspace.root)
         workspace.make_job_folders()
         if launch.has_upload:

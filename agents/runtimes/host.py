@@ -18,6 +18,7 @@ from agents.runtimes.driver import Driver
 from agents.runtimes.execution import Execution, Host, Record
 from agents.runtimes.ports import with_port
 from agents.server import Server
+from agents.volumes.vaults import Vaults
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +30,14 @@ class HostRuntime:
         self._members = state / "members"
         self._trash = state / "trash"
         self.local_checkpoints = state / "checkpoints"
+        self.vaults = Vaults(state, for_others=driver.name == "docker")
         # Reads a member's GPUs as it starts and ends. The monitor, which is made from this runtime, takes it over.
         self.count_gpus: Callable[[int], dict[str, Any]] = lambda _: {}
         self._host = Host(
             server,
             driver,
             local_checkpoints=self.local_checkpoints,
+            vaults=self.vaults,
             throw_away=self._throw_away,
             count_gpus=lambda member_id: self.count_gpus(member_id),
         )
@@ -78,6 +81,9 @@ class HostRuntime:
 
     def executions(self) -> list[Execution]:
         return list(self._executions.values())
+
+    def held_vaults(self) -> set[str]:
+        return {vault for execution in self.executions() for vault in execution.vaults()}
 
     def by_member(self) -> dict[int, Execution]:
         return self._executions.copy()
