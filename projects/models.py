@@ -237,7 +237,7 @@ class Volume(models.Model):
         null=True, blank=True, editable=False, help_text="An operator's quota, above which no manager can go."
     )
     encrypted = models.BooleanField(default=False, db_default=False)
-    sealed_key = models.TextField(blank=True, db_default="", editable=False)
+    key_ciphertext = models.TextField(blank=True, db_default="", editable=False)
     used_bytes = models.PositiveBigIntegerField(null=True, blank=True, editable=False)
     measured_at = models.DateTimeField(null=True, blank=True, editable=False)
     # When an agent should next measure it, or erase it if it is deleted. None while nothing writes to it.
