@@ -31,8 +31,12 @@ def ask_to_sync(agent_id: int, node_name: str) -> None:
 
 
 def announce_job(job_id: int) -> None:
-    _after_commit(("watchers", job_id, ""))
+    announce_log(job_id)  # Its readers also learn when the job ends.
     changes.announce(changes.job_topic(job_id))
+
+
+def announce_log(job_id: int) -> None:
+    _tell_readers(job_id)
 
 
 def job_group(job_id: int) -> str:
@@ -47,20 +51,25 @@ def tick_begins() -> None:
 
 def _deliver(hints: set[_Hint], loop: asyncio.AbstractEventLoop) -> None:
     for hint in sorted(hints):
-        _deliver_one(hint, loop)
+        _deliver_one(hint)
 
 
-def _deliver_one(hint: _Hint, loop: asyncio.AbstractEventLoop) -> None:
+def _deliver_one(hint: _Hint) -> None:
     kind, number, name = hint
     if kind == "tick":
         if broker.connection().set(_TICK_ASKED, 1, nx=True, ex=2):
             broker.send_task(TICK_TASK, key=TICK_QUEUE)
-    elif kind == "sync":
+    else:
         # A host can spoil its own queue's key, and that must not cost the others their hints.
         with suppress(ResponseError):
             broker.send_task(SYNC_TASK, name, key=broker.key_prefix(number) + broker.AGENT_QUEUE)
-    else:
-        loop.run_until_complete(get_channel_layer().group_send(job_group(number), {"type": "job.changed"}))
+
+
+def _wake_readers(job_ids: set[int], loop: asyncio.AbstractEventLoop) -> None:
+    for job_id in job_ids:
+        loop.run_until_complete(get_channel_layer().group_send(job_group(job_id), {"type": "job.changed"}))
 
 
 _after_commit = Courier(_deliver).post_after_commit
+# A courier of its own, so that a printed line never waits behind the hints for a thousand nodes.
+_tell_readers = Courier(_wake_readers).post_after_commit

@@ -11,6 +11,7 @@ from portal.api.progress_views import ProgressSerializer
 from portal.api.quote_serializers import ForecastSerializer
 from projects.errors import quoted, suggest
 from scheduler.gateway.queries import job_url
+from scheduler.jobs.log_chunks import MAX_SEARCH_CHARS
 from scheduler.jobs.logs import MAX_PAGE_LINES
 from scheduler.jobs.models import Attempt, Job, JobEvent, Member, Output, Upload
 from scheduler.jobs.moves import task_counts
@@ -172,13 +173,21 @@ class OutputSerializer(serializers.ModelSerializer[Output]):
         return self.context["request"].build_absolute_uri(f"/api/v1/jobs/{output.job_id}/outputs/{quote(output.path)}")
 
 
-class RankQuery(serializers.Serializer[Any]):
+class LogFilterQuery(serializers.Serializer[Any]):
     rank = serializers.IntegerField(default=None, min_value=0, help_text="Only the lines of this node of the job.")
     task = serializers.IntegerField(default=None, min_value=0, help_text="Only the lines of an array's task, by index.")
+    search = serializers.CharField(
+        default="",
+        max_length=MAX_SEARCH_CHARS,
+        trim_whitespace=False,
+        help_text="Only lines that hold this text, in any case.",
+    )
+    errors = serializers.BooleanField(default=False, help_text="Only errors, whichever stream they are on.")
 
 
-class LogQuery(RankQuery):
+class LogQuery(LogFilterQuery):
     after = serializers.IntegerField(default=0, min_value=0, help_text="The last `seq` that the caller has.")
+    before = serializers.IntegerField(default=None, min_value=1, help_text="Read backwards from this `seq`.")
     limit = serializers.IntegerField(default=1000, min_value=1, max_value=MAX_PAGE_LINES)
 
 
@@ -191,12 +200,14 @@ class UnfinishedLineSerializer(serializers.Serializer[Any]):
 
 class LogLineSerializer(UnfinishedLineSerializer):
     seq = serializers.IntegerField()
+    error = serializers.BooleanField()
 
 
 class LogPageSerializer(serializers.Serializer[Any]):
     results = LogLineSerializer(many=True)
     next = serializers.URLField(allow_null=True)
     unfinished = UnfinishedLineSerializer(many=True)
-    cursor = serializers.IntegerField(help_text="The `after` with which to go on.")
+    cursor = serializers.IntegerField(help_text="The `after`, or the `before`, with which to go on.")
+    last_seq = serializers.IntegerField(help_text="The log's last line so far.")
     capped = serializers.BooleanField()
     complete = serializers.BooleanField()

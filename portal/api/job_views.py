@@ -18,6 +18,7 @@ from portal.api.base import View, content_length
 from portal.api.parsers import JobFileParser, JsonParser, UnreadArchive
 from projects.access import get_project
 from projects.queries import only_project
+from scheduler.jobs.log_chunks import Only
 from scheduler.jobs.logs import log_text, read_page
 from scheduler.jobs.models import Attempt, Job
 from scheduler.jobs.outputs import get_output
@@ -108,21 +109,23 @@ class JobLogs(View):
     def get(self, request: Request, id: int) -> Response:
         job, query = get_job(self.actor, id), self.read_query(shapes.LogQuery)
         require_rank(job, query["rank"])
-        page = read_page(job, **query)
-        following = replace_query_param(request.build_absolute_uri(), "after", page.cursor) if page.has_more else None
+        place = {name: query.pop(name) for name in ("after", "before", "limit")}
+        page = read_page(job, only=Only(**query), **place)
+        side = "after" if place["before"] is None else "before"
+        following = replace_query_param(request.build_absolute_uri(), side, page.cursor) if page.has_more else None
         return Response(page.as_json() | {"next": following})
 
 
 class JobLogDownload(View):
     @extend_schema(
         summary="Download a job's whole log",
-        parameters=[shapes.RankQuery],
+        parameters=[shapes.LogFilterQuery],
         responses={(200, "text/plain"): OpenApiTypes.STR},
     )
     def get(self, request: Request, id: int) -> StreamingHttpResponse:
-        job, query = get_job(self.actor, id), self.read_query(shapes.RankQuery)
+        job, query = get_job(self.actor, id), self.read_query(shapes.LogFilterQuery)
         require_rank(job, query["rank"])
-        response = StreamingHttpResponse(log_text(job, **query), content_type="text/plain; charset=utf-8")
+        response = StreamingHttpResponse(log_text(job, Only(**query)), content_type="text/plain; charset=utf-8")
         response["Content-Disposition"] = content_disposition_header(True, f"job-{id}.log") or ""
         return response
 

@@ -21,6 +21,7 @@ from scheduler.control.tick import tick
 from scheduler.costs.unpriced import flag_gaps_in_rates
 from scheduler.gateway import notebooks
 from scheduler.inventory import broker
+from scheduler.jobs.log_merging import merge_small_chunks
 from scheduler.jobs.logs import archive_logs
 from scheduler.jobs.uploads import delete_unused_uploads
 from scheduler.serving.tidying import tidy_services
@@ -106,6 +107,7 @@ def stop_idle_notebooks() -> None:
 @app.task(name="chores.tidy")
 def tidy() -> None:
     archive_logs()
+    merge_small_chunks()
     tidy_services()
     delete_unused_uploads()
     forget_old_replies()

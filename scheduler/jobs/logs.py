@@ -7,37 +7,29 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.conf import settings
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 from django.db import transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from agents.protocol import LogBatch, LogReceipt
 from projects.sealing.keys import CannotOpen
 from scheduler import nudges
+from scheduler.jobs.error_lines import error_places
+from scheduler.jobs.log_chunks import EVERY_LINE, Line, Only, open_chunk, read_lines, scan
 from scheduler.jobs.models import Attempt, Job, JobLog, LogChunk, Member
-from scheduler.jobs.sealed_lines import seal_rows, unseal_rows
+from scheduler.jobs.sealed_lines import seal_rows
 from scheduler.jobs.states import ENDED
 
 logger = logging.getLogger(__name__)
 
 MAX_PAGE_LINES = 10_000
-_MAX_PAGE_CHARS = 4 * 2**20
 _LAST_LINES, _LAST_LINE_CHARS = 50, 300
 _SERVICE_LINES = 200_000
 _ARCHIVE_AFTER = timedelta(minutes=10)
-
-
-class Line(NamedTuple):
-    seq: int
-    rank: int
-    task: int | None
-    stream: str
-    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,17 +39,20 @@ class Page:
     unfinished: list[dict[str, Any]]
     capped: bool
     state: str
-    cursor: int  # the last line that was looked at, whatever its rank and task
+    cursor: int  # the last line that was looked at, wanted or not
+    last_seq: int
 
     @property
     def complete(self) -> bool:
         return self.state in ENDED and not self.has_more
 
     def as_json(self) -> dict[str, Any]:
+        errors = set(error_places([line.text for line in self.lines]))
         return {
-            "results": [line._asdict() for line in self.lines],
+            "results": [line._asdict() | {"error": place in errors} for place, line in enumerate(self.lines)],
             "unfinished": self.unfinished,
             "cursor": self.cursor,
+            "last_seq": self.last_seq,
             "capped": self.capped,
             "complete": self.complete,
         }
@@ -97,14 +92,16 @@ def append_lines(member: Member, batch: LogBatch) -> LogReceipt:
             rank=member.rank,
             task=member.attempt.task.index,
             sealed=seal_rows(job_id, log.last_seq + 1, rows),
+            errors=len(error_places([row[3] for row in rows])),
         )
         log.last_seq += len(rows)
         if rolls:
             _drop_oldest(log)
         log.save(update_fields=["last_seq", "dropped", "size", "capped"])
     unfinished = [[line.stream, line.text] for line in batch.unfinished]
-    this_member.update(log_lines=stored + len(fresh), unfinished_lines=unfinished)
-    nudges.announce_job(job_id)
+    place = {"last_log_seq": log.last_seq} if rows else {}
+    this_member.update(log_lines=stored + len(fresh), unfinished_lines=unfinished, **place)
+    nudges.announce_log(job_id)
     return LogReceipt(stored=stored + len(fresh), capped=log.capped)
 
 
@@ -131,36 +128,42 @@ def cap_notice() -> str:
     )
 
 
-def read_page(job: Job, *, after: int, limit: int, rank: int | None = None, task: int | None = None) -> Page:
+def read_page(job: Job, *, after: int, limit: int, only: Only = EVERY_LINE, before: int | None = None) -> Page:
+    """The first wanted lines after `after`, or with `before` the last ones between the two."""
     # The state and the last number are read together, so that an ended job's page can miss no line.
     log = JobLog.objects.values_list("job__state", "last_seq", "capped", "dropped").get(job=job)
     state, last_seq, capped, after = *log[:3], max(after, log[3])
-    lines = read_lines(job.pk, after, min(after + limit, last_seq))
-    cursor = lines[-1].seq if lines else after
+    if before is not None:
+        last = min(before - 1, last_seq)
+        lines, cursor = scan(job.pk, only, first=after + 1, last=last, limit=limit, backwards=True)
+        return Page(lines, cursor > after + 1, [], capped, state, cursor, last_seq)
+    if only == EVERY_LINE or after >= last_seq:
+        lines = read_lines(job.pk, after, min(after + limit, last_seq))
+        cursor = lines[-1].seq if lines else after
+    else:
+        lines, cursor = scan(job.pk, only, first=after + 1, last=last_seq, limit=limit)
     has_more = cursor < last_seq
-    unfinished = [] if has_more or capped or state in ENDED else _unfinished(job, rank, task)
-    return Page(_only(lines, rank, task), has_more, unfinished, capped, state, cursor)
+    unfinished = [] if has_more or capped or state in ENDED else _unfinished(job, only)
+    return Page(lines, has_more, unfinished, capped, state, cursor, last_seq)
+
+
+def end_of(attempt: Attempt, member: Member, count: int) -> list[Line]:
+    """The last lines that a member has printed, as far as one scan reaches."""
+    if not (limit := min(member.log_lines, count)):
+        return []
+    last = member.last_log_seq or JobLog.objects.values_list("last_seq", flat=True).get(job=attempt.job_id)
+    only = Only(member.rank, attempt.task.index)
+    return scan(attempt.job_id, only, first=1, last=last, limit=limit, backwards=True).lines
 
 
 def last_lines(attempt: Attempt, member: Member) -> list[str]:
-    """The end of what a member of a live attempt has printed."""
-    wanted = min(member.log_lines, _LAST_LINES)
-    chunks = LogChunk.objects.filter(Q(rank=member.rank) | Q(lines__0__0=member.rank), job=attempt.job_id)
-    if attempt.task.index is not None:
-        chunks = chunks.filter(Q(task=attempt.task.index) | Q(lines__0__1=attempt.task.index))
-    texts: list[str] = []
-    for chunk in chunks.order_by("-last_seq")[:wanted].iterator(chunk_size=5):
-        try:
-            rows = open_chunk(chunk)
-        except CannotOpen:  # The attempt must end all the same.
-            break
-        texts[:0] = [row[3][:_LAST_LINE_CHARS] for row in rows[len(texts) - wanted :]]
-        if len(texts) == wanted:
-            break
-    return texts
+    try:
+        return [line.text[:_LAST_LINE_CHARS] for line in end_of(attempt, member, _LAST_LINES)]
+    except CannotOpen:  # The attempt must end all the same.
+        return []
 
 
-def log_text(job: Job, rank: int | None = None, task: int | None = None) -> Iterator[str]:
+def log_text(job: Job, only: Only = EVERY_LINE) -> Iterator[str]:
     """The whole log in pieces. A line names its task and rank where the job has several."""
     is_gang = job.spec.get("resources", {}).get("nodes", 1) > 1
 
@@ -172,7 +175,10 @@ def log_text(job: Job, rank: int | None = None, task: int | None = None) -> Iter
 
     pages = _pages(job.pk)
     first = next(pages, [])  # A missing key is told now, before a reply has begun.
-    return ("".join(map(render, _only(lines, rank, task))) for lines in chain([first], pages))
+    return (
+        "".join(render(lines[place]) for place in only.places([line[1:] for line in lines]))
+        for lines in chain([first], pages)
+    )
 
 
 def archive_logs(limit: int = 200) -> None:
@@ -198,7 +204,8 @@ def archive_logs(limit: int = 200) -> None:
 def _archive(job_id: int, lines: list[Line]) -> LogChunk:
     content = gzip.compress(json.dumps([line[1:] for line in lines]).encode(), compresslevel=6)
     name = default_storage.save(f"logs/{job_id // 1000}/{job_id}/{lines[0].seq}.json.gz", ContentFile(content))
-    return LogChunk(job_id=job_id, first_seq=lines[0].seq, last_seq=lines[-1].seq, file=name)
+    errors = len(error_places([line.text for line in lines]))
+    return LogChunk(job_id=job_id, first_seq=lines[0].seq, last_seq=lines[-1].seq, file=name, errors=errors)
 
 
 def _pages(job_id: int) -> Iterator[list[Line]]:
@@ -208,45 +215,15 @@ def _pages(job_id: int) -> Iterator[list[Line]]:
         after = lines[-1].seq
 
 
-def open_chunk(chunk: LogChunk) -> list[list[Any]]:
-    """Its lines, each `[rank, task, stream, text]`, wherever and however they are kept."""
-    if chunk.sealed is not None:
-        return unseal_rows(chunk.job_id, chunk.first_seq, chunk.sealed)
-    rows: list[list[Any]] = chunk.lines
-    if chunk.file:
-        with default_storage.open(str(chunk.file)) as stored:
-            rows = json.loads(gzip.decompress(stored.read()))
-    return rows
-
-
-def read_lines(job_id: int, after: int, through: int) -> list[Line]:
-    """It stops early once it has 4 MiB of text."""
-    if through <= after:
-        return []
-    lines: list[Line] = []
-    chars = 0
-    chunks = LogChunk.objects.filter(job=job_id, last_seq__gt=after, first_seq__lte=through).order_by("last_seq")
-    for chunk in chunks[: through - after]:
-        first_seq, rows = chunk.first_seq, open_chunk(chunk)
-        for seq in range(max(first_seq, after + 1), min(first_seq + len(rows), through + 1)):
-            lines.append(Line(seq, *rows[seq - first_seq]))
-            if (chars := chars + len(lines[-1].text)) >= _MAX_PAGE_CHARS:
-                return lines
-    return lines
-
-
-def _only(lines: list[Line], rank: int | None, task: int | None) -> list[Line]:
-    return [line for line in lines if rank in (None, line.rank) and task in (None, line.task)]
-
-
-def _unfinished(job: Job, only_rank: int | None, only_task: int | None) -> list[dict[str, Any]]:
+def _unfinished(job: Job, only: Only) -> list[dict[str, Any]]:
     members = Member.objects.filter(attempt__job=job, released=False).exclude(unfinished_lines=[])
-    if only_rank is not None:
-        members = members.filter(rank=only_rank)
-    if only_task is not None:
-        members = members.filter(attempt__task__index=only_task)
+    if only.rank is not None:
+        members = members.filter(rank=only.rank)
+    if only.task is not None:
+        members = members.filter(attempt__task__index=only.task)
     return [
         {"rank": rank, "task": task, "stream": stream, "text": text}
         for rank, task, lines in members.values_list("rank", "attempt__task__index", "unfinished_lines")[:20]
         for stream, text in lines
+        if only.places([[rank, task, stream, text]])
     ]
