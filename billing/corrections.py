@@ -1,4 +1,4 @@
-"""An operator's own entries. Nothing in the ledger changes: a mistake is put right by a new line with a reason."""
+"""Finance's own entries. Nothing in the ledger changes: a mistake is put right by a new line with a reason."""
 
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -11,7 +11,7 @@ from billing.ledger import Account, adjustment, post
 from billing.models import Charge, Kind
 from billing.months import month_at, month_start, next_month
 from billing.pricing import MONEY_STEP
-from projects.access import require_operator
+from projects.access import require_finance
 from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Invalid
@@ -27,7 +27,7 @@ def post_correction(
     *, actor: Actor, account: Account, amount: Decimal, reason: str, month: date | None = None
 ) -> Charge:
     """A negative amount gives money back. With an earlier `month` it counts there, and is billed in the first open."""
-    require_operator(actor)
+    require_finance(actor)
     reason = " ".join(reason.split())
     if not 0 < len(reason) <= MAX_REASON_CHARS or "\0" in reason:
         raise Invalid(f"Say why, in at most {MAX_REASON_CHARS} characters. The statement shows it.", field="reason")

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from billing.models import Charge, Kind, Meter, Rate
 from billing.pricing import NEVER, Item, Price, price_at
-from projects.access import allowed_projects
+from projects.access import costed_projects
 from projects.actor import Actor
 
 
@@ -52,7 +52,7 @@ def gpu_prices(models: Iterable[str]) -> dict[str, Decimal | None]:
 
 
 def visible_charges(actor: Actor) -> QuerySet[Charge]:
-    return Charge.objects.filter(project__in=allowed_projects(actor))
+    return Charge.objects.filter(project__in=costed_projects(actor))
 
 
 def month_of(moment: datetime) -> tuple[datetime, datetime]:

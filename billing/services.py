@@ -8,7 +8,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from billing.models import Meter, Rate
-from projects.access import require_operator
+from projects.access import require_finance
 from projects.actor import Actor
 from projects.audit import record
 from projects.errors import InUse, Invalid, validate
@@ -64,7 +64,7 @@ def add_rate(
 @transaction.atomic
 def add_rates(*, actor: Actor, rates: Sequence[Rate]) -> list[Rate]:
     """Save all of these new rates, or none."""
-    require_operator(actor)
+    require_finance(actor)
     with connection.cursor() as cursor:
         # It admits one writer at a time, so that two overlapping rates cannot both pass the check.
         cursor.execute(f"LOCK TABLE {Rate._meta.db_table} IN SHARE ROW EXCLUSIVE MODE")
@@ -93,7 +93,7 @@ def rate_faults(rates: Sequence[Rate]) -> list[list[tuple[str, str]]]:
 
 @transaction.atomic
 def withdraw_rate(*, actor: Actor, rate: Rate) -> None:
-    require_operator(actor)
+    require_finance(actor)
     if rate.effective_from <= timezone.now():
         raise InUse("This rate has taken effect, so it stays. Add a newer one to take over from it.")
     record(actor, "rate.withdrawn", target=rate, effective_from=rate.effective_from.isoformat())

@@ -76,6 +76,11 @@ def require_user(actor: Actor) -> User:
     return actor.user
 
 
+def budgeted_projects(actor: Actor) -> QuerySet[Project]:
+    """Where the actor sets budgets."""
+    return Project.objects.all() if actor.keeps_books else allowed_projects(actor, Right.MANAGE)
+
+
 def managed_teams(actor: Actor) -> QuerySet[Team]:
     if actor.is_operator:
         return Team.objects.all()
@@ -90,6 +95,10 @@ def visible_teams(actor: Actor) -> QuerySet[Team]:
         return managed_teams(actor)
     own = Membership.objects.filter(user=actor.user).values("team")
     return Team.objects.filter(Q(pk__in=own) | Q(pk__in=allowed_projects(actor).values("team")))
+
+
+def is_colleague(actor: Actor, user: User) -> bool:
+    return user == actor.user or allowed_projects(actor).filter(grants__user=user).exists()
 
 
 def costed_teams(actor: Actor) -> QuerySet[Team]:

@@ -56,6 +56,8 @@ class Hardware(models.Model):
         help_text="The average draw to assume while a GPU is not measured.",
     )
 
+    kept_by_finance = True
+
     class Meta:
         ordering = ["name"]
         verbose_name, verbose_name_plural = "hardware item", "hardware"
@@ -99,6 +101,8 @@ class SiteCost(models.Model):
         validators=_NOT_NEGATIVE,
         help_text="Fixed costs, such as space, staff and support.",
     )
+
+    kept_by_finance = True
 
     class Meta:
         ordering = ["-effective_from"]

@@ -14,7 +14,7 @@ from billing.pricing import seconds_between
 from billing.queries import gpu_prices
 from billing.reports.report import MAX_DAYS
 from billing.reports.sums import Selection, add_up
-from projects.access import require_operator
+from projects.access import require_finance
 from projects.actor import Actor
 from projects.errors import Invalid
 from projects.models import Project
@@ -51,7 +51,7 @@ class FleetReport:
 
 def fleet_report(actor: Actor, first_day: date, end_day: date, target_percent: int) -> FleetReport:
     """Simulated work and simulated nodes have no part in it."""
-    require_operator(actor)
+    require_finance(actor)
     if (end_day - first_day).days > MAX_DAYS:
         raise Invalid("A report covers at most ten years.", field="to")
     start = start_of(first_day)

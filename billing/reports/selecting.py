@@ -8,9 +8,9 @@ from typing import Any
 from django.utils import timezone
 
 from billing.gpu_names import matches
-from billing.queries import month_of
+from billing.queries import month_of, visible_charges
 from billing.reports.sums import Selection, add_up
-from projects.access import allowed_projects, get_project, get_team
+from projects.access import costed_projects, costed_teams, get_project, get_team, is_colleague
 from projects.actor import Actor
 from projects.errors import NotFound, quoted
 from projects.models import Team, User
@@ -21,14 +21,13 @@ NONE = "(none)"
 
 def select(actor: Actor, query: Mapping[str, Any]) -> Selection:
     """The keys are `from`, `to`, `project`, `team`, `user`, `gpu_model`, `scenario`, `reference` and `simulated`."""
-    projects, only = allowed_projects(actor), dict[str, Any]()
+    projects, only = costed_projects(actor), dict[str, Any]()
     if slug := query.get("project"):
-        projects = projects.filter(pk=get_project(actor, slug).pk)
+        projects = projects.filter(pk=get_project(actor, slug, costed_projects).pk)
     if slug := query.get("team"):
-        # A project's earlier team stays on its lines, and its readers need not belong to it.
-        only["team_id"] = None if slug == NONE else (Team.objects.filter(slug=slug).first() or get_team(actor, slug)).pk
+        only["team_id"] = None if slug == NONE else _team_id(actor, slug)
     if username := query.get("user"):
-        only["user_id"] = None if username == NONE else _user_id(username)
+        only["user_id"] = None if username == NONE else _user_id(actor, username)
     if scenario := query.get("scenario"):
         only["scenario"] = "" if scenario == NONE else scenario.lower()
     if reference := query.get("reference"):
@@ -48,10 +47,20 @@ def _period(start: datetime | None, end: datetime | None) -> tuple[datetime, dat
     return start, end or month_of(max(start, now))[1]
 
 
-def _user_id(username: str) -> int:
-    if user := User.objects.filter(username=username).first():
+def _team_id(actor: Actor, slug: str) -> int:
+    """A project's earlier team stays on its lines, and its readers need not belong to it."""
+    team = Team.objects.filter(slug=slug).first()
+    if team and (costed_teams(actor).contains(team) or visible_charges(actor).filter(team=team).exists()):
+        return team.pk
+    return get_team(actor, slug, costed_teams).pk
+
+
+def _user_id(actor: Actor, username: str) -> int:
+    """A stranger to the actor's projects gets the answer of a name that does not exist."""
+    user = User.objects.filter(username=username).first()
+    if user and (actor.keeps_books or is_colleague(actor, user) or visible_charges(actor).filter(user=user).exists()):
         return user.pk
-    raise NotFound(f"There is no user {quoted(username)}.", field="user")
+    raise NotFound(f"There is no user {quoted(username)} in your projects.", field="user")
 
 
 def _models(selection: Selection, pattern: str) -> list[str]:

@@ -11,7 +11,7 @@ from portal.api.base import View
 from portal.api.fields import Money, Seconds
 from portal.api.job_serializers import JobSerializer
 from portal.api.job_views import JobView
-from projects.access import get_project, get_team, require_user
+from projects.access import costed_projects, costed_teams, get_project, get_team, require_user
 from projects.errors import Invalid, NotFound, quoted
 from projects.queries import only_project
 from scheduler.budgets import requests
@@ -21,6 +21,7 @@ from scheduler.budgets.models import Budget, Level, LimitRequest, Period
 from scheduler.budgets.queries import Owner, budget_of, project_of, visible_budgets, visible_requests
 from scheduler.control.budgets import MAX_THRESHOLDS, delete_budget, set_budget
 from scheduler.control.extending import extend_job
+from scheduler.jobs.models import Job
 from scheduler.jobs.queries import get_job
 from scheduler.sharing.queries import visible_quotas
 
@@ -72,7 +73,9 @@ class Budgets(View):
     def get(self, request: Request) -> Response:
         budgets = visible_budgets(self.actor).filter(job__ended_at=None)
         if slug := self.read_query(BudgetQuery).get("project"):
-            budgets = budgets.filter(pk__in=budgets_over([get_project(self.actor, slug).pk]).values("pk"))
+            budgets = budgets.filter(
+                pk__in=budgets_over([get_project(self.actor, slug, costed_projects).pk]).values("pk")
+            )
         return self.get_paginated_response([_shown(it) for it in balances(self.paginate_queryset(budgets) or ())])
 
 
@@ -106,18 +109,20 @@ def _described(whose: str) -> Any:
 @_described("team's")
 class TeamBudget(_OneBudget):
     def owner(self) -> Owner:
-        return get_team(self.actor, self.kwargs["slug"])
+        return get_team(self.actor, self.kwargs["slug"], costed_teams)
 
 
 @_described("project's")
 class ProjectBudget(_OneBudget):
     def owner(self) -> Owner:
-        return get_project(self.actor, self.kwargs["slug"])
+        return get_project(self.actor, self.kwargs["slug"], costed_projects)
 
 
 @_described("job's")
 class JobBudget(_OneBudget):
     def owner(self) -> Owner:
+        if self.actor.keeps_books:
+            return self.one(Job.objects.all(), self.kwargs["id"])
         return get_job(self.actor, self.kwargs["id"])
 
 

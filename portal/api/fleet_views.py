@@ -21,7 +21,7 @@ from portal.imports.hardware import COLUMNS
 from portal.imports.lists import import_list
 from portal.imports.preview import Preview
 from portal.imports.sheet import ANSWERS
-from projects.access import require_operator
+from projects.access import require_finance
 from projects.errors import Invalid, Refusal
 from projects.services.records import delete_setting, save_setting
 
@@ -115,18 +115,18 @@ class _Records(View):
     serializer: Any  # a ModelSerializer
 
     def listed(self) -> Response:
-        require_operator(self.actor)
+        require_finance(self.actor)
         return self.page(self.serializer.Meta.model.objects.all(), self.serializer)
 
     def added(self) -> Response:
-        require_operator(self.actor)
+        require_finance(self.actor)
         given = self.read(self.serializer)
         item = self.serializer.Meta.model(**given)
         save_setting(actor=self.actor, item=item, changed=list(given))
         return Response(self.serializer(item).data, status=201)
 
     def deleted(self, id: int) -> Response:
-        require_operator(self.actor)
+        require_finance(self.actor)
         delete_setting(actor=self.actor, item=self.one(self.serializer.Meta.model.objects.all(), id))
         return Response(status=204)
 
@@ -148,7 +148,7 @@ class OneHardwareItem(_Records):
 
     @extend_schema(summary="Change hardware", request=HardwareSerializer, responses=HardwareSerializer)
     def patch(self, request: Request, id: int) -> Response:
-        require_operator(self.actor)
+        require_finance(self.actor)
         item = self.one(Hardware.objects.all(), id)
         save_setting(actor=self.actor, item=item, changed=self.apply(HardwareSerializer, item))
         return Response(HardwareSerializer(item).data)

@@ -16,7 +16,7 @@ from billing.statements.lines import SECTIONS
 from billing.statements.queries import get_statement, visible_statements
 from portal.api.base import View
 from portal.api.fields import Moment, Money
-from projects.access import get_project, require_operator, require_user
+from projects.access import costed_projects, get_project, require_finance, require_user
 from scheduler.costs.entries import correct_costs, set_rate
 
 
@@ -120,7 +120,7 @@ class Rates(View):
 
     @extend_schema(summary="Add a rate", request=NewRateSerializer, responses={201: RateSerializer})
     def post(self, request: Request) -> Response:
-        require_operator(self.actor)
+        require_finance(self.actor)
         rate = set_rate(actor=self.actor, rate=Rate(**self.read(NewRateSerializer)))
         return Response(RateSerializer(rate).data, status=201)
 
@@ -137,14 +137,16 @@ class Corrections(View):
     def get(self, request: Request) -> Response:
         lines = visible_charges(self.actor).filter(kind=Kind.CORRECTION).select_related("project")
         if slug := self.read_query(ProjectQuery).get("project"):
-            lines = lines.filter(project=get_project(self.actor, slug))
+            lines = lines.filter(project=get_project(self.actor, slug, costed_projects))
         return self.page(lines, CorrectionSerializer)
 
     @extend_schema(summary="Post a correction", request=NewCorrectionSerializer, responses={201: CorrectionSerializer})
     def post(self, request: Request) -> Response:
-        require_operator(self.actor)
+        require_finance(self.actor)
         given = self.read(NewCorrectionSerializer)
-        line = correct_costs(actor=self.actor, project=get_project(self.actor, given.pop("project")), **given)
+        line = correct_costs(
+            actor=self.actor, project=get_project(self.actor, given.pop("project"), costed_projects), **given
+        )
         return Response(CorrectionSerializer(line).data, status=201)
 
 
@@ -155,7 +157,7 @@ class Statements(View):
     def get(self, request: Request) -> Response:
         query, statements = self.read_query(StatementQuery), visible_statements(self.actor)
         if "project" in query:
-            statements = statements.filter(project=get_project(self.actor, query["project"]))
+            statements = statements.filter(project=get_project(self.actor, query["project"], costed_projects))
         if "month" in query:
             statements = statements.filter(period=query["month"])
         return self.page(statements, StatementSerializer)

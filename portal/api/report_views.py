@@ -4,7 +4,6 @@ from typing import Any
 
 from django.conf import settings
 from django.http import StreamingHttpResponse
-from django.utils.http import content_disposition_header
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -16,8 +15,10 @@ from billing.exports.export import FORMATS, export
 from billing.reports.report import GROUPINGS, make_report
 from billing.reports.selecting import NONE, select
 from portal.api.base import View
+from portal.api.downloads import export_reply
 from portal.api.fields import Moment, Money, PeriodQuery
-from portal.config.stalls import while_wanted
+from projects.access import costed_projects, get_project
+from projects.audit import record
 
 
 def _filter(help_text: str) -> serializers.CharField:
@@ -138,6 +139,7 @@ class UsageDownload(View):
     def get(self, request: Request) -> StreamingHttpResponse:
         query = self.read_query(ExportQuery)
         file = export(select(self.actor, query), query["format"], by=query.get("by"), month=query.get("month"))
-        response = StreamingHttpResponse(while_wanted(request.META, file.chunks), content_type=file.content_type)
-        response["Content-Disposition"] = content_disposition_header(True, file.file_name) or ""
-        return response
+        asked = {name: str(value) for name, value in query.items() if value is not None}
+        project = get_project(self.actor, query["project"], costed_projects) if "project" in query else None
+        record(self.actor, "usage.exported", target=file.file_name, project=project, query=asked)
+        return export_reply(request, file)

@@ -21,6 +21,7 @@ from projects.actor import Actor
 from projects.audit import record
 from projects.models import ApiToken, AuditRecord, User
 from projects.services.accounts import revoke_token, save_user
+from projects.services.platform_roles import FLAGS
 
 _OPERATOR_HELP = "An operator can do everything in every project, and uses this admin."
 _PASSWORD_HELP = "At least 10 characters, and not a common password."
@@ -41,6 +42,8 @@ class UserForm(forms.ModelForm):
         labels = {"is_superuser": "Operator"}
         help_texts = {
             "is_superuser": _OPERATOR_HELP,
+            "is_finance": "Sees and keeps all money, and no job's logs, outputs or secrets.",
+            "is_auditor": "Reads the audit trail and reviews access, and changes nothing.",
             "is_active": "Untick it to shut the user and their tokens out. Their jobs and charges stay.",
             "username": "",
         }
@@ -48,19 +51,29 @@ class UserForm(forms.ModelForm):
 
 @admin.register(User, site=site)
 class UserAdmin(SettingAdmin, auth_admin.UserAdmin):
+    for_auditors = True
     form = UserForm
     add_form = NewUserForm
     add_form_template = None
     deletable = False
     # The audit trail names people by username.
     fixed_fields = ("username", "service_of", "sign_in", "date_joined", "last_login")
-    add_fieldsets = [(None, {"fields": ["username", "email", "password1", "password2", "is_superuser"]})]
+    add_fieldsets = [(None, {"fields": ["username", "email", "password1", "password2", *FLAGS.values()]})]
     fieldsets = [
         (None, {"fields": ["username", "first_name", "last_name", "email", "sign_in"]}),
-        ("Access", {"fields": ["is_active", "is_superuser", "service_of", "date_joined", "last_login"]}),
+        ("Access", {"fields": ["is_active", *FLAGS.values(), "service_of", "date_joined", "last_login"]}),
     ]
-    list_display = ["username", "email", "operator", "is_active", "service_of", "last_login"]
-    list_filter = ["is_superuser", "is_active"]
+    list_display = [
+        "username",
+        "email",
+        "operator",
+        "is_finance",
+        "is_auditor",
+        "is_active",
+        "service_of",
+        "last_login",
+    ]
+    list_filter = [*FLAGS.values(), "is_active"]
     list_select_related = ["service_of"]
     filter_horizontal = []
 
@@ -75,7 +88,7 @@ class UserAdmin(SettingAdmin, auth_admin.UserAdmin):
         fixed = super().get_readonly_fields(request, obj)
         if obj == request.user:  # So that the last operator cannot lock everyone out.
             return (*fixed, "is_active", "is_superuser")
-        return (*fixed, "is_superuser") if obj and obj.service_of_id else fixed
+        return (*fixed, *FLAGS.values()) if obj and obj.service_of_id else fixed
 
     @sensitive_variables()
     @transaction.atomic
@@ -102,6 +115,7 @@ class UserAdmin(SettingAdmin, auth_admin.UserAdmin):
 
 @admin.register(ApiToken, site=site)
 class TokenAdmin(ReadOnlyAdmin):
+    for_auditors = True
     fields = list_display = ("name", "hint", "user", "created_at", "last_used_at", "expires_at", "revoked_at")
     list_filter = [("revoked_at", admin.EmptyFieldListFilter)]
     search_fields = ["name", "hint", "user__username"]
@@ -117,9 +131,10 @@ class TokenAdmin(ReadOnlyAdmin):
 
 @admin.register(AuditRecord, site=site)
 class AuditAdmin(ReadOnlyAdmin):
+    for_auditors = True
     list_display = ["at", "actor", "action", "target", "project", "summary"]
-    fields = ["at", "actor", "address", "action", "target", "project", "details"]
-    list_filter = ["at", "project"]
+    fields = ["at", "actor", "address", "action", "refused", "target", "project", "details", "token_id", "position"]
+    list_filter = ["at", "refused", "project"]
     list_select_related = ["project"]
     search_fields = ["actor", "action", "target"]
     search_help_text = "By actor, action or target."

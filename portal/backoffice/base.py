@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.core.exceptions import PermissionDenied
 from django.db.models import Model, QuerySet
 from django.forms import Form, ModelForm
 from django.http import HttpRequest, HttpResponse
@@ -26,6 +27,34 @@ _LISTED_IN_A_QUESTION = 20
 class BaseAdmin(admin.ModelAdmin):
     list_per_page = 50
     show_full_result_count = False
+    for_finance = False  # Finance may do here what an operator may.
+    for_auditors = False  # Auditors may look.
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self._may_write(request) or (self.for_auditors and getattr(request.user, "audits", False))
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self._may_write(request)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self._may_write(request)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self._may_write(request)
+
+    def get_actions(self, request: HttpRequest) -> Any:
+        return super().get_actions(request) if self._may_write(request) else {}
+
+    def get_object(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        if not self.has_view_permission(request):  # Django would first say whether the record exists.
+            raise PermissionDenied
+        return super().get_object(request, *args, **kwargs)
+
+    def _may_write(self, request: HttpRequest) -> bool:
+        return bool(getattr(request.user, "keeps_books" if self.for_finance else "is_superuser", False))
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         # A filter in the address would give a hash away, a letter at a time.

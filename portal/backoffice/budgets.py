@@ -12,6 +12,7 @@ from scheduler.budgets.requests import amount_in_words
 
 @admin.register(Budget, site=site)
 class BudgetAdmin(ReadOnlyAdmin):
+    for_finance = True
     list_display = ("owner_name", "limit", "period", "hard", "level", "set_by")
     list_filter = ["hard", "period"]
     list_select_related = ["team", "project"]

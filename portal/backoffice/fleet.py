@@ -9,6 +9,7 @@ from portal.backoffice.site import site
 
 @admin.register(Hardware, site=site)
 class HardwareAdmin(SettingAdmin):
+    for_finance = True
     list_display = [
         "name",
         "quantity",
@@ -26,4 +27,5 @@ class HardwareAdmin(SettingAdmin):
 
 @admin.register(SiteCost, site=site)
 class SiteCostAdmin(SettingAdmin):
+    for_finance = True
     list_display = ["effective_from", "tariff", "pue", "overhead_per_month"]

@@ -53,6 +53,7 @@ class StandingFilter(admin.SimpleListFilter):
 class RateAdmin(SettingAdmin):
     """Rates are only added, since charges point at the rate that made them."""
 
+    for_finance = True
     form = RateForm
     deletable = False
     fields = ["meter", "gpu_model", "queue", "preemptible", "per_hour", "effective_from", "effective_until"]
@@ -74,6 +75,7 @@ class RateAdmin(SettingAdmin):
 
 @admin.register(Charge, site=site)
 class ChargeAdmin(ReadOnlyAdmin):
+    for_finance = True
     list_display = ["reference", "project", "user", "kind", "meter", "sku", "used", "ended_at", "cost", "simulated"]
     list_filter = ["ended_at", "kind", "meter", "late", ("rate", admin.EmptyFieldListFilter), "project"]
     list_select_related = ["project", "user"]

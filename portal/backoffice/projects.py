@@ -18,6 +18,7 @@ from scheduler.jobs.models import Queue
 
 @admin.register(Team, site=site)
 class TeamAdmin(SettingAdmin):
+    for_auditors = True
     list_display = search_fields = ("slug", "name")
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
@@ -59,11 +60,16 @@ class ProjectAdmin(SettingAdmin):
 
 @admin.register(Membership, site=site)
 class MembershipAdmin(SettingAdmin):
+    for_auditors = True
     fixed_fields = ("user", "project", "team")
-    fields = list_display = ("user", "project", "team", "role")
+    readonly_fields = ("group",)
+    fields = list_display = ("user", "project", "team", "role", "group")
     autocomplete_fields = list_select_related = ("user", "project", "team")
     list_filter = ["role", "team", "project"]
     search_fields = ["user__username", "project__slug", "team__slug"]
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return not (obj and obj.group) and super().has_change_permission(request, obj)
 
     def create(self, actor: Actor, item: Any, changed: list[str]) -> Membership:
         return set_role(actor=actor, user=item.user, scope=item.project or item.team, role=item.role)
@@ -72,7 +78,7 @@ class MembershipAdmin(SettingAdmin):
         self.create(actor, item, changed)
 
     def remove(self, actor: Actor, item: Any) -> None:
-        remove_role(actor=actor, user=item.user, scope=item.project or item.team)
+        remove_role(actor=actor, user=item.user, scope=item.project or item.team, group=item.group)
 
 
 @admin.register(Storage, site=site)

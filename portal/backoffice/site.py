@@ -7,17 +7,21 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from portal.web.views.account import sign_out
+from projects.models import User
 
 
 class OperatorSite(admin.AdminSite):
-    """Signing in, signing out and one's own password are left to the portal, which audits them."""
+    """For operators. Finance and auditors get the lists that name them.
+
+    Signing in, signing out and one's own password are left to the portal, which audits them.
+    """
 
     site_header = site_title = "GPUyard admin"
     index_title = "Settings and records"
     enable_nav_sidebar = False  # The lists need the width.
 
     def has_permission(self, request: HttpRequest) -> bool:
-        return request.user.is_active and request.user.is_superuser
+        return isinstance(request.user, User) and (request.user.keeps_books or request.user.audits)
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         if not request.user.is_authenticated:

@@ -8,7 +8,7 @@ from django.db import connection, transaction
 from portal.imports import hardware, rates
 from portal.imports.preview import Preview
 from portal.imports.sheet import read_sheet
-from projects.access import require_operator
+from projects.access import require_finance
 from projects.actor import Actor
 from projects.audit import record
 
@@ -17,7 +17,7 @@ LISTS = {"hardware": (hardware.COLUMNS, hardware.import_hardware), "rates": (rat
 
 @transaction.atomic
 def import_list(*, actor: Actor, kind: str, data: bytes, answers: Mapping[str, str], apply: bool) -> Preview:
-    require_operator(actor)
+    require_finance(actor)
     columns, take = LISTS[kind]
     preview = Preview(read_sheet(data, columns, answers))
     if apply:

@@ -10,6 +10,10 @@ def operators() -> QuerySet[User]:
     return User.objects.filter(is_superuser=True, is_active=True)
 
 
+def bookkeepers() -> QuerySet[User]:
+    return User.objects.filter(Q(is_superuser=True) | Q(is_finance=True), is_active=True)
+
+
 def managers_of(scope: Project | Team) -> QuerySet[User]:
     """A project's include its team's. Where no person manages it, the operators stand in."""
     roles = Q(team=scope) if isinstance(scope, Team) else Q(project=scope)

@@ -2,10 +2,10 @@
 
 from django.db.models import Q, QuerySet
 
-from projects.access import Right, allowed_projects, managed_teams, may, require_user, visible_teams
+from projects.access import Right, allowed_projects, costed_projects, costed_teams, managed_teams, may, require_user
 from projects.actor import Actor
 from projects.models import Project, Team, User
-from projects.notices.audience import managers_of, operators
+from projects.notices.audience import bookkeepers, managers_of, operators
 from scheduler.budgets.models import Budget, Level, LimitRequest
 from scheduler.jobs.models import Job
 
@@ -15,8 +15,8 @@ UNDER_HARD_BUDGET = Q(project__budget__hard=True) | Q(project__team__budget__har
 
 def visible_budgets(actor: Actor) -> QuerySet[Budget]:
     require_user(actor)
-    projects = allowed_projects(actor)
-    seen = Q(project__in=projects) | Q(job__project__in=projects) | Q(team__in=visible_teams(actor))
+    projects = costed_projects(actor)
+    seen = Q(project__in=projects) | Q(job__project__in=projects) | Q(team__in=costed_teams(actor))
     return Budget.objects.filter(seen).select_related("team", "project__team", "job__project__team").order_by("id")
 
 
@@ -26,7 +26,8 @@ def budget_of(owner: Owner) -> QuerySet[Budget]:
 
 def visible_requests(actor: Actor) -> QuerySet[LimitRequest]:
     require_user(actor)
-    requests = LimitRequest.objects.filter(project__in=allowed_projects(actor))
+    seen = Q(project__in=allowed_projects(actor))
+    requests = LimitRequest.objects.filter(seen | Q(budget__isnull=False) if actor.keeps_books else seen)
     related = ("project", "asked_by", "quota", "budget__team", "budget__project__team", "budget__job__project__team")
     return requests.select_related(*related).order_by("-id")
 
@@ -41,7 +42,7 @@ def team_of(owner: Owner) -> Team | None:
 
 def level_over(actor: Actor, owner: Owner) -> int:
     """The actor's `Level`, or 0 for none."""
-    if actor.is_operator:
+    if actor.keeps_books:
         return Level.OPERATOR
     project, team = project_of(owner), team_of(owner)
     if team and managed_teams(actor).filter(pk=team.pk).exists():
@@ -69,4 +70,4 @@ def keepers_of(budget: Budget | None) -> list[User]:
         return list(managers_of(project))
     if budget and budget.level == Level.TEAM and (team := team_of(budget.owner)):
         return list(managers_of(team))
-    return list(operators())
+    return list(bookkeepers() if budget else operators())

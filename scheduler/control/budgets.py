@@ -70,7 +70,7 @@ def delete_budget(*, actor: Actor, owner: Owner) -> None:
 
 def _locked(actor: Actor, owner: Owner) -> tuple[Budget | None, int]:
     if not (level := level_over(actor, owner)):
-        raise Forbidden(f"This budget is set by {_SETTERS[type(owner)]}, or by an operator.")
+        raise Forbidden(f"This budget is set by {_SETTERS[type(owner)]}, by finance or by an operator.")
     # The owner's row keeps two first budgets apart.
     type(owner).objects.filter(pk=owner.pk).select_for_update(no_key=True).get()
     budget = budget_of(owner).select_for_update(no_key=True).first()

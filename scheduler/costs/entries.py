@@ -1,4 +1,4 @@
-"""An operator's rates and corrections, checked against the queues and jobs that billing knows only by name."""
+"""Finance's rates and corrections, checked against the queues and jobs that billing knows only by name."""
 
 from datetime import date
 from decimal import Decimal
@@ -7,7 +7,7 @@ from billing.corrections import post_correction
 from billing.ledger import Account
 from billing.models import Charge, Rate
 from billing.services import add_rates
-from projects.access import require_operator
+from projects.access import require_finance
 from projects.actor import Actor
 from projects.errors import Invalid, quoted, suggest
 from projects.models import Project
@@ -16,7 +16,7 @@ from scheduler.jobs.models import Queue
 
 
 def set_rate(*, actor: Actor, rate: Rate) -> Rate:
-    require_operator(actor)
+    require_finance(actor)
     queues = list(Queue.objects.values_list("name", flat=True))
     if rate.queue and rate.queue not in queues:
         raise Invalid(f"There is no queue {quoted(rate.queue)}. {suggest(rate.queue, queues)}", field="queue")
@@ -27,7 +27,7 @@ def correct_costs(
     *, actor: Actor, project: Project, amount: Decimal, reason: str, job: int | None = None, month: date | None = None
 ) -> Charge:
     """A job's own cost is final. A correction that names it stands beside that, and counts in all other sums."""
-    require_operator(actor)
+    require_finance(actor)
     account = Account(project_id=project.pk, reference="correction")
     if job is not None:
         if not (named := project.jobs.filter(pk=job).first()):

@@ -16,7 +16,17 @@ from portal.web.budget_bars import budget_bars
 from portal.web.charts import Chart, Series
 from portal.web.forms.budgets import BudgetForm, ExtensionForm, NewBudgetForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
-from projects.access import Right, allowed_projects, get_project, get_team, managed_teams
+from projects.access import (
+    Right,
+    allowed_projects,
+    budgeted_projects,
+    costed_projects,
+    costed_teams,
+    get_project,
+    get_team,
+    managed_teams,
+    may,
+)
 from projects.actor import Actor
 from projects.errors import Forbidden, NotFound
 from projects.models import Project
@@ -37,20 +47,22 @@ _ROWS = 20
 
 @page("GET", "POST")
 def budget_list(request: HttpRequest, actor: Actor) -> HttpResponse:
-    teams = managed_teams(actor).filter(budget=None).values_list("slug", flat=True)
-    projects = allowed_projects(actor, Right.MANAGE).filter(budget=None).values_list("slug", flat=True)
+    teams = (
+        (costed_teams if actor.keeps_books else managed_teams)(actor).filter(budget=None).values_list("slug", flat=True)
+    )
+    projects = budgeted_projects(actor).filter(budget=None).values_list("slug", flat=True)
     owners = [
         (f"{kind}:{slug}", f"{kind.capitalize()} {slug}")
         for kind, slugs in (("project", projects), ("team", teams))
         for slug in slugs
     ]
-    if request.method == "POST" and not allowed_projects(actor, Right.MANAGE).exists() and not teams:
-        raise Forbidden("Budgets are set by operators and managers.")
+    if request.method == "POST" and not budgeted_projects(actor).exists() and not teams:
+        raise Forbidden("Budgets are set by managers, finance and operators.")
     form = NewBudgetForm(posted(request), owners, owner=request.GET.get("for", ""))
     if form.is_valid():
         with refusals_on(form):
             kind, _, slug = form.cleaned_data.pop("owner").partition(":")
-            owner = get_team(actor, slug) if kind == "team" else get_project(actor, slug)
+            owner = get_team(actor, slug, costed_teams) if kind == "team" else get_project(actor, slug, costed_projects)
             return _saved(request, set_budget(actor=actor, owner=owner, **form.cleaned_data))
     live = visible_budgets(actor).filter(job__ended_at=None)
     shown = paginate(request, live.order_by(F("job").asc(nulls_first=True), "team__slug", "project__slug"))
@@ -84,6 +96,7 @@ def budget_page(request: HttpRequest, actor: Actor, budget_id: int) -> HttpRespo
         "waiting": waiting.select_related("owner", "project").order_by("id")[:_ROWS],
         "waiting_count": waiting.count(),
         "may_change": changeable,
+        "sees_job": budget.job and may(actor, Right.VIEW, budget.job.project),
         "may_ask": allowed_projects(actor, Right.SUBMIT)
         .filter(pk__in=[budget.job.project_id] if budget.job else covered)
         .exists(),

@@ -16,7 +16,7 @@ from portal.web import cost_charts
 from portal.web.forms.reports import FleetForm, ImportForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
 from portal.web.views.reports import usual_periods
-from projects.access import require_operator
+from projects.access import require_finance
 from projects.actor import Actor
 
 _EXAMPLES = {
@@ -35,7 +35,7 @@ energy,,,,0.28,,""",
 
 @page("GET")
 def fleet(request: HttpRequest, actor: Actor) -> HttpResponse:
-    require_operator(actor)
+    require_finance(actor)
     form, context = FleetForm(request.GET), dict[str, Any]()
     if form.is_valid():
         given = form.cleaned_data
@@ -47,14 +47,14 @@ def fleet(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page("GET")
 def hardware(request: HttpRequest, actor: Actor) -> HttpResponse:
-    require_operator(actor)
+    require_finance(actor)
     context = {"page": paginate(request, Hardware.objects.all()), "site_costs": SiteCost.objects.all()[:12]}
     return render(request, "costs/hardware.html", context)
 
 
 @page("GET", "POST")
 def import_page(request: HttpRequest, actor: Actor, kind: str) -> HttpResponse:
-    require_operator(actor)
+    require_finance(actor)
     form = ImportForm(posted(request), request.FILES or None)
     context: dict[str, Any] = {"kind": kind, "example": _EXAMPLES[kind]}
     if form.is_valid():

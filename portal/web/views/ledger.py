@@ -21,7 +21,7 @@ from portal.idempotency import once
 from portal.web import formats
 from portal.web.forms.ledger import CorrectionForm, RateForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
-from projects.access import allowed_projects, get_project, require_operator, require_user
+from projects.access import costed_projects, get_project, require_finance, require_user
 from projects.actor import Actor
 from projects.errors import InUse
 from scheduler.costs.entries import correct_costs, set_rate
@@ -32,7 +32,7 @@ from scheduler.jobs.models import Queue
 @page("GET", "POST")
 def rates(request: HttpRequest, actor: Actor) -> HttpResponse:
     if request.method == "POST":
-        require_operator(actor)
+        require_finance(actor)
     queues = list(Queue.objects.values_list("name", flat=True))
     form = RateForm(posted(request), queues=queues, initial=request.GET.dict())
     if form.is_valid():
@@ -65,8 +65,8 @@ def withdraw(request: HttpRequest, actor: Actor, rate_id: int) -> HttpResponse:
 @page("GET", "POST")
 def corrections(request: HttpRequest, actor: Actor) -> HttpResponse:
     if request.method == "POST":
-        require_operator(actor)
-    projects = list(allowed_projects(actor).values_list("slug", flat=True))
+        require_finance(actor)
+    projects = list(costed_projects(actor).values_list("slug", flat=True))
     form = CorrectionForm(posted(request), projects=projects, initial=request.GET.dict() | {"key": uuid.uuid4().hex})
     if form.is_valid():
         with refusals_on(form):
@@ -102,7 +102,7 @@ def _correct_once(actor: Actor, given: dict[str, Any]) -> None:
     key, slug = given.pop("key") or uuid.uuid4().hex, given.pop("project")
 
     def correct() -> int:
-        return correct_costs(actor=actor, project=get_project(actor, slug), **given).pk
+        return correct_costs(actor=actor, project=get_project(actor, slug, costed_projects), **given).pk
 
     once(require_user(actor), key=key, fingerprint=f"correction {slug} {given}", act=correct)
 
