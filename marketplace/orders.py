@@ -7,6 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
+from marketplace.isolation import require_isolation
 from marketplace.quoting.changes import apply_change
 from marketplace.quoting.keeping import Accepted, accept, record_order, require_within
 from marketplace.quoting.nearest import nearest_possible, offering, with_time_limit
@@ -77,6 +78,7 @@ def check_order(
         require_possible(spec, submission.needs, pool)
     except NeverFits as refusal:
         raise offering(refusal, nearest_possible(submission, pool)) from None
+    require_isolation(submission, pool)
     estimate = Tariff(pool).estimate(submission)
     if accepted:
         require_within(accepted, estimate.ceiling)

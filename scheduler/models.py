@@ -5,6 +5,7 @@ from scheduler.control.models import Heartbeat, Memory
 from scheduler.costs.models import StoredData, Survey
 from scheduler.gateway.models import BrowserPort, Endpoint
 from scheduler.inventory.models import Agent, Cluster, Device, EnrolmentToken, Node, Recut, RollingDrain
+from scheduler.isolation.models import EgressPolicy, Isolation
 from scheduler.jobs.models import Attempt, Claim, Job, JobEvent, JobLog, LogChunk, Member, Output, Queue, Task, Upload
 from scheduler.serving.models import Replica, Revision, Service
 from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation, Share
@@ -18,9 +19,11 @@ __all__ = [
     "Claim",
     "Cluster",
     "Device",
+    "EgressPolicy",
     "Endpoint",
     "EnrolmentToken",
     "Heartbeat",
+    "Isolation",
     "Job",
     "JobEvent",
     "JobLog",

@@ -6,9 +6,11 @@ Both sides ignore fields that they do not know, and a new field needs a default,
 from agents.protocol.base import *
 from agents.protocol.door import *
 from agents.protocol.enrolment import *
+from agents.protocol.images import *
 from agents.protocol.inventory import *
 from agents.protocol.launch import *
 from agents.protocol.logs import *
+from agents.protocol.network import *
 from agents.protocol.readings import *
 from agents.protocol.surveys import *
 from agents.protocol.sync import *

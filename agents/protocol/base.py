@@ -30,4 +30,4 @@ RuntimeName = Literal["docker", "process", "simulated"]
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, hide_input_in_errors=True)

@@ -56,6 +56,7 @@ class Inventory(Message):
     driver_version: Label = ""
     cuda_version: Annotated[str, Field(pattern=r"^([0-9]{1,3}\.[0-9]{1,3})?$")] = ""
     agent_version: Label = ""
+    filters_traffic: bool = False  # it heeds `SyncReply.network`
     extends_limits: bool = False  # it heeds `Order.time_left_s`
     volume_features: Annotated[list[Label], Field(max_length=32)] = []  # of `VolumeFeature`
     mig_cards: Annotated[list[MigCard], Field(max_length=256)] = []

@@ -29,6 +29,12 @@ class RegistryLogin(Message):
     password: str = Field(repr=False)
 
 
+class SealingKey(Message):
+    """32 bytes in hex, for what the node stores of a member's secrets and output. It keeps them only in memory."""
+
+    key: str = Field(pattern="^[0-9a-f]{64}$", repr=False)
+
+
 class Checkpoint(Message):
     """Attempt N writes to `root/path/N`, which starts as a copy of the newest earlier attempt's folder."""
 
@@ -81,10 +87,12 @@ class Launch(Message):
     gid: int
     image: str
     registry_login: RegistryLogin | None = None
+    registries: list[str] = []  # the only ones that the image may be from, if any
     setup: str = ""
     command: str | list[str] | None = None  # a string goes to `sh -c`; None is the image's own command
     env: dict[str, str] = {}
     secrets: dict[str, str] = Field(default={}, repr=False)  # more variables, masked in the log
+    sealing_key: str = Field(default="", repr=False)  # as in `SealingKey`
     mounts: list[Mount] = []
     checkpoint: Checkpoint
     has_upload: bool = False

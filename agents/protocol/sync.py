@@ -9,6 +9,7 @@ from agents.protocol.base import VERSION, Amount, Count, Label, Message, Name, S
 from agents.protocol.door import Door, DoorKeys
 from agents.protocol.inventory import Inventory, Recut, RecutReport
 from agents.protocol.launch import Launch
+from agents.protocol.network import NetworkRules
 from agents.protocol.readings import Fault, MemberReading, Telemetry
 
 
@@ -73,6 +74,7 @@ class SyncRequest(Message):
     faults: Annotated[list[Fault], Field(max_length=2_000)] = []
     members: Annotated[list[MemberReport], Field(max_length=5_000)] = []
     door: Door | None = None
+    network_id: Label = ""  # of the rules that it has
 
 
 class Action(StrEnum):
@@ -95,3 +97,4 @@ class SyncReply(Message):
     recuts: list[Recut] = []
     sync_every_s: float = 5
     door_keys: DoorKeys | None = None  # when the request named others, or none
+    network: NetworkRules | None = None  # with any order, unless the request named these

@@ -11,7 +11,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 from pydantic import ValidationError
 
-from agents.protocol import MAX_MESSAGE_BYTES, EnrolRequest, LogBatch, Message, SurveyReport, SyncRequest
+from agents.protocol import MAX_MESSAGE_BYTES, EnrolRequest, LogBatch, Message, SealingKey, SurveyReport, SyncRequest
 from portal.api.base import content_length
 from portal.api.job_views import file_reply
 from portal.api.problems import handle_exception
@@ -24,6 +24,7 @@ from scheduler.gateway.queries import is_notebook
 from scheduler.inventory.models import Agent
 from scheduler.inventory.queries import agent_for_token
 from scheduler.inventory.services import enrol_agent
+from scheduler.isolation.sealing import sealing_key
 from scheduler.jobs.logs import append_lines
 from scheduler.jobs.outputs import store_output
 
@@ -93,6 +94,11 @@ def sizes(request: HttpRequest) -> HttpResponseBase:
     return HttpResponse(status=204)
 
 
+@_route("POST")
+def member_key(request: HttpRequest, member_id: int) -> Message:
+    return SealingKey(key=sealing_key(live_member(_agent(request), member_id)))
+
+
 def _agent(request: HttpRequest) -> Agent:
     return agent_for_token(bearer_token(request.headers.get("Authorization", "")) or "")
 
@@ -111,6 +117,7 @@ urlpatterns = [
     path("sync", sync),
     path("surveys", surveys),
     path("sizes", sizes),
+    path("members/<int:member_id>/key", member_key),
     path("members/<int:member_id>/logs", logs),
     path("members/<int:member_id>/upload", upload),
     path("members/<int:member_id>/outputs", outputs),

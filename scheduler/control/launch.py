@@ -13,6 +13,7 @@ from projects.errors import Invalid
 from projects.queries import secret_values
 from scheduler.control import registries
 from scheduler.control.attempts import Change
+from scheduler.control.egress import unguarded_members
 from scheduler.control.gangs import Unreachable, gang_of
 from scheduler.control.launchers import Kit, Seat, kit_for, kit_for_one_node, notebook_command
 from scheduler.control.spending import grace_periods
@@ -20,6 +21,8 @@ from scheduler.gateway.endpoints import open_endpoint
 from scheduler.gateway.keys import notebook_token
 from scheduler.inventory.models import Agent
 from scheduler.inventory.queries import storages_of
+from scheduler.isolation.queries import isolation, registry_fault
+from scheduler.isolation.sealing import sealing_key
 from scheduler.jobs.frames import frame_variables, frames_of_task
 from scheduler.jobs.models import Claim, Job, Member
 from scheduler.jobs.spec import JobSpec, parse_spec
@@ -42,24 +45,28 @@ def launches_for(agent: Agent, member_ids: Sequence[int], server_url: str) -> tu
     members = Member.objects.filter(pk__in=member_ids).select_related(
         "attempt__task__revision", "attempt__job__project", "attempt__job__budget", "attempt__storage"
     )
+    members = members.exclude(pk__in=unguarded_members().filter(pk__in=member_ids))  # The tick stops these.
     members = members.prefetch_related(Prefetch("claims", Claim.objects.select_related("device")))
     graces = grace_periods((member.attempt.job for member in members), timezone.now())
+    allowed = isolation().registries
     for member in members:
         try:
-            launches[member.pk] = _launch(member, checkpoint_root, server_url, graces[member.attempt.job_id])
+            launches[member.pk] = _launch(member, checkpoint_root, server_url, graces[member.attempt.job_id], allowed)
         except _CannotLaunch as cause:
             report = MemberReport(id=member.pk, phase=Phase.EXITED, ending=Ending.START_FAILED, detail=str(cause))
             failures.append(Change(member.attempt.job_id, member.attempt_id, report, timezone.now()))
     return launches, failures
 
 
-def _launch(member: Member, checkpoint_root: str | None, server_url: str, grace_s: float) -> Launch:
+def _launch(member: Member, checkpoint_root: str | None, server_url: str, grace_s: float, allowed: list[str]) -> Launch:
     attempt, job = member.attempt, member.attempt.job
     program = attempt.task.revision or job
     try:
         spec = parse_spec(program.spec)
     except Invalid as fault:  # As after an upgrade with stricter rules. It must not fail its node's whole sync.
         raise _CannotLaunch(f"Its job file is no longer valid. {fault}"[:2_000]) from None
+    if not job.simulated and (refusal := registry_fault(program.image, allowed)):
+        raise _CannotLaunch(refusal[:2_000])
     gpus = [claim.device.uuid for claim in member.claims.all()]
     gang, kit = _gang_and_kit(member, spec, len(gpus))
     if port := spec.served_port if member.rank == 0 else None:
@@ -75,11 +82,13 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str, grace_
         gid=job.project.uid,
         image=program.image,
         registry_login=None if job.simulated else _registry_login(job, program.image),
+        registries=allowed,
         setup=spec.setup,
         command=notebook_command(spec.command) if notebook else spec.command,
         env=kit.variables | spec.env | _identity_variables(member, spec, server_url),
         secrets={} if job.simulated else kit.secrets | _secrets(member, spec) | tokens,
         mounts=_mounts(member, spec),
+        sealing_key="" if job.simulated else sealing_key(member),
         checkpoint=Checkpoint(
             root=attempt.storage.path if attempt.storage else checkpoint_root,
             path=f"checkpoints/{job.project.slug}/{job.pk}-{attempt.task.index or 0}",

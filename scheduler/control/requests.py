@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from scheduler.core.types import ENDLESS_S, Placement, Request, Running
+from scheduler.isolation.queries import limited_projects
 from scheduler.jobs.models import Attempt, Claim, Member, Task
 from scheduler.jobs.needs import shape_of
 from scheduler.jobs.states import State
@@ -50,7 +51,8 @@ def load_waiting(models: frozenset[str]) -> list[tuple[int, Request]]:
     """Each with its job's id."""
     rows = waiting_tasks().order_by("id").values_list("checkpoint_storage__name", "id", *_JOB_FIELDS)
     now = timezone.now()
-    return [(row[1], _near(storage, _request(models, now, *row))) for storage, *row in rows]
+    limited = set(limited_projects().values_list("slug", flat=True))
+    return [(row[1], _filtered(limited, _near(storage, _request(models, now, *row)))) for storage, *row in rows]
 
 
 def load_requests(tasks: QuerySet[Task], models: frozenset[str]) -> list[Request]:
@@ -90,6 +92,10 @@ def _near(storage: str | None, request: Request) -> Request:
     if storage is None:
         return request
     return replace(request, shape=replace(request.shape, storages=request.shape.storages | {storage}))
+
+
+def _filtered(limited: set[str], request: Request) -> Request:
+    return replace(request, shape=replace(request.shape, needs_filter=True)) if request.project in limited else request
 
 
 def _request(

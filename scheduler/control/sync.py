@@ -23,6 +23,7 @@ from scheduler.gateway.keys import door_keys
 from scheduler.inventory.mig import advance_recuts
 from scheduler.inventory.models import Agent, Node
 from scheduler.inventory.services import record_inventory
+from scheduler.isolation.rules import network_rules
 from scheduler.jobs.models import Member
 from scheduler.jobs.states import State
 from scheduler.serving.health import record_health
@@ -37,6 +38,7 @@ class _Held(NamedTuple):
     exited_at: datetime | None
     pulling: str
     deadline: datetime
+    project_id: int
 
 
 @transaction.atomic
@@ -76,11 +78,13 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
     node.save(update_fields=["last_seen_at", "sequence", "lost", "telemetry", "door"])
     keys = door_keys(agent.pk) if request.door else None
     recuts = advance_recuts(node, request.recuts)
+    network = network_rules({it.project_id for it in held}, server_url) if held and node.filters_traffic else None
     return SyncReply(
         orders=_orders(held, launches),
         recuts=recuts,
         sync_every_s=min(2 if traffic else 5, settings.GPUYARD_NODE_LOST_AFTER_S / 5),
         door_keys=keys if keys and request.door and keys.id != request.door.keys_id else None,
+        network=network if network and network.id != request.network_id else None,
     )
 
 
@@ -116,7 +120,8 @@ def _door(node: Node, door: Door | None) -> str:
 def _held_by(node: Node) -> list[_Held]:
     members = Member.objects.filter(node=node, released=False).exclude(phase=Phase.EXITED).order_by("id")
     rows = members.values_list(
-        "id", "phase", "attempt", "attempt__job", "attempt__task__state", "exited_at", "pulling", "attempt__deadline"
+        *("id", "phase", "attempt", "attempt__job", "attempt__task__state", "exited_at", "pulling"),
+        *("attempt__deadline", "attempt__job__project"),
     )
     return [_Held(*row) for row in rows]
 

@@ -4,6 +4,7 @@ from django.utils import timezone
 
 from scheduler.control import health, upkeep
 from scheduler.control.apply import apply_evictions, apply_starts, record_waits
+from scheduler.control.egress import stop_unguarded_attempts
 from scheduler.control.lock import only_tick
 from scheduler.control.memory import learn, remember_promises
 from scheduler.control.requests import waiting_tasks
@@ -26,6 +27,7 @@ def tick() -> bool:
             watch_spending(now)
             advance_rolling_drains()
             upkeep.stop_attempts_on_drained_nodes(now)
+            stop_unguarded_attempts()
             upkeep.release_dependants()
             steer_services(now)
             policy = load_policy()

@@ -72,6 +72,10 @@ _SITE_TESTS: tuple[_Test, ...] = (
         lambda shape, node: node.has_door or not shape.needs_door,
         lambda *_: "it serves a port, and no node's agent is new enough for the gateway to reach it",
     ),
+    (
+        lambda shape, node: node.filters_traffic or not shape.needs_filter,
+        lambda *_: "its project has an egress policy, and no node can enforce one",
+    ),
     (lambda shape, node: shape.storages <= node.storages, lambda *_: "no node reaches all of its volumes"),
 )
 _GPU_TEST: _Test = (lambda shape, node: len(suitable_gpus(shape, node)) >= gpu_count(shape), _too_few_gpus)
@@ -105,12 +109,14 @@ def software_suits(shape: Shape, node: Node) -> bool:
 
 def software_of(node: Node) -> Hashable:
     """Nodes that agree in this agree in `software_suits`."""
-    return node.simulated, node.runs_containers, node.has_door, node.storages, node.cuda, node.driver
+    can = node.runs_containers, node.has_door, node.filters_traffic
+    return node.simulated, can, node.storages, node.cuda, node.driver
 
 
 def software_for(shape: Shape) -> Hashable:
     """Shapes that agree in this agree in `software_suits`."""
-    return shape.simulated, shape.needs_container, shape.needs_door, shape.storages, shape.cuda, shape.driver
+    needs = shape.needs_container, shape.needs_door, shape.needs_filter
+    return shape.simulated, needs, shape.storages, shape.cuda, shape.driver
 
 
 def suits(shape: Shape, node: Node) -> bool:

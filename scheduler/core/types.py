@@ -48,6 +48,7 @@ class Node:
     simulated: bool = False
     runs_containers: bool = True
     has_door: bool = True  # the server can reach into its jobs
+    filters_traffic: bool = True  # it enforces egress policies
     storages: frozenset[str] = frozenset()
     cluster: str = ""
     open: bool = True  # False while it is draining or lost
@@ -76,6 +77,7 @@ class Shape:
     simulated: bool = False
     needs_container: bool = False
     needs_door: bool = False
+    needs_filter: bool = False  # its project has an egress policy
     storages: frozenset[str] = frozenset()
     driver: tuple[int, ...] | None = None  # the oldest that will do
     within: Span = "cluster"  # a gang's nodes must share this

@@ -65,6 +65,7 @@ class Node(models.Model):
     driver_version = models.CharField(max_length=200, blank=True)
     cuda_version = models.CharField("CUDA version", max_length=16, blank=True)
     agent_version = models.CharField(max_length=200, blank=True)
+    filters_traffic = models.BooleanField(default=False, db_default=False, editable=False)
     extends_limits = models.BooleanField(default=False, db_default=False, editable=False)  # older agents cannot
     volume_features = models.JSONField(default=list, db_default=[], blank=True, editable=False)
     toolkit_version = models.CharField(max_length=200, blank=True)

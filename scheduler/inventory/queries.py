@@ -89,6 +89,7 @@ def load_pool() -> tuple[core.Node, ...]:
             simulated=node.simulated,
             runs_containers=node.runtime != "process",
             has_door=bool(node.door),
+            filters_traffic=node.filters_traffic or node.simulated,
             storages=every_storage if node.simulated else frozenset(everywhere | reached[node.agent_id]),
             cluster=node.agent.cluster.name,
             open=node.state == NodeState.READY,

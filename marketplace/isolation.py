@@ -1,0 +1,31 @@
+"""Refuses an order that the pool's registries or its project's egress policy rule out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from projects.errors import Invalid
+from scheduler.control.egress import ON_HOST_NETWORK
+from scheduler.core.fit import why_never
+from scheduler.core.types import Node
+from scheduler.errors import NeverFits
+from scheduler.isolation.queries import isolation, limited_projects, registry_fault
+from scheduler.jobs.needs import models_in, shape_of
+from scheduler.jobs.services import Submission
+
+
+class RegistryRefused(Invalid):
+    code = "registry_refused"
+
+
+def require_isolation(submission: Submission, pool: Sequence[Node]) -> None:
+    spec, project = submission.spec, submission.project
+    if spec.simulate is not None:
+        return
+    if fault := registry_fault(spec.image or project.image, isolation().registries):
+        advice = "" if spec.image else " That is the project's default image. Name another."
+        raise RegistryRefused(fault + advice, field="image")
+    if limited_projects().filter(pk=project.pk).exists():
+        if project.host_network and spec.resources.nodes > 1:
+            raise NeverFits(ON_HOST_NETWORK, field="resources.nodes")
+        if why := why_never(replace(shape_of(submission.needs, models_in(pool)), needs_filter=True), pool):
+            raise NeverFits(f"No node could ever run this job: {why}.", field="resources")

@@ -1,0 +1,34 @@
+from collections.abc import Collection
+
+from django.db.models import Exists, Q, QuerySet
+
+from agents.protocol import comes_from, repository_of
+from projects.models import Project
+from scheduler.isolation.models import Egress, EgressPolicy, Isolation
+
+_LIMITS = (Egress.LIST, Egress.NONE)
+
+
+def isolation() -> Isolation:
+    return Isolation.objects.first() or Isolation()
+
+
+def egress_policy(project: Project) -> EgressPolicy:
+    return EgressPolicy.objects.filter(project=project).first() or EgressPolicy(project=project)
+
+
+def is_limited(project: str = "") -> Q:
+    """The filter for projects that their own policy or the floor limits. `project` is the way, as in "project__"."""
+    own = Q(**{f"{project}egress_policy__mode__in": _LIMITS})
+    return own | Q(Exists(Isolation.objects.filter(floor_mode__in=_LIMITS)))
+
+
+def limited_projects() -> QuerySet[Project]:
+    return Project.objects.filter(is_limited())
+
+
+def registry_fault(image: str, registries: Collection[str]) -> str | None:
+    if not registries or comes_from(image, registries):
+        return None
+    allowed = ", ".join(list(registries)[:10]) + (", ..." if len(registries) > 10 else "")
+    return f"This pool runs images only from {allowed}, and {image} is from {repository_of(image)}."
