@@ -115,6 +115,8 @@ class Job(models.Model):
             models.Index(fields=["project", "-id"]),
             models.Index(fields=["id"], condition=Q(held=True), name="held_jobs"),
             models.Index(fields=["id"], condition=Q(is_service=True, ended_at=None), name="live_services"),
+            models.Index(fields=["started_at"], name="jobs_by_start"),
+            models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="jobs_by_end"),
         ]
 
     def __str__(self) -> str:
