@@ -9,15 +9,19 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.config.settings")
 django.setup()
 
 from a2wsgi import WSGIMiddleware  # noqa: E402
+from django.conf import settings  # noqa: E402
 from django.core.handlers.wsgi import WSGIHandler  # noqa: E402
 from django.urls import get_resolver  # noqa: E402
 
 from agents.protocol import URL_PREFIX  # noqa: E402
+from portal.config.proxies import believing  # noqa: E402
 from portal.config.stalls import serve_unless_stalled  # noqa: E402
 from portal.config.startup import begin_heartbeat, require_keys, require_ledger_s_currency  # noqa: E402
 from portal.identity.origins import own_pages_only  # noqa: E402
 from portal.live.routing import sockets  # noqa: E402
+from portal.safety.verdict import require_safety  # noqa: E402
 
+require_safety()
 require_keys()
 require_ledger_s_currency()
 get_resolver().check()  # Import every view now, and not during the first request.
@@ -30,7 +34,7 @@ _sockets = own_pages_only(sockets)
 begin_heartbeat()
 
 
-async def application(scope: Any, receive: Any, send: Any) -> None:
+async def _dispatch(scope: Any, receive: Any, send: Any) -> None:
     if scope["type"] == "websocket":
         await _sockets(scope, receive, send)
     elif scope["type"] == "http":
@@ -45,3 +49,6 @@ def _pool_for(path: str) -> WSGIMiddleware:
     if path.endswith(("/upload", "/uploads", "/download", "/outputs")) or "/outputs/" in path:
         return _agents_transfers if path.startswith(URL_PREFIX) else _transfers
     return _syncs if path.startswith(URL_PREFIX) else _everything_else
+
+
+application = believing(settings.GPUYARD_TRUSTED_PROXIES, _dispatch)

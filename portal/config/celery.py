@@ -3,7 +3,10 @@
 import os
 
 from celery import Celery
+from celery.signals import beat_init, celeryd_init
 from django.conf import settings
+
+from portal.safety.verdict import require_safety
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.config.settings")
 
@@ -22,6 +25,9 @@ _EVERY_S = {
     "chores.stop_idle_notebooks": 15,
     "chores.tidy": 60,
 }
+
+celeryd_init.connect(require_safety)
+beat_init.connect(require_safety)
 
 app = Celery("gpuyard", include=["portal.workers.tasks"])
 app.conf.update(

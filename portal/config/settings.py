@@ -5,6 +5,8 @@ from pathlib import Path
 import django_stubs_ext
 import environ
 
+from portal.config.connections import database_options, verifying_redis_url
+
 django_stubs_ext.monkeypatch()
 env = environ.Env()
 
@@ -22,6 +24,11 @@ GPUYARD_ENCRYPTION_KEYS = env.list("GPUYARD_ENCRYPTION_KEYS", default=[])
 GPUYARD_AUDIT_KEYS = env.list("GPUYARD_AUDIT_KEYS", default=[])
 GPUYARD_STALE_AFTER_DAYS = env.int("GPUYARD_STALE_AFTER_DAYS", default=90)
 GPUYARD_REVIEW_EVERY_DAYS = env.int("GPUYARD_REVIEW_EVERY_DAYS", default=90)
+GPUYARD_CA_FILE = env.str("GPUYARD_CA_FILE", default="")
+GPUYARD_TRUSTED_PROXIES = env.list(
+    "GPUYARD_TRUSTED_PROXIES", default=env.list("FORWARDED_ALLOW_IPS", default=["127.0.0.1"])
+)
+GPUYARD_ACCEPT_RISKS = env.list("GPUYARD_ACCEPT_RISKS", default=[])
 GPUYARD_CURRENCY = env.str("GPUYARD_CURRENCY", default="USD")
 GPUYARD_CEILING_WATTS = env.int("GPUYARD_CEILING_WATTS", default=1000)
 GPUYARD_CEILING_EGRESS_GIB = env.int("GPUYARD_CEILING_EGRESS_GIB", default=10)
@@ -51,10 +58,12 @@ EMAIL_TIMEOUT = 15
 
 # Left empty, these fail on first use, so that `up` and other commands that need none of them can start.
 SECRET_KEY = env.str("GPUYARD_SECRET_KEY", default="")
-REDIS_URL = env.str("REDIS_URL", default="redis://127.0.0.1:6379/0")
+REDIS_URL = verifying_redis_url(env.str("REDIS_URL", default="redis://127.0.0.1:6379/0"), GPUYARD_CA_FILE)
 DATABASES = {"default": env.db_url("DATABASE_URL", default="postgresql:///gpuyard")}
 DATABASES["default"] |= {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
-DATABASES["default"].setdefault("OPTIONS", {}).setdefault("connect_timeout", 5)
+DATABASES["default"]["OPTIONS"] = database_options(
+    DATABASES["default"].get("OPTIONS", {}), ca_file=GPUYARD_CA_FILE, encryption_keys=GPUYARD_ENCRYPTION_KEYS
+)
 
 DEBUG = False
 ALLOWED_HOSTS = env.list("GPUYARD_ALLOWED_HOSTS", default=["127.0.0.1", "localhost", "[::1]"])

@@ -3,11 +3,13 @@ from django.urls import include, path
 from agents.protocol import URL_PREFIX
 from portal.api import agent_views, health_views
 from portal.backoffice.site import site
+from portal.tls import published
 
 urlpatterns = [
     path("api/v1/", include("portal.api.urls")),
     path(f"{URL_PREFIX.lstrip('/')}/", include(agent_views.urlpatterns)),
     path("gateway/", include("portal.gateway.views")),
+    path("ca.pem", published.authority),
     path("healthz", health_views.alive),
     path("readyz", health_views.ready),
     path("admin/", site.urls),

@@ -4,6 +4,7 @@ from typing import Any
 from django.core.management.base import BaseCommand
 
 from marketplace.quoting.worker import Worker
+from portal.safety.verdict import require_safety
 
 
 class Command(BaseCommand):
@@ -11,5 +12,6 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def handle(self, *args: Any, **options: Any) -> None:
+        require_safety()
         os.nice(10)  # On a busy machine, the tick and metering go first.
         Worker().run()
