@@ -240,6 +240,7 @@ class Volume(models.Model):
     key_ciphertext = models.TextField(blank=True, db_default="", editable=False)
     used_bytes = models.PositiveBigIntegerField(null=True, blank=True, editable=False)
     measured_at = models.DateTimeField(null=True, blank=True, editable=False)
+    over_since = models.DateTimeField(null=True, blank=True, editable=False)
     # When an agent should next measure it, or erase it if it is deleted. None while nothing writes to it.
     visit_at = models.DateTimeField(null=True, blank=True, editable=False)
     trouble = models.TextField(blank=True, db_default="", editable=False)  # of the last visit
