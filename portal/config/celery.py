@@ -16,6 +16,7 @@ _EVERY_S = {
     "chores.keep_accounts": 30,
     "chores.sum_charges": 10,
     "chores.sample_power": 60,
+    "chores.keep_history": 5,
     "chores.restore_broker_users": 5,
     "chores.mend_reservations": 30,
     "chores.send_webhooks": 2,

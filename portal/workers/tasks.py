@@ -14,7 +14,7 @@ from projects.notices.services import forget_old_notices
 from projects.webhooks.outbox import forget_old_deliveries
 from scheduler import nudges
 from scheduler.budgets import alerts
-from scheduler.control import accounting, power, reservations
+from scheduler.control import accounting, health, power, reservations
 from scheduler.control.metering import meter_running_jobs
 from scheduler.control.spending import stop_jobs_past_ceilings
 from scheduler.control.tick import tick
@@ -25,6 +25,7 @@ from scheduler.jobs.log_merging import merge_small_chunks
 from scheduler.jobs.logs import archive_logs
 from scheduler.jobs.uploads import delete_unused_uploads
 from scheduler.serving.tidying import tidy_services
+from scheduler.telemetry import sampling
 
 # Under load, a short rest lets changes gather, so that one tick serves many.
 _REST_S = 0.05
@@ -49,6 +50,7 @@ def run_tick() -> None:
 @app.task(name="chores.meter")
 def meter() -> None:
     meter_running_jobs()
+    health.note_working(health.METERING)
 
 
 @app.task(name="chores.sum_charges")
@@ -61,10 +63,16 @@ def sample_power() -> None:
     power.sample_power()
 
 
+@app.task(name="chores.keep_history")
+def keep_history() -> None:
+    sampling.keep_history()
+
+
 @app.task(name="chores.keep_accounts")
 def keep_accounts() -> None:
     accounting.keep_accounts()
     flag_gaps_in_rates()
+    health.note_working(health.ACCOUNTING)
 
 
 @app.task(name="chores.restore_broker_users")

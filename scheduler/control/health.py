@@ -15,6 +15,7 @@ from scheduler.inventory.models import Node
 from scheduler.jobs.models import Member
 
 WEB, SCHEDULER, AGENTS, GATEWAY = "web", "scheduler", "agents", "gateway"
+METERING, ACCOUNTING, ALERTS = "metering", "accounting", "alerts"
 _BREAK = timedelta(seconds=20)
 _LONGEST_BLACKOUT = timedelta(hours=1)
 
