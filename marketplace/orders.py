@@ -31,6 +31,7 @@ from scheduler.jobs.spec import JobSpec, parse_spec
 from scheduler.jobs.units import format_duration
 from scheduler.jobs.uploads import find_upload
 from scheduler.sharing.queries import pool_policy, queues_for
+from scheduler.volumes.mounts import Source, features_for, is_unfilled, sources_of
 
 
 def place_order(
@@ -62,14 +63,15 @@ def check_order(
     spec = parse_spec(apply_change(document, accepted.offer.change) if accepted else document)
     slug = spec.project or project or (accepted and accepted.quote.project.slug)
     chosen = project_to_submit_in(actor, slug or "")
-    storages = dict(chosen.volumes.values_list("name", "storage__name")) if spec.volumes else {}
-    if faults := [*_unknown_names(spec, chosen, storages), *_unsupported(spec)]:
+    sources = sources_of(chosen) if spec.volumes else {}
+    if faults := [*_unknown_names(spec, chosen, sources), *_unsupported(spec)]:
         raise Invalid.of(faults)
+    mounted = [sources[name] for name in spec.volumes]
     submission = Submission(
         spec=spec,
         project=chosen,
         queue=_queue(spec, chosen),
-        needs=encode_needs(spec, (storages[name] for name in spec.volumes)),
+        needs=encode_needs(spec, (source.storage.name for source in mounted), features_for(mounted)),
         upload=find_upload(chosen, upload) if upload else None,
         after=_earlier_jobs(actor, spec),
     )
@@ -85,7 +87,7 @@ def check_order(
     return replace(submission, ceiling=estimate.ceiling, first_hour=estimate.first_hour)
 
 
-def _unknown_names(spec: JobSpec, project: Project, volumes: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _unknown_names(spec: JobSpec, project: Project, volumes: dict[str, Source]) -> Iterator[tuple[str, str]]:
     secrets = set(project.secrets.values_list("name", flat=True)) if spec.secrets else set()
     for name in spec.secrets:
         if name not in secrets:
@@ -93,6 +95,8 @@ def _unknown_names(spec: JobSpec, project: Project, volumes: dict[str, str]) -> 
     for name in spec.volumes:
         if name not in volumes:
             yield "volumes", f"{project} has no volume {quoted(name)}. {suggest(name, volumes)}"
+        elif is_unfilled(volumes[name]):
+            yield "volumes", f"The data set {name} has no files yet. Ask an operator."
 
 
 def _unsupported(spec: JobSpec) -> Iterator[tuple[str, str]]:

@@ -140,12 +140,15 @@ class Clerk:
         return {}
 
     def _write(self) -> dict[str, Any]:
-        folder, name = self._walk(self._names[:-1], making=True), self._names[-1]
-        self._line.reply(opened=True, size=self._room_freed_by_replacing(folder, name))
+        name, freed = self._names[-1], 0
+        with suppress(FileNotFoundError):
+            freed = self._room_freed_by_replacing(self._walk(self._names[:-1]), name)
+        self._line.reply(opened=True, size=freed)
+        block = self._line.receive()  # Until this comes the server may yet refuse, so nothing is made.
+        folder = self._walk(self._names[:-1], making=True)
         # The rename replaces a link, hard or soft, and never writes through it.
         draft = DRAFT_PREFIX + os.urandom(8).hex().encode()
         mode = 0o777 if self._orders["executable"] else 0o666
-        block = self._line.receive()  # The server may yet refuse, and then no draft is needed.
         try:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
                 while block:

@@ -30,4 +30,5 @@ def with_change(submission: Submission, change: Change) -> Submission:
     if not change:
         return submission
     spec = parse_spec(apply_change(submission.spec.standard(), change))
-    return replace(submission, spec=spec, needs=encode_needs(spec, json.loads(submission.needs)["storages"]))
+    needs = json.loads(submission.needs)
+    return replace(submission, spec=spec, needs=encode_needs(spec, needs["storages"], needs.get("volume_features", ())))

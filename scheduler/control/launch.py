@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db.models import Prefetch
 from django.utils import timezone
 
-from agents.protocol import Checkpoint, Ending, Gang, HealthCheck, Launch, MemberReport, Mount, Phase, RegistryLogin
+from agents.protocol import Checkpoint, Ending, Gang, HealthCheck, Launch, MemberReport, Phase, RegistryLogin
 from projects.errors import Invalid
 from projects.queries import secret_values
 from scheduler.control import registries
@@ -27,6 +27,7 @@ from scheduler.jobs.frames import frame_variables, frames_of_task
 from scheduler.jobs.models import Claim, Job, Member
 from scheduler.jobs.spec import JobSpec, parse_spec
 from scheduler.jobs.tokens import key_for, token_for
+from scheduler.volumes.mounts import CannotMount, mounts_for
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def launches_for(agent: Agent, member_ids: Sequence[int], server_url: str) -> tu
     for member in members:
         try:
             launches[member.pk] = _launch(member, checkpoint_root, server_url, graces[member.attempt.job_id], allowed)
-        except _CannotLaunch as cause:
+        except (_CannotLaunch, CannotMount) as cause:
             report = MemberReport(id=member.pk, phase=Phase.EXITED, ending=Ending.START_FAILED, detail=str(cause))
             failures.append(Change(member.attempt.job_id, member.attempt_id, report, timezone.now()))
     return launches, failures
@@ -87,7 +88,7 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str, grace_
         command=notebook_command(spec.command) if notebook else spec.command,
         env=kit.variables | spec.env | _identity_variables(member, spec, server_url),
         secrets={} if job.simulated else kit.secrets | _secrets(member, spec) | tokens,
-        mounts=_mounts(member, spec),
+        mounts=mounts_for(member, spec.volumes),
         sealing_key="" if job.simulated else sealing_key(member),
         checkpoint=Checkpoint(
             root=attempt.storage.path if attempt.storage else checkpoint_root,
@@ -164,16 +165,3 @@ def _registry_login(job: Job, image: str) -> RegistryLogin | None:
         raise _CannotLaunch(f"The server no longer has the key to {registries.SECRET}. Set it again.") from None
     except ValueError as error:
         raise _CannotLaunch(str(error)) from None
-
-
-def _mounts(member: Member, spec: JobSpec) -> list[Mount]:
-    if not spec.volumes:
-        return []
-    volumes = {volume.name: volume for volume in member.attempt.job.project.volumes.select_related("storage")}
-    if missing := [name for name in spec.volumes if name not in volumes]:
-        raise _CannotLaunch(f"The volume {missing[0]} has been deleted.")
-    return [
-        Mount(name=name, root=volume.storage.path, path=volume.path, target=target, create=not volume.folder_made)
-        for name, target in spec.volumes.items()
-        for volume in [volumes[name]]
-    ]

@@ -77,6 +77,14 @@ _SITE_TESTS: tuple[_Test, ...] = (
         lambda *_: "its project has an egress policy, and no node can enforce one",
     ),
     (lambda shape, node: shape.storages <= node.storages, lambda *_: "no node reaches all of its volumes"),
+    (
+        lambda shape, node: "encryption" not in shape.volume_features or "encryption" in node.volume_features,
+        lambda *_: "it mounts an encrypted volume, and no node that reaches it has gocryptfs and a current agent",
+    ),
+    (
+        lambda shape, node: shape.volume_features <= node.volume_features,
+        lambda *_: "it mounts a data set, and no node that reaches it has Docker and a current agent",
+    ),
 )
 _GPU_TEST: _Test = (lambda shape, node: len(suitable_gpus(shape, node)) >= gpu_count(shape), _too_few_gpus)
 _DRIVER_TESTS: tuple[_Test, ...] = (

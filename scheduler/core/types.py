@@ -59,6 +59,7 @@ class Node:
     links: tuple[tuple[str, ...], ...] = ()
     load: float | None = None  # the measured share of its CPUs that is busy, from 0 to 1; None is unknown
     degraded: bool = False  # it works, but is used only when no other node has room
+    volume_features: frozenset[str] = frozenset()  # how it can mount, as in "encryption"
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +84,7 @@ class Shape:
     within: Span = "cluster"  # a gang's nodes must share this
     prefer: Span = "rack"  # and share this, or else the next wider span, if that delays nothing
     spread: bool = False  # keep away from the others of `Request.group`, instead of packing tightly
+    volume_features: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

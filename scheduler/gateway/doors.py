@@ -1,6 +1,7 @@
 """The server's way in to a member, through its agent's door."""
 
 import asyncio
+import socket
 import ssl
 import tempfile
 from dataclasses import dataclass
@@ -29,6 +30,14 @@ class Doorway:
         async with asyncio.timeout(CONNECT_S):
             name = door_name(self.agent_id, label)
             return await asyncio.open_connection(host, int(port or 0), ssl=_context(), server_hostname=name)
+
+
+def connect_to_door(agent_id: int, address: str, label: str) -> ssl.SSLSocket:
+    """For a thread that may block. Raises OSError."""
+    host, _, port = address.partition(":")
+    with socket.create_connection((host, int(port)), CONNECT_S) as plain:
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return _context().wrap_socket(plain, server_hostname=door_name(agent_id, label))
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from billing.gpu_names import matches
@@ -15,7 +15,7 @@ from scheduler.jobs.spec import JobSpec
 _BOX_TO_REPORTED = 0.92
 
 
-def encode_needs(spec: JobSpec, storages: Iterable[str]) -> str:
+def encode_needs(spec: JobSpec, storages: Iterable[str], volume_features: Collection[str] = ()) -> str:
     """Equal needs give equal text, so the tick builds each shape once."""
     resources = spec.resources
     needs = {
@@ -34,6 +34,7 @@ def encode_needs(spec: JobSpec, storages: Iterable[str]) -> str:
     }
     needs |= spec.placement.model_dump() | {"driver": resources.driver}
     needs |= {"needs_door": True} if spec.served_port else {}
+    needs |= {"volume_features": sorted(volume_features)} if volume_features and spec.simulate is None else {}
     return json.dumps(needs, sort_keys=True)
 
 
@@ -53,4 +54,5 @@ def shape_of(needs: str, models: frozenset[str]) -> Shape:
     fields["driver"] = parse_driver(fields.get("driver"))
     fields["cuda"] = parse_cuda(fields["cuda"])
     fields["storages"] = frozenset(fields["storages"])
+    fields["volume_features"] = frozenset(fields.get("volume_features", ()))
     return Shape(**fields)

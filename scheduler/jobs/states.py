@@ -38,6 +38,7 @@ class Reason(TextChoices):
     EXIT_CODE = "exit_code"
     OUT_OF_MEMORY = "out_of_memory"
     DISK_LIMIT = "disk_limit"
+    VOLUME_FULL = "volume_full"
     IMAGE_UNAVAILABLE = "image_unavailable"
     START_FAILED = "start_failed"
     TIME_LIMIT = "time_limit"
