@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from agents import service
 from agents.doctor import examine
 from agents.errors import AgentError
+from agents.moving import broker_fault, moved
 from agents.options import Options
 from agents.probes.inventory import take_inventory
 from agents.probes.nvml import Nvml
@@ -22,6 +23,7 @@ from agents.probes.uplink import local_addresses
 from agents.protocol import DOOR_PORT, NAME_PATTERN, Credentials, EnrolRequest, Inventory, Name
 from agents.server import Server, ServerError
 from agents.state import CREDENTIALS_FILE, default_folder, load_credentials, lock_folder, save_credentials
+from agents.trust import choose_authority
 
 state_option = click.option(
     "--state",
@@ -42,6 +44,12 @@ token_option = click.option(
     "--token", required=True, envvar="GPUYARD_ENROLMENT_TOKEN", show_envvar=True, help="A one-time enrolment token."
 )
 name_option = click.option("--name", help="The node's name.  [default: the host's name]")
+fingerprint_option = click.option(
+    "--ca-fingerprint", metavar="SHA256", help="Trust the server's private authority, if it has this fingerprint."
+)
+ca_file_option = click.option(
+    "--ca-file", type=click.Path(path_type=Path), metavar="FILE", help="Trust the authority whose certificate this is."
+)
 
 
 def _label(context: click.Context, option: click.Parameter, text: str) -> str:
@@ -130,27 +138,63 @@ def main() -> None:
 @main.command()
 @server_option
 @token_option
+@fingerprint_option
+@ca_file_option
 @name_option
 @state_option
 @runtime_option
 @host_options
-def join(server: str, token: str, name: str | None, state: Path, runtime: str, **options: Any) -> None:
+def join(
+    server: str,
+    token: str,
+    ca_fingerprint: str | None,
+    ca_file: Path | None,
+    name: str | None,
+    state: Path,
+    runtime: str,
+    **options: Any,
+) -> None:
     """Enrol this host, unless it is enrolled, and run its jobs."""
     lock_folder(state)
     service.choose_runtime(runtime)  # A missing engine should not cost the token.
-    service.run_host(state, _enrol_once(server, token, name, state), runtime, Options(**options))
+    service.run_host(
+        state, _enrol_once(server, token, name, state, ca_fingerprint, ca_file), runtime, Options(**options)
+    )
     _leave()
 
 
 @main.command()
 @server_option
 @token_option
+@fingerprint_option
+@ca_file_option
 @name_option
 @state_option
-def enrol(server: str, token: str, name: str | None, state: Path) -> None:
+def enrol(
+    server: str, token: str, ca_fingerprint: str | None, ca_file: Path | None, name: str | None, state: Path
+) -> None:
     """Enrol this host and save its credentials."""
     lock_folder(state)
-    _enrol_once(server, token, name, state)
+    _enrol_once(server, token, name, state, ca_fingerprint, ca_file)
+
+
+@main.command()
+@server_option
+@fingerprint_option
+@ca_file_option
+@state_option
+def move(server: str, ca_fingerprint: str | None, ca_file: Path | None, state: Path) -> None:
+    """Follow the server to a new address or authority, as when it turns on TLS.
+
+    Stop the agent first, and start it afterwards. Its jobs run on meanwhile.
+    """
+    lock_folder(state)
+    url, saved = _checked_url(server), load_credentials(state)
+    credentials = moved(saved, url, choose_authority(url, ca_fingerprint, ca_file))
+    save_credentials(state, credentials)
+    click.echo(f"{credentials.name} now uses {url}.")
+    if fault := broker_fault(credentials):
+        click.echo(f"Redis cannot be reached, so jobs will start and stop up to 5 s late: {fault}", err=True)
 
 
 @main.command()
@@ -210,28 +254,32 @@ def doctor(server: str | None, state: Path, **options: Any) -> None:
         raise SystemExit(1)
 
 
-def _enrol_once(url: str, token: str, name: str | None, state: Path) -> Credentials:
+def _enrol_once(
+    url: str, token: str, name: str | None, state: Path, fingerprint: str | None, ca_file: Path | None
+) -> Credentials:
     url = _checked_url(url)
     if (state / CREDENTIALS_FILE).exists():
         saved = load_credentials(state)
         if saved.server.rstrip("/") != url or name not in (None, saved.name):
             raise AgentError(
                 f"{state} belongs to the node {saved.name} of {saved.server}. "
-                f"Give another --state, or remove {CREDENTIALS_FILE} there to enrol afresh."
+                f"Give another --state, or remove {CREDENTIALS_FILE} there to enrol afresh. "
+                "If only the server's address has changed, run `gpuyard-agent move`."
             )
         click.echo(f"This host is already enrolled as {saved.name}.")
         return saved
     name = name or socket.gethostname()
     if not re.fullmatch(NAME_PATTERN, name):
         raise AgentError(f"{name!r} cannot name a node. Give a --name of letters, digits, '.', '_' and '-'.")
+    authority = choose_authority(url, fingerprint, ca_file)
     try:
-        credentials = Server(url).enrol(EnrolRequest(token=token.strip(), name=name))
+        credentials = Server(url, authority=authority).enrol(EnrolRequest(token=token.strip(), name=name))
     except ValidationError:
         raise AgentError("--token is not an enrolment token. Copy it again from the portal.") from None
     except ServerError as error:
         raise AgentError(f"Enrolment failed. {error}") from None
     # This address is known to work from here, whatever the server believes its own to be.
-    credentials = credentials.model_copy(update={"server": url})
+    credentials = credentials.model_copy(update={"server": url, "authority": authority})
     save_credentials(state, credentials)
     click.echo(f"Enrolled as {credentials.name}.")
     return credentials

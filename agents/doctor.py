@@ -10,12 +10,12 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Literal
 
-import redis
 import urllib3
 
 from agents.errors import AgentError
 from agents.health.gpus import Heat, memory_faults
 from agents.health.host import Disks
+from agents.moving import broker_fault
 from agents.options import Options
 from agents.probes import rdma, toolkit
 from agents.probes.dcgm import Exporter
@@ -25,6 +25,7 @@ from agents.probes.uplink import find_uplink
 from agents.protocol import TUNNEL_PORT, URL_PREFIX, Credentials
 from agents.runtimes.docker.engine import ENGINE_ERRORS, connect, explain
 from agents.state import CREDENTIALS_FILE, load_credentials
+from agents.trust import ADVICE, tls_context
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 MAX_CLOCK_SKEW_S = 30
@@ -204,11 +205,11 @@ def _server(url: str, credentials: Credentials | None) -> Iterator[Verdict]:
     headers = {"Authorization": f"Bearer {credentials.token}"} if credentials else {}
     try:
         # An empty sync changes nothing. It is refused as invalid, unless the token is refused first.
-        reply = urllib3.request(
+        reply = urllib3.PoolManager(ssl_context=tls_context(credentials.authority if credentials else "")).request(
             "POST", f"{url}{URL_PREFIX}/sync", json={}, headers=headers, retries=False, timeout=TIMEOUT_S
         )
     except urllib3.exceptions.SSLError as error:
-        fix = "Name your authority's certificate in SSL_CERT_FILE, and check this host's date."
+        fix = f"Run `gpuyard-agent {'move' if credentials else 'join'}`. {ADVICE}"
         yield Verdict("Server", "problem", f"No secure connection to {url}: {error}", fix)
         return
     except urllib3.exceptions.HTTPError as error:
@@ -241,11 +242,7 @@ def _clock(servers_date: str) -> Verdict:
 
 
 def _broker(credentials: Credentials) -> Verdict:
-    timeouts = {"socket_timeout": TIMEOUT_S, "socket_connect_timeout": TIMEOUT_S}
-    try:
-        with redis.Redis.from_url(credentials.broker_url, **timeouts) as broker:
-            broker.llen(credentials.key_prefix + credentials.queue)
-    except (redis.RedisError, ValueError) as error:
+    if error := broker_fault(credentials):
         fix = "Open its port to this host, and check GPUYARD_AGENT_REDIS_ADDRESS on the server."
         return Verdict("Redis", "warning", f"Jobs will start and stop up to 5 s late. {error}", fix)
     return Verdict("Redis", "ok", "It accepts this host's user.")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import ssl
 from typing import IO, Any, TypeVar
 from urllib.parse import urlencode
 
@@ -9,6 +10,7 @@ import urllib3
 from pydantic import ValidationError
 
 from agents import protocol
+from agents.trust import ADVICE, tls_context
 
 Reply = TypeVar("Reply", bound=protocol.Message)
 
@@ -35,13 +37,23 @@ class ServerError(Exception):
 class Server:
     """Safe to share between threads. Connections are kept alive."""
 
-    def __init__(self, url: str, token: str | None = None) -> None:
+    def __init__(self, url: str, token: str | None = None, authority: str = "") -> None:
         self.url = url.rstrip("/")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._pool = urllib3.PoolManager(maxsize=16, retries=False, timeout=TIMEOUT, blocksize=BLOCK_BYTES)
+        self._pool = urllib3.PoolManager(
+            maxsize=16, retries=False, timeout=TIMEOUT, blocksize=BLOCK_BYTES, ssl_context=tls_context(authority)
+        )
 
     def enrol(self, request: protocol.EnrolRequest) -> protocol.Credentials:
         return self._exchange("/enrol", request, protocol.Credentials)
+
+    def check_token(self) -> None:
+        """An empty sync changes nothing. It is refused as invalid, unless the token is refused first."""
+        try:
+            self._exchange("/sync", protocol.Message(), protocol.SyncReply)
+        except ServerError as error:
+            if (error.status, error.code) != (400, "invalid"):
+                raise
 
     def sync(self, request: protocol.SyncRequest) -> protocol.SyncReply:
         return self._exchange("/sync", request, protocol.SyncReply)
@@ -90,9 +102,17 @@ class Server:
                 return response
             problem = _problem(response.data)
         except urllib3.exceptions.HTTPError as error:
-            raise ServerError(f"Cannot reach {self.url}: {error.__cause__ or error}") from None
+            raise ServerError(self._unreachable(error)) from None
         detail = problem.get("detail") or f"{self.url} answered {response.status} {response.reason}."
         raise ServerError(str(detail), response.status, problem)
+
+    def _unreachable(self, error: urllib3.exceptions.HTTPError) -> str:
+        if error.args and isinstance(cause := error.args[0], ssl.SSLCertVerificationError):
+            return f"The certificate of {self.url} is not trusted: {cause.verify_message.rstrip('.')}. {ADVICE}"
+        said = f"Cannot reach {self.url}: {error.__cause__ or error}"
+        if self.url.startswith("http://") and isinstance(error, urllib3.exceptions.ProtocolError):
+            return f"{said}. If it has turned on TLS, use https://; an enrolled host runs `gpuyard-agent move`."
+        return said
 
 
 def _problem(body: bytes) -> dict[str, Any]:

@@ -47,7 +47,11 @@ def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options
     keep_ignoring_to_ourselves()
     runtime = _runtime_for(state, wanted_runtime)
     driver: Driver = DockerDriver(state, credentials.name, options) if runtime == "docker" else ProcessDriver(state)
-    server, loop, name = Server(credentials.server, credentials.token), SyncLoop(), credentials.name
+    server, loop, name = (
+        Server(credentials.server, credentials.token, credentials.authority),
+        SyncLoop(),
+        credentials.name,
+    )
     host = HostRuntime(state, server, driver)
     monitor = Monitor(state, driver, host.holdings, replace(options, server=credentials.server))
     address = door_address(options.address, credentials.server)
@@ -67,7 +71,7 @@ def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options
 
 
 def run_fleet(state: Path, credentials: Credentials, inventories: dict[str, Inventory]) -> None:
-    server, loop = Server(credentials.server, credentials.token), SyncLoop()
+    server, loop = Server(credentials.server, credentials.token, credentials.authority), SyncLoop()
     nodes = [
         Node(
             name,

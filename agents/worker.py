@@ -1,13 +1,13 @@
 """The agent's Celery worker. Its one task wakes the sync loop, so the agent works without it, only later."""
 
 import logging
-import ssl
 import time
 from collections.abc import Callable
 
 from celery import Celery
 
 from agents.protocol import SYNC_TASK, Credentials
+from agents.trust import broker_tls
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +20,7 @@ def make_app(credentials: Credentials, wake: Callable[[str], None]) -> Celery:
         # Unlike `broker_url`, these two do not yield to a CELERY_BROKER_URL meant for another program.
         broker_read_url=credentials.broker_url,
         broker_write_url=credentials.broker_url,
+        broker_use_ssl=broker_tls(credentials),
         broker_transport_options={
             "global_keyprefix": credentials.key_prefix,
             "socket_connect_timeout": 5,
@@ -36,9 +37,6 @@ def make_app(credentials: Credentials, wake: Callable[[str], None]) -> Celery:
         worker_disable_rate_limits=True,
         worker_prefetch_multiplier=0,
     )
-    if credentials.broker_url.startswith("rediss://"):
-        # Left alone, kombu does not verify the certificate.
-        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
 
     @app.task(name=SYNC_TASK, shared=False)
     def sync(node: str) -> None:

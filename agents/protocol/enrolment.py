@@ -19,3 +19,6 @@ class Credentials(Message):
     broker_url: str = Field(repr=False)
     key_prefix: str
     queue: str
+    # In PEM. With none, the system's authorities vouch for the server, and for Redis.
+    authority: str = Field(default="", repr=False)
+    broker_authority: str = Field(default="", repr=False)

@@ -108,4 +108,5 @@ class Launch(Message):
     gang: Gang | None = None
     port: Port | None = None  # the one that it serves
     health: HealthCheck | None = None
+    authority: str = Field(default="", repr=False)  # in PEM: who vouches for GPUYARD_URL, if it is a private one
     keep_changes: bool = False  # changed files of the working folder are outputs, even beside other outputs

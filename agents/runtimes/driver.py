@@ -14,6 +14,7 @@ from agents.logs.shipper import LogShipper
 from agents.probes.usage import Usage
 from agents.protocol import GANG_FOLDER, LAUNCHER, Fault, Launch, RuntimeName, Size
 
+AUTHORITY_FILE = ".gpuyard-ca.pem"  # in the job's home
 IMAGE_REQUESTED = "GPUYARD_IMAGE_REQUESTED"
 BEST_SHELL = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec /bin/sh"]
 TERMINAL_TYPE = "xterm-256color"
@@ -118,6 +119,7 @@ def job_environment(
     return {
         "PATH": f"{home}/.local/bin:{path}",  # where `pip install --user` puts commands
         "PYTHONUNBUFFERED": "1",
+        **({"GPUYARD_CA_FILE": f"{home}/{AUTHORITY_FILE}"} if launch.authority else {}),
         **{name: value for name, value in launch.env.items() if name != IMAGE_REQUESTED},
         **{volume_variable(name): folder for name, folder in volumes.items()},
         "GPUYARD_OUTPUT_DIR": outputs,

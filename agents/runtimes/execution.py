@@ -26,7 +26,7 @@ from agents.probes.host import boot_id
 from agents.probes.usage import Holding
 from agents.protocol import Action, Ending, Launch, MemberReading, MemberReport, Phase, Size
 from agents.runtimes.base import STOPPED_BEFORE_START, TIME_LIMIT_REACHED, Outcome, Wake, clearly_later
-from agents.runtimes.driver import Driver, Exit, Visit
+from agents.runtimes.driver import AUTHORITY_FILE, Driver, Exit, Visit
 from agents.runtimes.health import HealthChecker
 from agents.server import Server
 from agents.state import write_private
@@ -256,6 +256,8 @@ class Execution:
             self._log.note(note)
         owner.take_back(workspace.root)
         workspace.make_job_folders()
+        if launch.authority:
+            (workspace.home / AUTHORITY_FILE).write_text(launch.authority)
         if launch.has_upload:
             fetch_upload(self._host.server, self._id, workspace.work, self._pause)
         record_working_folder(workspace)

@@ -29,6 +29,7 @@ class Client(Ledger, Reports, Budgets, Services, Sharing, Batch, Templates, Reac
     """One account on one GPUyard server.
 
     What is not given comes from GPUYARD_URL, GPUYARD_TOKEN and GPUYARD_PROJECT, and then from the configuration file.
+    So does `ca_file`, the certificate of a private authority, from GPUYARD_CA_FILE.
     """
 
     def __init__(
@@ -38,9 +39,20 @@ class Client(Ledger, Reports, Budgets, Services, Sharing, Batch, Templates, Reac
         *,
         project: str | None = None,
         config: StrPath | None = None,
+        ca_file: StrPath | None = None,
     ) -> None:
-        self._config = _config.resolve(url, token, project, config)
-        self._api = Api(self._config.url, self._config.token)
+        self._use(_config.resolve(url, token, project, config, ca_file))
+
+    @classmethod
+    def _of(cls, config: _config.Config) -> "Client":
+        """For a login, which has settled all of it and saved none yet."""
+        client = cls.__new__(cls)
+        client._use(config)
+        return client
+
+    def _use(self, config: _config.Config) -> None:
+        self._config = config
+        self._api = Api(config.url, config.token, config.authority)
 
     @property
     def url(self) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from gpuyard._errors import ConfigError
+from gpuyard._trust import certificates_in, read_authority
 
 StrPath = str | os.PathLike[str]
 
@@ -22,9 +23,12 @@ class Config:
     token: str = field(repr=False)
     project: str | None = None
     file: Path | None = None
+    authority: str | None = field(default=None, repr=False)  # in PEM, for a server with a private one
 
 
-def resolve(url: str | None, token: str | None, project: str | None, file: StrPath | None) -> Config:
+def resolve(
+    url: str | None, token: str | None, project: str | None, file: StrPath | None, ca_file: StrPath | None = None
+) -> Config:
     url = url or from_environment("URL")
     token = token or from_environment("TOKEN")
     project = project or from_environment("PROJECT")
@@ -48,14 +52,24 @@ def resolve(url: str | None, token: str | None, project: str | None, file: StrPa
     token = clean_token(token)
     if token == saved.get("token"):  # Another account may have no right to the saved project.
         project = project or saved.get("project")
-    return Config(url, token, project or None, path)
+    ca_file = (ca_file or from_environment("CA_FILE")) if url.startswith("https://") else None
+    return Config(url, token, project or None, path, read_authority(ca_file) if ca_file else saved.get("ca"))
+
+
+def saved_authority(url: str, file: StrPath | None) -> str | None:
+    """The one that an earlier login to this server has trusted."""
+    try:
+        saved = _read(path) if (path := _file_to_read(file)) else {}
+    except ConfigError:
+        return None
+    return saved.get("ca") if saved.get("url") == url else None
 
 
 def save(config: Config, file: StrPath | None) -> Path:
     from gpuyard._files import replacing
 
     path = _named_file(file) or _user_file()
-    values = {"url": config.url, "token": config.token, "project": config.project}
+    values = {"url": config.url, "token": config.token, "project": config.project, "ca": config.authority}
     text = "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items() if value)
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -136,10 +150,12 @@ def _read(path: Path) -> dict[str, str]:
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid TOML: {error}. {fix}") from error
 
-    saved = {key: table[key] for key in ("url", "token", "project") if key in table}
+    saved = {key: table[key] for key in ("url", "token", "project", "ca") if key in table}
     for key, value in saved.items():
         if not isinstance(value, str):
             raise ConfigError(f"{path}: {key} must be text in quotes. {fix}")
+    if saved.get("ca") and not (saved["ca"].isascii() and certificates_in(saved["ca"].encode())):
+        raise ConfigError(f"{path}: ca must be the text of a certificate. {fix}")
     if not saved.get("url"):
         raise ConfigError(f"{path} has no url. {fix}")
     try:

@@ -14,6 +14,7 @@ from urllib3.exceptions import HTTPError, NameResolutionError, NewConnectionErro
 
 from gpuyard._config import LOOPBACK
 from gpuyard._errors import ApiError, AuthenticationError, ConfigError, GPUyardError, NotFoundError, UnavailableError
+from gpuyard._trust import ADVICE, tls_context
 
 T = TypeVar("T")
 Query = Mapping[str, object]
@@ -26,10 +27,10 @@ OUTAGE_PATIENCE_S = 3600.0
 
 
 class Api:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, authority: str | None = None) -> None:
         self.url = url
         self._token = token
-        self._pool = _pool_for(url)
+        self._pool = pool_for(url, authority)
         self._has_answered = False
 
     def close(self) -> None:
@@ -78,7 +79,7 @@ class Api:
         try:
             yield from response.stream(1 << 20)
         except HTTPError as error:
-            raise self._unreachable(error) from error
+            raise self.unreachable(error) from error
         finally:
             response.close()
             response.release_conn()
@@ -131,7 +132,7 @@ class Api:
             if response.status >= 300:
                 raise self._refusal(response)
         except HTTPError as error:
-            raise self._unreachable(error) from error
+            raise self.unreachable(error) from error
         self._has_answered = True
         return response
 
@@ -166,10 +167,10 @@ class Api:
             return ConfigError(detail, code="not_gpuyard", status=status)
         return self.not_gpuyard(status)
 
-    def _unreachable(self, error: HTTPError) -> GPUyardError:
+    def unreachable(self, error: HTTPError) -> GPUyardError:
         if isinstance(error, SSLError) and isinstance(cause := error.args[0], ssl.SSLCertVerificationError):
             detail = f"The certificate of {self.url} is not trusted: {cause.verify_message.rstrip('.')}."
-            return ConfigError(f"{detail} For a company's own authority, set SSL_CERT_FILE.", code="bad_certificate")
+            return ConfigError(f"{detail} {ADVICE}", code="bad_certificate")
         if isinstance(error, SSLError):
             why = "TLS failed, so it may be an http:// address"
         elif isinstance(error, ProxyError):
@@ -180,6 +181,8 @@ class Api:
             why = "nothing answers there"
         elif isinstance(error, urllib3.exceptions.TimeoutError):
             why = "it did not answer in time"
+        elif self.url.startswith("http://") and not self._has_answered:
+            why = "the connection broke, so it may be an https:// address"
         else:
             why = "the connection broke"
         detail = f"Cannot reach {self.url}: {why}. Check the URL, and that the server is running."
@@ -207,8 +210,9 @@ def _decode(content: bytes) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _pool_for(url: str) -> urllib3.PoolManager:
-    options: dict[str, Any] = {"timeout": TIMEOUT, "retries": False, "maxsize": 8, "blocksize": 1 << 18}
+def pool_for(url: str, authority: str | None, **options: Any) -> urllib3.PoolManager:
+    options |= {"timeout": TIMEOUT, "retries": False, "maxsize": 8, "blocksize": 1 << 18}
+    options["ssl_context"] = tls_context(authority)
     server = urlsplit(url)
     if LOOPBACK.fullmatch(server.hostname or ""):
         return urllib3.PoolManager(**options)

@@ -32,10 +32,13 @@ def _report(kind: str, body: dict[str, Any], *, pause_s: float, urgent: bool) ->
         return False
     from urllib.request import Request, urlopen
 
+    from gpuyard._trust import read_authority, tls_context
+
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     try:
         request = Request(f"{url}/api/v1/jobs/{job_id}/{kind}", json.dumps(body).encode(), headers)
-        urlopen(request, timeout=TIMEOUT_S).close()
+        ca_file = os.environ.get("GPUYARD_CA_FILE")
+        urlopen(request, timeout=TIMEOUT_S, context=tls_context(ca_file and read_authority(ca_file))).close()
     except Exception as error:
         log.warning("Could not report the %s to %s: %s", kind, url, error)
         _next_report_at[kind] = time.monotonic() + QUIET_AFTER_FAILURE_S

@@ -15,6 +15,7 @@ from websockets.sync.client import connect
 from gpuyard._config import LOOPBACK, Config
 from gpuyard._errors import ApiError, AuthenticationError, ConfigError, NotFoundError, UnavailableError
 from gpuyard._http import segment
+from gpuyard._trust import ADVICE, tls_context
 
 INPUT, OUTPUT, ERRORS, CONTROL = range(4)
 BLOCK_BYTES = 2**16
@@ -31,6 +32,7 @@ class Session:
                 f"{config.url.replace('http', 'ws', 1)}/ws/jobs/{segment(job_id)}/session",
                 additional_headers={"Authorization": f"Bearer {config.token}"},
                 proxy=None if LOOPBACK.fullmatch(urlsplit(config.url).hostname or "") else True,
+                ssl=tls_context(config.authority) if config.url.startswith("https://") else None,
                 compression=None,
                 open_timeout=30,
                 ping_timeout=300,  # A pong waits behind output that nobody reads yet.
@@ -43,9 +45,7 @@ class Session:
             detail = f"{config.url} takes no WebSocket (HTTP {status}). It is too old, or a proxy is in the way."
             raise ConfigError(detail, code="not_gpuyard", status=status) from error
         except ssl.SSLCertVerificationError as error:
-            detail = (
-                f"The certificate of {config.url} is not trusted. For a company's own authority, set SSL_CERT_FILE."
-            )
+            detail = f"The certificate of {config.url} is not trusted. {ADVICE}"
             raise ConfigError(detail, code="bad_certificate") from error
         except (OSError, WebSocketException) as error:
             raise UnavailableError(f"Cannot reach {config.url}: {error}.", code="unreachable") from error

@@ -10,6 +10,7 @@ import json
 import math
 import os
 import signal
+import ssl
 import sys
 import threading
 import urllib.request
@@ -36,8 +37,10 @@ def report(kind: str, **news: object) -> None:
     """The SDK's `report_progress` and `report_checkpoint` do the same."""
     url = "{GPUYARD_URL}/api/v1/jobs/{GPUYARD_JOB_ID}/".format_map(os.environ) + kind
     headers = {"Authorization": f"Bearer {os.environ['GPUYARD_TOKEN']}", "Content-Type": "application/json"}
+    request = urllib.request.Request(url, json.dumps(news).encode(), headers)
     try:
-        urllib.request.urlopen(urllib.request.Request(url, json.dumps(news).encode(), headers), timeout=5).close()
+        trust = ssl.create_default_context(cafile=os.environ.get("GPUYARD_CA_FILE"))
+        urllib.request.urlopen(request, timeout=5, context=trust).close()
     except OSError as error:
         print(f"could not report the {kind}: {error}", file=sys.stderr)
 

@@ -15,6 +15,7 @@ from django.utils.html import format_html
 
 from marketplace.quoting.words import span
 from portal.web import formats
+from projects.authority import pin_options
 from projects.models import User
 
 register = template.Library()
@@ -201,3 +202,8 @@ def _tab_link(context: template.Context, url: str, label: str, routes: tuple[str
     if context["request"].resolver_match.url_name in routes:
         return format_html('<a class="nav-link active" href="{}" aria-current="page">{}</a>', url, label)
     return format_html('<a class="nav-link" href="{}">{}</a>', url, label)
+
+
+@register.filter
+def login_command(server_url: str) -> str:
+    return " ".join(["gpuyard login", server_url, *pin_options(server_url)])

@@ -9,6 +9,7 @@ from django.db.models import Prefetch
 from django.utils import timezone
 
 from agents.protocol import Checkpoint, Ending, Gang, HealthCheck, Launch, MemberReport, Phase, RegistryLogin
+from projects.authority import authority_pem
 from projects.errors import Invalid
 from projects.queries import secret_values
 from scheduler.control import registries
@@ -108,6 +109,7 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str, grace_
         health=HealthCheck(path=spec.service_or_default.health) if job.is_service and member.rank == 0 else None,
         port=port,
         keep_changes=notebook,
+        authority=authority_pem() if server_url.startswith("https://") and not job.simulated else "",
     )
 
 

@@ -3,7 +3,7 @@
 import uuid
 from functools import cache
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from celery import current_app
 from django.conf import settings
@@ -12,6 +12,7 @@ from redis import Redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from projects.authority import certificates_in
 from scheduler.inventory.models import Agent
 
 AGENT_QUEUE = "agent"
@@ -42,6 +43,11 @@ def url_for(agent: Agent, password: str, server_url: str) -> str:
     host = (urlsplit(server_url).hostname if ours.hostname in _LOOPBACK else ours.hostname) or "localhost"
     address = settings.GPUYARD_AGENT_REDIS_ADDRESS or f"{f'[{host}]' if ':' in host else host}:{ours.port or 6379}"
     return f"{ours.scheme}://{_USER_PREFIX}{agent.pk}:{password}@{address}{ours.path}"
+
+
+def authority_pem() -> str:
+    """Hosts trust for Redis whom the server does."""
+    return certificates_in(dict(parse_qsl(urlsplit(settings.REDIS_URL).query)).get("ssl_ca_certs", ""))
 
 
 def restore_users() -> None:

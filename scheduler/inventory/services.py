@@ -14,6 +14,7 @@ from agents.protocol import Credentials, Inventory
 from projects.access import require_operator
 from projects.actor import Actor
 from projects.audit import record
+from projects.authority import authority_pem, pin_options
 from projects.crypto import digest, new_token
 from projects.errors import Forbidden, NameTaken, Unauthenticated
 from projects.models import Storage
@@ -43,7 +44,9 @@ def create_enrolment_token(*, actor: Actor, cluster: Cluster | None = None) -> t
 
 
 def join_command(server_url: str, token: str) -> str:
-    return shlex.join(["gpuyard-agent", "join", "--server", server_url.rstrip("/"), "--token", token])
+    return shlex.join(
+        ["gpuyard-agent", "join", "--server", server_url.rstrip("/"), *pin_options(server_url), "--token", token]
+    )
 
 
 @transaction.atomic
@@ -209,6 +212,8 @@ def _issue_credentials(
         server=server_url.rstrip("/"),
         token=token,
         broker_url=broker.url_for(agent, password, server_url),
+        authority=authority_pem() if server_url.startswith("https://") else "",
+        broker_authority=broker.authority_pem(),
         key_prefix=broker.key_prefix(agent.pk),
         queue=broker.AGENT_QUEUE,
     )

@@ -3,6 +3,7 @@ import sys
 import click
 
 from gpuyard import Client, ConfigError, NotFoundError, _config
+from gpuyard.cli._authority import choose_authority, file_option, fingerprint_option
 from gpuyard.cli._options import config_file, config_option
 from gpuyard.cli._terminal import can_ask, note
 
@@ -12,21 +13,31 @@ from gpuyard.cli._terminal import can_ask, note
 @click.option("--url", metavar="URL", help="The server, if not given as the argument.")
 @click.option("--token", metavar="TOKEN", help="The token. Stdin or the prompt keeps it out of your shell's history.")
 @click.option("-p", "--project", metavar="SLUG", help="The project to use when none is named.")
+@fingerprint_option
+@file_option
 @config_option
-def login(address: str | None, url: str | None, token: str | None, project: str | None) -> None:
+def login(
+    address: str | None,
+    url: str | None,
+    token: str | None,
+    project: str | None,
+    ca_fingerprint: str | None,
+    ca_file: str | None,
+) -> None:
     """Check a token, and save it with the server's URL.
 
     Make the token on the portal's Tokens page.
     """
     url = _config.clean_url(address or url or _config.from_environment("URL") or _ask_url())
+    authority = choose_authority(url, ca_fingerprint, ca_file)
     token = _read_token(url) if token == "-" else token or _config.from_environment("TOKEN") or _read_token(url)
     token = _config.clean_token(token)
-    with Client(url, token) as client:
+    with Client._of(_config.Config(url, token, authority=authority)) as client:
         user = client.me()
     if project and project not in user.projects:
         raise NotFoundError(f"{user.username} has no project {project}. Theirs: {', '.join(user.projects) or 'none'}.")
     project = project or (user.projects[0] if len(user.projects) == 1 else None)
-    path = _config.save(_config.Config(url, token, project), config_file())
+    path = _config.save(_config.Config(url, token, project, authority=authority), config_file())
 
     note(f"Logged in to {url} as {user.username}{f', in project {project}' if project else ''}.", "green")
     note(f"Saved in {path}")
