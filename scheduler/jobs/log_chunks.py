@@ -50,6 +50,9 @@ class Only:
             places = [places[at] for at in error_places([rows[at][3] for at in places])]
         return places
 
+    def among(self, lines: list[Line]) -> list[Line]:
+        return [lines[place] for place in self.places([line[1:] for line in lines])]
+
 
 EVERY_LINE = Only()
 
@@ -87,10 +90,8 @@ def read_lines(job_id: int, after: int, through: int) -> list[Line]:
 
 def scan(job_id: int, only: Only, *, first: int, last: int, limit: int, backwards: bool = False) -> Found:
     """Up to `limit` wanted lines of those from `first` to `last`, which exist. It may stop short of the far end."""
-    if not only.errors:  # The index of errors bounds that work by itself.
-        first, last = (
-            (max(first, last - _SCAN_LINES + 1), last) if backwards else (first, min(last, first + _SCAN_LINES - 1))
-        )
+    if not only.errors and last - first >= _SCAN_LINES:  # For errors, their index bounds the chunks to pass over.
+        first, last = (last - _SCAN_LINES + 1, last) if backwards else (first, first + _SCAN_LINES - 1)
     step, unread = -1 if backwards else 1, (first, last)
     lines: list[Line] = []
     opened_lines = opened_chars = chars = 0

@@ -1,4 +1,4 @@
-"""A job that prints steadily makes a chunk of each line or two. Merging the older ones keeps its log quick to search."""
+"""A job that prints steadily makes a chunk of each line or two. Merging them keeps its log quick to search."""
 
 import logging
 

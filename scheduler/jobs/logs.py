@@ -137,11 +137,11 @@ def read_page(job: Job, *, after: int, limit: int, only: Only = EVERY_LINE, befo
         last = min(before - 1, last_seq)
         lines, cursor = scan(job.pk, only, first=after + 1, last=last, limit=limit, backwards=True)
         return Page(lines, cursor > after + 1, [], capped, state, cursor, last_seq)
-    if only == EVERY_LINE or after >= last_seq:
-        lines = read_lines(job.pk, after, min(after + limit, last_seq))
-        cursor = lines[-1].seq if lines else after
-    else:
+    if (only.search or only.errors) and after < last_seq:
         lines, cursor = scan(job.pk, only, first=after + 1, last=last_seq, limit=limit)
+    else:
+        read = read_lines(job.pk, after, min(after + limit, last_seq))
+        lines, cursor = only.among(read), read[-1].seq if read else after
     has_more = cursor < last_seq
     unfinished = [] if has_more or capped or state in ENDED else _unfinished(job, only)
     return Page(lines, has_more, unfinished, capped, state, cursor, last_seq)
@@ -175,10 +175,7 @@ def log_text(job: Job, only: Only = EVERY_LINE) -> Iterator[str]:
 
     pages = _pages(job.pk)
     first = next(pages, [])  # A missing key is told now, before a reply has begun.
-    return (
-        "".join(render(lines[place]) for place in only.places([line[1:] for line in lines]))
-        for lines in chain([first], pages)
-    )
+    return ("".join(map(render, only.among(lines))) for lines in chain([first], pages))
 
 
 def archive_logs(limit: int = 200) -> None:
