@@ -3,6 +3,7 @@ from django.urls import include, path
 from agents.protocol import URL_PREFIX
 from portal.api import agent_views, health_views
 from portal.backoffice.site import site
+from portal.metrics.views import Metrics
 from portal.tls import published
 
 urlpatterns = [
@@ -12,6 +13,7 @@ urlpatterns = [
     path("ca.pem", published.authority),
     path("healthz", health_views.alive),
     path("readyz", health_views.ready),
+    path("metrics", Metrics.as_view()),
     path("admin/", site.urls),
     path("", include("portal.web.urls")),
 ]

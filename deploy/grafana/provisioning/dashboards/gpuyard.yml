@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: GPUyard
+    folder: GPUyard
+    type: file
+    options:
+      path: /var/lib/grafana/dashboards/gpuyard
