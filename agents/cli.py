@@ -216,11 +216,12 @@ def run(state: Path, runtime: str, **options: Any) -> None:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="A JSON object that gives each node's inventory by its name.",
 )
-def fleet(state: Path, nodes: Path) -> None:
+@click.option("--demo", is_flag=True, help="Make up readings, logs and a few faults, as the demo needs.")
+def fleet(state: Path, nodes: Path, demo: bool) -> None:
     """Speak for many simulated nodes."""
     inventories = _read_fleet(nodes)
     lock_folder(state)
-    service.run_fleet(state, load_credentials(state), inventories)
+    service.run_fleet(state, load_credentials(state), inventories, demo=demo)
     _leave()
 
 

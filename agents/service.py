@@ -3,18 +3,21 @@
 import logging
 import signal
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from agents.demo.node import start_demo_nodes
 from agents.door.listener import Listener, door_address
 from agents.errors import AgentError
 from agents.housekeeping import Housekeeper
 from agents.loop import SyncLoop
 from agents.monitor import Monitor
-from agents.node import Node, SimulatedHardware
+from agents.node import Hardware, Node, SimulatedHardware
 from agents.options import Options
 from agents.protocol import Credentials, Inventory, RuntimeName
+from agents.runtimes.base import Runtime
 from agents.runtimes.docker.driver import DockerDriver
 from agents.runtimes.docker.engine import connect
 from agents.runtimes.driver import Driver
@@ -70,18 +73,15 @@ def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options
     host.vaults.sweep(host.held_vaults(), linger_s=0)
 
 
-def run_fleet(state: Path, credentials: Credentials, inventories: dict[str, Inventory]) -> None:
+def run_fleet(state: Path, credentials: Credentials, inventories: dict[str, Inventory], *, demo: bool = False) -> None:
     server, loop = Server(credentials.server, credentials.token, credentials.authority), SyncLoop()
-    nodes = [
-        Node(
-            name,
-            server,
-            SimulatedRuntime(state / "simulated" / name),
-            SimulatedHardware(inventory),
-            partial(loop.wake, name),
-        )
-        for name, inventory in inventories.items()
-    ]
+    folder = state / "simulated"
+    machines: Mapping[str, tuple[Runtime, Hardware]]
+    if demo:
+        machines = {name: (node, node) for name, node in start_demo_nodes(server, folder, inventories).items()}
+    else:
+        machines = {name: (SimulatedRuntime(folder / name), SimulatedHardware(it)) for name, it in inventories.items()}
+    nodes = [Node(name, server, *machine, partial(loop.wake, name)) for name, machine in machines.items()]
     log.info("%s speaks for %s simulated nodes at %s.", credentials.name, len(nodes), credentials.server)
     _serve(credentials, loop, nodes)
 

@@ -20,6 +20,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
 GPUYARD_TRIAL = env.bool("GPUYARD_TRIAL", default=False)
+GPUYARD_DEMO = GPUYARD_TRIAL and env.bool("GPUYARD_DEMO", default=False)
 GPUYARD_ENCRYPTION_KEYS = env.list("GPUYARD_ENCRYPTION_KEYS", default=[])
 GPUYARD_AUDIT_KEYS = env.list("GPUYARD_AUDIT_KEYS", default=[])
 GPUYARD_STALE_AFTER_DAYS = env.int("GPUYARD_STALE_AFTER_DAYS", default=90)
@@ -96,6 +97,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "portal.metrics.requests.count_requests",
     "portal.identity.headers.security_headers",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -118,6 +120,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "portal.demo.label.demo",
             ],
             "libraries": {"portal": "portal.web.tags"},
         },

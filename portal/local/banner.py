@@ -15,10 +15,12 @@ def compose(
     address: Address, data: DataFolder, reply: BootstrapReply, *, host: Inventory, simulated_nodes: int, gateway: str
 ) -> str:
     reset = f"GPUYARD_DATA_DIR={_typed(data.path)} {_command('gpuyard-server')} changepassword {reply.username}"
+    others = ", ".join(reply.demo_users)
     facts = {
         "Address": address.public_url,
         "User": reply.username,
         "Password": reply.password or f"the one that you set. To reset it: {reset}",
+        "Demo": f"{others} started with the same password. All their work is simulated" if others else "",
         "Gateway": gateway or "none, so there are no services or notebooks. See the message above",
         "This host": f"{_hardware(host)}; {host.runtime} runtime",
         "Simulated": f"{_count(simulated_nodes, 'node')}, only for jobs that say `simulate`" if simulated_nodes else "",

@@ -19,6 +19,7 @@ from agents.protocol import Credentials, Inventory
 from billing.currency import currency_conflict
 from billing.models import Rate
 from billing.services import add_example_rates
+from portal.demo import furnishing
 from portal.local.errors import StackError
 from portal.local.files import write_private
 from portal.local.handover import BootstrapReply, BootstrapRequest
@@ -44,6 +45,9 @@ def provide(request: BootstrapRequest) -> BootstrapReply:
         raise StackError(f"--fleet lists a node {host_name}, which is this host's name. Rename it in the list.")
     if conflict := currency_conflict():
         raise StackError(conflict)
+    unfurnished = request.demo and not furnishing.is_demo()
+    if unfurnished and User.objects.exists():
+        raise StackError(f"The pool in {data} is in use, and a demo cannot be undone. Give another --data.")
     try:
         broker.connection().ping()
     except RedisError as error:
@@ -60,6 +64,8 @@ def provide(request: BootstrapRequest) -> BootstrapReply:
             _provide_agent(FLEET_AGENT, data / "fleet", request.url, request.fleet, simulated=True)
         (data / "storage").mkdir(mode=0o711, exist_ok=True)
         declare_storage(actor=SYSTEM, name="local", path=str(data / "storage"), agent_name=host_name)
+        if unfurnished:
+            furnishing.furnish(administrator)
 
     password = _read(data / "admin-password").strip()
     return BootstrapReply(
@@ -67,6 +73,7 @@ def provide(request: BootstrapRequest) -> BootstrapReply:
         password=password if administrator.check_password(password) else None,
         token=token,
         nodes=[host_name, *request.fleet],
+        demo_users=furnishing.USERS_TO_TRY if request.demo else [],
     )
 
 

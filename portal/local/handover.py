@@ -12,6 +12,7 @@ class BootstrapRequest(BaseModel):
     url: str
     host: Inventory
     fleet: dict[str, Inventory]
+    demo: bool = False
 
 
 class BootstrapReply(BaseModel):
@@ -19,3 +20,4 @@ class BootstrapReply(BaseModel):
     password: str | None = Field(repr=False)  # None once the administrator has changed it
     token: str = Field(repr=False)
     nodes: list[str]
+    demo_users: list[str] = []

@@ -44,6 +44,7 @@ class Stack:
     runtime: str
     fleet: dict[str, Inventory]
     gateway_port: int | None = None
+    demo: bool = False
     # Not os.environ, to which the settings have added an earlier start's stack.env, maybe of another folder.
     given: dict[str, str] = field(default_factory=lambda: psutil.Process().environ())
 
@@ -73,7 +74,7 @@ class Stack:
         self.proxy: Proxy | None = None
         environment = self._start_servers(host)
 
-        request = BootstrapRequest(url=self.address.url, host=host, fleet=self.fleet)
+        request = BootstrapRequest(url=self.address.url, host=host, fleet=self.fleet, demo=self.demo)
         reply = BootstrapReply.model_validate_json(
             self._run_once("portal.local.bootstrap", env=environment, text=request.model_dump_json())
         )
@@ -110,6 +111,7 @@ class Stack:
             ),
         } | {name: servers[name].url if name in servers else given[name] for name in ("DATABASE_URL", "REDIS_URL")}
         chosen |= self.proxy.settings if self.proxy else {"GPUYARD_GATEWAY_URL": ""}
+        chosen |= {"GPUYARD_DEMO": "1"} if self.demo else {}
         write_private(self.data / "stack.env", "".join(f"{n}={shlex.quote(v)}\n" for n, v in chosen.items()))
         own = {"GPUYARD_DATA_DIR": str(self.data.path), "DJANGO_SETTINGS_MODULE": "portal.config.settings"}
         return self.given | chosen | own
@@ -168,6 +170,7 @@ class Stack:
             "forecasts": ["django", "forecast"],
             "beat": [*celery, "beat"],
         }
+        commands |= {"demo": ["django", "demo_work"]} if self.demo else {}
         environment = environment | {"CELERY_SKIP_CHECKS": "1"}  # Migrating has just run Django's checks.
         return [self._python(name, command, environment) for name, command in commands.items()]
 
@@ -177,6 +180,7 @@ class Stack:
             nodes = self.data / "fleet.json"
             write_private(nodes, json.dumps({name: node.model_dump() for name, node in self.fleet.items()}))
             commands["fleet"] = ["agents", "fleet", "--state", str(self.data / "fleet"), "--nodes", str(nodes)]
+            commands["fleet"] += ["--demo"] if self.demo else []
         return [self._python(name, command, self._agent_environment) for name, command in commands.items()]
 
     @property

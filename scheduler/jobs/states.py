@@ -51,6 +51,7 @@ class Reason(TextChoices):
     CANCELLED = "cancelled"
     DEPENDENCY_FAILED = "dependency_failed"
     IDLE = "idle"
+    GPUS_IDLE = "gpus_idle"
     UNHEALTHY = "unhealthy"
     REPLACED = "replaced"
     SCALED = "scaled"

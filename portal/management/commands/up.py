@@ -5,6 +5,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from portal.demo.fleet import demo_fleet
 from portal.local.address import Address
 from portal.local.data_folder import DataFolder
 from portal.local.errors import StackError
@@ -53,15 +54,26 @@ class Command(BaseCommand):
             help="how this host runs jobs (default: auto, which is docker if an engine answers)",
         )
         parser.add_argument("--fleet", metavar="NODES.csv", type=Path, help="add the simulated nodes of a node list")
+        parser.add_argument(
+            "--demo",
+            action="store_true",
+            help="add a simulated cluster with teams, a month of history and live work (default data: .gpuyard-demo)",
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
+        usual_data = Path(f"{settings.DATA_DIR}-demo") if options["demo"] else settings.DATA_DIR
         try:
+            fleet = read_fleet(options["fleet"]) if options["fleet"] else {}
+            demo_nodes = demo_fleet() if options["demo"] else {}
+            if twice := sorted(fleet.keys() & demo_nodes.keys()):
+                raise StackError(f"--fleet lists a node {twice[0]}, which the demo has too. Rename it in the list.")
             Stack(
-                data=DataFolder((options["data"] or settings.DATA_DIR).expanduser().resolve()),
+                data=DataFolder((options["data"] or usual_data).expanduser().resolve()),
                 address=Address.resolve(options["listen"], options["port"]),
                 runtime=options["runtime"],
                 gateway_port=options["gateway_port"],
-                fleet=read_fleet(options["fleet"]) if options["fleet"] else {},
+                fleet=demo_nodes | fleet,
+                demo=options["demo"],
             ).run()
         except StackError as error:
             raise CommandError(str(error)) from error

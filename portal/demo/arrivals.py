@@ -1,0 +1,67 @@
+"""Keeps work arriving while the demo runs, through the same door as anyone's."""
+
+import logging
+from random import Random
+
+from django.utils import timezone
+
+from agents.demo.parts import steps_in
+from marketplace.orders import place_order
+from portal.demo.workload import (
+    FORGOTTEN,
+    MEMBERS_PER_TEAM,
+    QUICK_KINDS,
+    TEAM_OF,
+    Kind,
+    draw_long_kind,
+    draw_order,
+    member_name,
+)
+from projects.actor import Actor
+from projects.errors import Refusal
+from projects.models import User
+from scheduler.jobs.models import Attempt, Job
+from scheduler.jobs.progress import report_checkpoint, report_progress
+from scheduler.jobs.spec import parse_spec
+from scheduler.jobs.states import ON_NODES, State
+
+log = logging.getLogger(__name__)
+
+_LEAST_WAITING, _MOST_WAITING = 6, 14
+_CHECKPOINT_EVERY_S = 1800
+_USERNAMES = {member_name(team, number + 1) for team in TEAM_OF.values() for number in range(MEMBERS_PER_TEAM)}
+
+
+def play_a_round(dice: Random) -> None:
+    live = Job.objects.filter(state__in=(State.QUEUED, *ON_NODES), owner__username__in=_USERNAMES, simulated=True)
+    waiting = live.filter(state=State.QUEUED).count()
+    kinds = [draw_long_kind(dice) for _ in range(_LEAST_WAITING - waiting)]
+    if waiting < _MOST_WAITING:
+        kinds.append(dice.choice(QUICK_KINDS))
+    if not live.filter(name__startswith=FORGOTTEN.name).exists():
+        kinds.insert(0, FORGOTTEN)
+    for kind in kinds:
+        _submit(kind, dice)
+    working = live.filter(state=State.RUNNING).exclude(name__startswith=FORGOTTEN.name)
+    for attempt in Attempt.objects.filter(job__in=working, ended_at=None).select_related("job"):
+        _report(attempt)
+
+
+def _submit(kind: Kind, dice: Random) -> None:
+    order = draw_order(kind, dice)
+    # A visitor may have removed the user, or set a budget that refuses the job.
+    if user := User.objects.filter(username=order.username).first():
+        try:
+            place_order(actor=Actor.of(user), document=order.document)
+        except Refusal as refusal:
+            log.info("%s was refused: %s", order.name, refusal)
+
+
+def _report(attempt: Attempt) -> None:
+    job, now = attempt.job, timezone.now()
+    actor = Actor(name=job.reference, job_id=job.pk, attempt_id=attempt.pk)
+    ran_s = (now - attempt.started_at).total_seconds()
+    total = (attempt.progress or {}).get("total") or steps_in(parse_spec(job.spec).simulate or 0)
+    report_progress(actor=actor, job=job, done=min(steps_in(ran_s), total), total=total, message="steps")
+    if (now - (attempt.checkpoint_at or attempt.started_at)).total_seconds() > _CHECKPOINT_EVERY_S:
+        report_checkpoint(actor=actor, job=job)

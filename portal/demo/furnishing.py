@@ -1,0 +1,31 @@
+"""Furnishes a new database as the demo."""
+
+from datetime import timedelta
+from random import Random
+
+from django.utils import timezone
+
+from portal.demo.company import found_company, make_plans
+from portal.demo.fleet import demo_fleet
+from portal.demo.history import write_history
+from portal.demo.month import play_month
+from projects.actor import SYSTEM
+from projects.audit import record
+from projects.models import AuditRecord, User
+
+USERS_TO_TRY = ["vision-1", "vision-lead", "finance", "auditor"]
+_FURNISHED = "demo.furnished"
+
+
+def is_demo() -> bool:
+    return AuditRecord.objects.filter(action=_FURNISHED).exists()
+
+
+def furnish(administrator: User, *, days: int = 31) -> None:
+    """Call it in the transaction of the first start, once the demo's nodes are known."""
+    now, nodes = timezone.now(), list(demo_fleet())
+    since = now - timedelta(days=days)
+    found_company(administrator.password, since=since)
+    write_history(play_month(nodes, since, now, Random(0)), nodes, now)
+    make_plans()
+    record(SYSTEM, _FURNISHED, target=f"{days} days of simulated history")
