@@ -10,6 +10,7 @@ from portal.backoffice import (  # noqa: F401
     pool,
     projects,
     sharing,
+    sign_on,
     upkeep,
     webhooks,
 )

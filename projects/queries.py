@@ -1,10 +1,10 @@
-from django.db.models import Q, QuerySet
+from django.db.models import Prefetch, Q, QuerySet
 
 from projects.access import Right, allowed_projects, get_project, granted_projects, require
 from projects.actor import Actor
 from projects.crypto import decrypt
 from projects.errors import Forbidden, Invalid
-from projects.models import ApiToken, AuditRecord, Membership, Project, Secret
+from projects.models import ApiToken, AuditRecord, Membership, Project, Secret, User
 
 
 def only_project(actor: Actor) -> Project:
@@ -27,6 +27,12 @@ def memberships_of(project: Project) -> QuerySet[Membership]:
     """The project's own roles, and those that come from its team."""
     scope = Q(project=project) | Q(team=project.team_id) if project.team_id else Q(project=project)
     return Membership.objects.filter(scope).select_related("user", "team").order_by("user__username", "id")
+
+
+def service_accounts_of(project: Project) -> QuerySet[User]:
+    """With their roles, and the tokens that are not revoked."""
+    tokens = Prefetch("tokens", ApiToken.objects.filter(revoked_at=None).order_by("id"))
+    return project.service_accounts.order_by("-is_active", "username").prefetch_related(tokens, "memberships")
 
 
 def own_tokens(actor: Actor) -> QuerySet[ApiToken]:

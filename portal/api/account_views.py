@@ -7,30 +7,17 @@ from rest_framework.response import Response
 
 from portal.api.base import View
 from portal.api.fields import PeriodQuery
-from projects.access import allowed_projects, get_project, require_user
-from projects.errors import NotFound
-from projects.models import ApiToken, AuditRecord
-from projects.queries import own_tokens, visible_audit
-from projects.services.accounts import create_token, revoke_token
+from projects.access import allowed_projects, get_project
+from projects.models import AuditRecord
+from projects.queries import visible_audit
 
 
 class MeSerializer(serializers.Serializer[Any]):
     username = serializers.CharField()
     operator = serializers.BooleanField()
     projects = serializers.ListField(child=serializers.CharField())
-
-
-class TokenSerializer(serializers.ModelSerializer[ApiToken]):
-    class Meta:
-        model = ApiToken
-        fields = ["id", "name", "hint", "created_at", "expires_at", "last_used_at"]
-
-
-class NewTokenSerializer(TokenSerializer):
-    token = serializers.CharField(read_only=True, help_text="Shown only this once.")
-
-    class Meta(TokenSerializer.Meta):
-        fields = [*TokenSerializer.Meta.fields, "token"]
+    token_id = serializers.IntegerField(allow_null=True)
+    scopes = serializers.ListField(child=serializers.CharField(), allow_null=True, help_text="Null is all.")
 
 
 class AuditQuery(PeriodQuery):
@@ -46,31 +33,13 @@ class AuditSerializer(serializers.ModelSerializer[AuditRecord]):
 
 
 class Me(View):
+    any_scope = True
+
     @extend_schema(summary="Show the caller", responses=MeSerializer)
     def get(self, request: Request) -> Response:
         projects = list(allowed_projects(self.actor).values_list("slug", flat=True))
-        return Response({"username": self.actor.name, "operator": self.actor.is_operator, "projects": projects})
-
-
-class Tokens(View):
-    @extend_schema(summary="List the caller's tokens", responses=TokenSerializer(many=True))
-    def get(self, request: Request) -> Response:
-        return self.page(own_tokens(self.actor), TokenSerializer)
-
-    @extend_schema(summary="Create a token", request=TokenSerializer, responses={201: NewTokenSerializer})
-    def post(self, request: Request) -> Response:
-        token, value = create_token(actor=self.actor, user=require_user(self.actor), **self.read(TokenSerializer))
-        return Response({**TokenSerializer(token).data, "token": value}, status=201)
-
-
-class OneToken(View):
-    @extend_schema(summary="Revoke a token", responses={204: None})
-    def delete(self, request: Request, id: int) -> Response:
-        token = own_tokens(self.actor).filter(pk=id).first()
-        if token is None:
-            raise NotFound(f"You have no token {id}.")
-        revoke_token(actor=self.actor, token=token)
-        return Response(status=204)
+        token = {"token_id": self.actor.token_id, "scopes": self.actor.scopes and sorted(self.actor.scopes)}
+        return Response({"username": self.actor.name, "operator": self.actor.is_operator, "projects": projects} | token)
 
 
 class Audit(View):

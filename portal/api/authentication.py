@@ -16,7 +16,10 @@ class BearerAuthentication(BaseAuthentication):
             raise Unauthenticated("Write the header as `Authorization: Bearer TOKEN`.")
         if actor := actor_for_token(token, address_of(request)):
             return actor.user, actor
-        raise Unauthenticated("The token is wrong, expired or revoked. Make a new one on the portal's Tokens page.")
+        raise Unauthenticated(
+            "The token is wrong, expired or revoked. Make a new one on the portal's Tokens page. "
+            "With single sign-on, signing in to the portal again may be enough."
+        )
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"

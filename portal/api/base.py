@@ -12,11 +12,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 
+from portal.api.limits import count_request
+from portal.api.scopes import scope_for
 from portal.idempotency import once
+from portal.identity.rates import Allowance
 from portal.identity.tokens import session_actor
 from projects.actor import Actor
 from projects.crypto import digest
 from projects.errors import Invalid, NotFound, quoted, suggest
+from projects.scopes import Scope, require_scope
 
 _Item = TypeVar("_Item", bound=Model)
 
@@ -26,11 +30,18 @@ class View(GenericAPIView[Any]):
     metadata_class = None  # OPTIONS would want one serializer for each view. The schema describes them.
     ordering = "-id"  # of a list's pages
     streams_body = False  # True where the body is a file, which must not be read into memory
+    scope: Scope | None = None  # that a token needs here, in place of what `scope_for` says
+    any_scope = False
+    _allowance: Allowance | None = None
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         if request.successful_authenticator is None:
             raise NotAuthenticated
         self.actor = request.auth if isinstance(request.auth, Actor) else session_actor(request)
+        route = request.resolver_match.route if request.resolver_match else ""
+        self._allowance = count_request(self.actor, route)
+        if not self.any_scope:
+            require_scope(self.actor, self.scope or scope_for(request.method or "", route))
         super().initial(request, *args, **kwargs)
         length = content_length(request)
         # Reading the body here holds every parser to Django's limit on its size.
@@ -39,6 +50,12 @@ class View(GenericAPIView[Any]):
         if key and request.method == "POST" and self.actor.user and (post := getattr(self, "post", None)):
             fingerprint = f"{request.get_full_path()} {length} {digest(body.hex())}"
             vars(self)["post"] = partial(self._post_once, post, key, fingerprint)
+
+    def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._allowance:
+            response["RateLimit-Limit"] = self._allowance.per_minute
+            response["RateLimit-Remaining"] = self._allowance.left
+        return super().finalize_response(request, response, *args, **kwargs)
 
     def read(self, serializer: type[Serializer[Any]], *, partial: bool = False) -> dict[str, Any]:
         """The request's body, checked. An unknown key is refused, as it is most likely a misspelt one."""

@@ -10,6 +10,7 @@ from django.db import InterfaceError, OperationalError
 from django.http import Http404, JsonResponse, UnreadablePostError
 from rest_framework import exceptions
 
+from portal.identity.rates import RateLimited
 from projects.errors import Invalid, NotFound, Refusal, TooLarge, Unauthenticated
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,8 @@ def problem(refusal: Refusal) -> JsonResponse:
     response = JsonResponse(document, status=refusal.status, content_type="application/problem+json")
     if refusal.status == HTTPStatus.UNAUTHORIZED:
         response["WWW-Authenticate"] = "Bearer"
+    if isinstance(refusal, RateLimited):
+        response["Retry-After"] = refusal.retry_after_s
     return response
 
 

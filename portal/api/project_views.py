@@ -8,9 +8,8 @@ from rest_framework.response import Response
 from portal.api.base import View
 from projects.access import Right, allowed_projects, get_project, managed_teams, require, visible_teams
 from projects.errors import NotFound, quoted, suggest
-from projects.models import Membership, Project, Role, Secret, Team, User, Volume, slug_rule
+from projects.models import Membership, Project, Secret, Team, User, Volume
 from projects.queries import memberships_of
-from projects.services.accounts import create_service_account
 from projects.services.projects import change_project, create_project
 from projects.services.records import save_setting
 from projects.services.roles import remove_role, set_role
@@ -61,13 +60,6 @@ class VolumeSerializer(serializers.ModelSerializer[Volume]):
     class Meta:
         model = Volume
         fields = ["name", "storage", "created_at"]
-
-
-class ServiceAccountSerializer(serializers.Serializer[Any]):
-    name = serializers.CharField(max_length=40, validators=[slug_rule])
-    role = serializers.ChoiceField(Role.choices)
-    username = serializers.CharField(read_only=True)
-    token = serializers.CharField(read_only=True, help_text="Shown only this once.")
 
 
 class Teams(View):
@@ -182,13 +174,3 @@ class Volumes(_ProjectView):
     def post(self, request: Request, slug: str) -> Response:
         volume = create_volume(actor=self.actor, project=self.project, **self.read(VolumeSerializer))
         return Response(VolumeSerializer(volume).data, status=201)
-
-
-class ServiceAccounts(_ProjectView):
-    @extend_schema(
-        summary="Create a service account", request=ServiceAccountSerializer, responses={201: ServiceAccountSerializer}
-    )
-    def post(self, request: Request, slug: str) -> Response:
-        given = self.read(ServiceAccountSerializer)
-        user, token = create_service_account(actor=self.actor, project=self.project, **given)
-        return Response(given | {"username": user.username, "token": token}, status=201)

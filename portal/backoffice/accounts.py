@@ -116,7 +116,8 @@ class UserAdmin(SettingAdmin, auth_admin.UserAdmin):
 @admin.register(ApiToken, site=site)
 class TokenAdmin(ReadOnlyAdmin):
     for_auditors = True
-    fields = list_display = ("name", "hint", "user", "created_at", "last_used_at", "expires_at", "revoked_at")
+    list_display = ("name", "hint", "user", "scopes", "last_used_at", "expires_at", "revoked_at")
+    fields = (*list_display, "created_at", "last_used_from")
     list_filter = [("revoked_at", admin.EmptyFieldListFilter)]
     search_fields = ["name", "hint", "user__username"]
     actions = [

@@ -51,6 +51,20 @@ GPUYARD_GATEWAY_HOST = env.str("GPUYARD_GATEWAY_HOST", default="").lower().strip
 GPUYARD_GATEWAY_PORTS = env.list("GPUYARD_GATEWAY_PORTS", cast=int, default=[])
 GPUYARD_NOTEBOOK_IDLE_S = env.int("GPUYARD_NOTEBOOK_IDLE_S", default=3600)
 
+GPUYARD_OIDC_ISSUER = env.str("GPUYARD_OIDC_ISSUER", default="").strip()
+GPUYARD_OIDC_CLIENT_ID = env.str("GPUYARD_OIDC_CLIENT_ID", default="").strip()
+GPUYARD_OIDC_CLIENT_SECRET = env.str("GPUYARD_OIDC_CLIENT_SECRET", default="").strip()
+GPUYARD_OIDC_NAME = env.str("GPUYARD_OIDC_NAME", default="") or "single sign-on"
+GPUYARD_OIDC_SCOPES = env.str("GPUYARD_OIDC_SCOPES", default="")
+GPUYARD_OIDC_CA_FILE = env.str("GPUYARD_OIDC_CA_FILE", default="")
+GPUYARD_OIDC_USERNAME_CLAIM = env.str("GPUYARD_OIDC_USERNAME_CLAIM", default="preferred_username")
+GPUYARD_OIDC_GROUPS_CLAIM = env.str("GPUYARD_OIDC_GROUPS_CLAIM", default="groups")
+GPUYARD_OIDC_ALLOWED_GROUPS = [group.strip() for group in env.list("GPUYARD_OIDC_ALLOWED_GROUPS", default=[])]
+GPUYARD_OIDC_RECHECK_S = env.int("GPUYARD_OIDC_RECHECK_S", default=600)
+GPUYARD_OIDC_LAPSE_AFTER_S = env.int("GPUYARD_OIDC_LAPSE_AFTER_S", default=24 * 3600)
+GPUYARD_REQUESTS_PER_MINUTE = env.int("GPUYARD_REQUESTS_PER_MINUTE", default=12_000)
+GPUYARD_DEAR_REQUESTS_PER_MINUTE = env.int("GPUYARD_DEAR_REQUESTS_PER_MINUTE", default=600)
+
 GPUYARD_SENDS_EMAIL = bool(env.str("GPUYARD_EMAIL_URL", default=""))
 if GPUYARD_SENDS_EMAIL:
     vars().update(env.email_url("GPUYARD_EMAIL_URL"))

@@ -7,10 +7,12 @@ from django.db.models import Q
 from django.http import HttpRequest
 from django.utils import timezone
 
+from portal.identity.job_lease import is_leased
 from projects.actor import Actor
 from projects.crypto import digest
 from projects.errors import Unauthenticated
 from projects.models import ApiToken, User
+from projects.scopes import implied
 from scheduler.jobs import tokens as job_tokens
 
 _LAST_USE_PRECISION = timedelta(minutes=1)
@@ -24,17 +26,24 @@ def bearer_token(authorization: str) -> str | None:
 def actor_for_token(token: str, address: str | None = None) -> Actor | None:
     if token.startswith(job_tokens.PREFIX):
         attempt = job_tokens.attempt_for(token)
-        if attempt is None:
+        if attempt is None or not is_leased(attempt):
             return None
         return Actor(name=f"job:{attempt.job_id}", job_id=attempt.job_id, attempt_id=attempt.pk, address=address)
     now = timezone.now()
     usable = ApiToken.objects.filter(Q(expires_at=None) | Q(expires_at__gt=now), revoked_at=None, user__is_active=True)
-    found = usable.select_related("user").filter(digest=digest(token)).first()
-    if found is None:
+    found = usable.select_related("user__identity").filter(digest=digest(token)).first()
+    if found is None or not _is_vouched_for(found.user):
         return None
     if found.last_used_at is None or now - found.last_used_at > _LAST_USE_PRECISION:
-        ApiToken.objects.filter(pk=found.pk).update(last_used_at=now)
-    return replace(Actor.of(found.user, address), expires_at=found.expires_at)
+        ApiToken.objects.filter(pk=found.pk).update(last_used_at=now, last_used_from=address)
+    scopes = None if found.scopes is None else implied(found.scopes)
+    return replace(Actor.of(found.user, address), expires_at=found.expires_at, token_id=found.pk, scopes=scopes)
+
+
+def _is_vouched_for(user: User) -> bool:
+    """An account with no password of its own is only as good as the sign-on provider's last word."""
+    identity = getattr(user, "identity", None)
+    return identity is None or user.has_usable_password() or identity.is_vouched_for
 
 
 def address_of(request: HttpRequest) -> str | None:

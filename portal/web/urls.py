@@ -21,14 +21,20 @@ from portal.web.views import (
     reports,
     reservations,
     service,
+    service_accounts,
+    sign_in,
     submit,
     tasks,
+    terminal_login,
     webhooks,
 )
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
-    path("sign-in/", account.SignIn.as_view(), name="sign-in"),
+    path("sign-in/", sign_in.SignIn.as_view(), name="sign-in"),
+    path("sign-on/", sign_in.depart, name="sign-on"),
+    path("sign-on/return/", sign_in.come_back, name="sign-on-return"),
+    path("login/", terminal_login.confirm, name="terminal-login"),
     path("sign-out/", account.sign_out, name="sign-out"),
     path("password/", account.password, name="password"),
     path("tokens/", account.tokens, name="tokens"),
@@ -96,9 +102,12 @@ urlpatterns = [
     path("projects/<slug:slug>/audit/", projects.audit, name="audit"),
     path("projects/<slug:slug>/members/", project_tabs.members, name="members"),
     path("projects/<slug:slug>/members/<int:user_id>/remove/", project_tabs.remove_member, name="remove-member"),
-    path("projects/<slug:slug>/service-accounts/", project_tabs.service_accounts, name="service-accounts"),
-    path("projects/<slug:slug>/service-accounts/<int:user_id>/tokens/", project_tabs.add_token, name="service-token"),
-    path("projects/<slug:slug>/tokens/<int:token_id>/revoke/", project_tabs.revoke, name="revoke-service-token"),
+    path("projects/<slug:slug>/service-accounts/", service_accounts.account_list, name="service-accounts"),
+    path(
+        "projects/<slug:slug>/service-accounts/<int:user_id>/tokens/", service_accounts.add_token, name="service-token"
+    ),
+    path("projects/<slug:slug>/service-accounts/<int:user_id>/retire/", service_accounts.retire, name="retire-account"),
+    path("projects/<slug:slug>/tokens/<int:token_id>/revoke/", service_accounts.revoke, name="revoke-service-token"),
     path("projects/<slug:slug>/secrets/", project_tabs.secrets, name="secrets"),
     path("projects/<slug:slug>/secrets/<str:name>/delete/", project_tabs.remove_secret, name="delete-secret"),
     path("projects/<slug:slug>/volumes/", project_tabs.volumes, name="volumes"),

@@ -5,7 +5,7 @@ from django.db.models import QuerySet
 
 from portal.web.forms.text import TextArea, optional
 from projects.errors import quoted
-from projects.models import Role, Storage, Team, User, slug_rule
+from projects.models import Role, Storage, Team, User
 
 _ROLES = "A viewer sees jobs, logs and costs. A member also submits jobs. A manager also runs the project."
 
@@ -40,11 +40,6 @@ class MemberForm(forms.Form):
         if user := User.objects.filter(username=name).first():
             return user
         raise forms.ValidationError(f"There is no user {quoted(name)}. An operator adds users in the admin.")
-
-
-class ServiceAccountForm(forms.Form):
-    name = forms.CharField(max_length=40, validators=[slug_rule], help_text="What will use it, such as nightly-ci.")
-    role = forms.ChoiceField(choices=Role.choices, initial=Role.MEMBER, help_text=_ROLES)
 
 
 class SecretForm(forms.Form):

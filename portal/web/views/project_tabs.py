@@ -1,19 +1,17 @@
-"""A project's members, service accounts, secrets and volumes."""
+"""A project's members, secrets and volumes."""
 
 from django.contrib import messages
-from django.db.models import Prefetch
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.debug import sensitive_post_parameters
 
-from portal.web.forms.projects import MemberForm, SecretForm, ServiceAccountForm, VolumeForm
-from portal.web.pages import page, paginate, posted, refusals_on, render_form, server_url
+from portal.web.forms.projects import MemberForm, SecretForm, VolumeForm
+from portal.web.pages import page, paginate, posted, refusals_on, render_form
 from portal.web.views.projects import open_project
 from projects.access import Right, allowed_projects, get_project, require
 from projects.actor import Actor
-from projects.models import ApiToken, Membership, Project, User
+from projects.models import Project
 from projects.queries import memberships_of
-from projects.services.accounts import create_service_account, create_token, revoke_token
 from projects.services.roles import remove_role, set_role
 from projects.services.secrets import delete_secret, set_secret
 from projects.services.volumes import create_volume
@@ -42,33 +40,6 @@ def remove_member(request: HttpRequest, actor: Actor, slug: str, user_id: int) -
     messages.success(request, f"{user} no longer has a role of their own in {project}.")
     still_visible = allowed_projects(actor).filter(pk=project.pk).exists()
     return redirect("members", project.slug) if still_visible else redirect("projects")
-
-
-@page("GET", "POST")
-def service_accounts(request: HttpRequest, actor: Actor, slug: str) -> HttpResponse:
-    project, form = _managed_project(actor, slug), ServiceAccountForm(posted(request))
-    if form.is_valid():
-        with refusals_on(form, {"username": "name"}):
-            _, token = create_service_account(actor=actor, project=project, **form.cleaned_data)
-            return _show_accounts(request, actor, project, ServiceAccountForm(), token)
-    return _show_accounts(request, actor, project, form)
-
-
-@page("POST")
-def add_token(request: HttpRequest, actor: Actor, slug: str, user_id: int) -> HttpResponse:
-    project = _managed_project(actor, slug)
-    account = get_object_or_404(project.service_accounts, pk=user_id)
-    _, token = create_token(actor=actor, user=account, name=account.username.partition("@")[0])
-    return _show_accounts(request, actor, project, ServiceAccountForm(), token)
-
-
-@page("POST")
-def revoke(request: HttpRequest, actor: Actor, slug: str, token_id: int) -> HttpResponse:
-    project = _managed_project(actor, slug)
-    token = get_object_or_404(ApiToken, pk=token_id, user__service_of=project)
-    revoke_token(actor=actor, token=token)
-    messages.success(request, f"The token {token} is revoked.")
-    return redirect("service-accounts", project.slug)
 
 
 @sensitive_post_parameters("value")
@@ -109,19 +80,3 @@ def _managed_project(actor: Actor, slug: str) -> Project:
     project = get_project(actor, slug)
     require(actor, Right.MANAGE, project)
     return project
-
-
-def _show_accounts(
-    request: HttpRequest, actor: Actor, project: Project, form: ServiceAccountForm, new_token: str | None = None
-) -> HttpResponse:
-    accounts = (
-        User.objects.filter(service_of=project)
-        .order_by("username")
-        .prefetch_related(
-            Prefetch("tokens", ApiToken.objects.filter(revoked_at=None).order_by("id")),
-            Prefetch("memberships", Membership.objects.filter(project=project)),
-        )
-    )
-    context = open_project(request, actor, project.slug)
-    context |= {"accounts": accounts, "new_token": new_token, "server": server_url(request)}
-    return render_form(request, "projects/service_accounts.html", form, **context)
