@@ -27,10 +27,10 @@ from scheduler.sharing.services import save_queue
 
 # Each team's guaranteed GPUs, and its budget for a month. That of vision is too small for its pace, to show an alert.
 _TEAMS = {
-    "language": ({"H100": 24, "H200": 8}, 150_000),
-    "vision": ({"A100": 16, "H100": 8}, 52_000),
-    "speech": ({"A100": 8}, 30_000),
-    "robotics": ({"L40S": 8}, 16_000),
+    "language": ({"H100": 24, "H200": 8}, 120_000),
+    "vision": ({"A100": 16, "H100": 8}, 38_000),
+    "speech": ({"A100": 8}, 24_000),
+    "robotics": ({"L40S": 8}, 14_000),
 }
 # Far shorter than a real site's, so that a visitor sees the whole course.
 IDLE_TIMES_S = {"flag_after_s": 120, "warn_after_s": 300, "stop_after_s": 900, "startup_s": 0}

@@ -82,7 +82,8 @@ def _standing(run: Run) -> tuple[State, Reason, str, int | None]:
     if not run.started_at:
         return State.QUEUED, Reason.SUBMITTED, "Waits for the scheduler's next pass.", None
     if not run.ended_at:
-        return State.RUNNING, Reason.STARTED, f"Runs on {_where(run)}.", None
+        # A node is sent a job only while it is starting.
+        return State.STARTING, Reason.PLACED, f"Placed on {_where(run)}.", None
     if run.stopped_idle:
         return State.FAILED, Reason.GPUS_IDLE, "It was stopped, because its GPUs sat idle.", None
     if run.order.part.fault:
@@ -102,7 +103,7 @@ def _events(run: Run, job: Job) -> Iterator[JobEvent]:
     for at, state, reason, message in (
         (run.submitted_at, State.QUEUED, Reason.SUBMITTED, f"Submitted by {run.order.username}."),
         (run.started_at, State.STARTING, Reason.PLACED, f"Placed on {_where(run)}."),
-        (run.started_at, State.RUNNING, Reason.STARTED, f"Runs on {_where(run)}."),
+        (run.ended_at and run.started_at, State.RUNNING, Reason.STARTED, f"Runs on {_where(run)}."),
         (run.ended_at, job.state, job.reason, job.message),
     ):
         if at:
