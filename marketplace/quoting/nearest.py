@@ -61,7 +61,12 @@ def nearest_possible(submission: Submission, pool: Sequence[Node]) -> Nearest | 
     """It fits the request to each kind of node in turn, and takes the fit that changes least."""
     models = models_in(pool)
     shape = shape_of(submission.needs, models)
-    site = Shape(simulated=shape.simulated, needs_container=shape.needs_container, storages=shape.storages)
+    site = Shape(
+        simulated=shape.simulated,
+        needs_container=shape.needs_container,
+        storages=shape.storages,
+        volume_features=shape.volume_features,
+    )
     nodes = [node for node in pool if fit.software_suits(site, node)]
     fitted: dict[str, Nearest] = {}
     for node in {_kind_of(node): node for node in nodes}.values():

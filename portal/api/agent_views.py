@@ -11,7 +11,16 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 from pydantic import ValidationError
 
-from agents.protocol import MAX_MESSAGE_BYTES, EnrolRequest, LogBatch, Message, SealingKey, SurveyReport, SyncRequest
+from agents.protocol import (
+    MAX_MESSAGE_BYTES,
+    EnrolRequest,
+    LogBatch,
+    Message,
+    SealingKey,
+    SurveyReport,
+    SyncRequest,
+    VolumeKey,
+)
 from portal.api.base import content_length
 from portal.api.job_views import file_reply
 from portal.api.problems import handle_exception
@@ -27,6 +36,7 @@ from scheduler.inventory.services import enrol_agent
 from scheduler.isolation.sealing import sealing_key
 from scheduler.jobs.logs import append_lines
 from scheduler.jobs.outputs import store_output
+from scheduler.volumes.mounts import key_for
 
 M = TypeVar("M", bound=Message)
 _Handler = Callable[..., HttpResponseBase | Message]
@@ -77,6 +87,11 @@ def upload(request: HttpRequest, member_id: int) -> HttpResponseBase:
     return file_reply(folder.file, "upload.tar.gz")
 
 
+@_route("POST")
+def volume_key(request: HttpRequest, member_id: int, name: str) -> Message:
+    return VolumeKey(key=key_for(live_member(_agent(request), member_id), name))
+
+
 @_route("PUT")
 def outputs(request: HttpRequest, member_id: int) -> HttpResponseBase:
     store_output(live_member(_agent(request), member_id), request.GET.get("path", ""), request, content_length(request))
@@ -121,4 +136,5 @@ urlpatterns = [
     path("members/<int:member_id>/logs", logs),
     path("members/<int:member_id>/upload", upload),
     path("members/<int:member_id>/outputs", outputs),
+    path("members/<int:member_id>/volumes/<slug:name>/key", volume_key),
 ]

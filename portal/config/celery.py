@@ -13,6 +13,7 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.config.settings")
 _EVERY_S = {
     "scheduler.tick": 1,
     "chores.meter": 5,
+    "chores.visit_volumes": 2,
     "chores.keep_accounts": 30,
     "chores.sum_charges": 10,
     "chores.sample_power": 60,

@@ -10,6 +10,7 @@ from marketplace.quoting.keeping import thin_unordered_quotes
 from portal.config.celery import app
 from portal.idempotency import forget_old_replies
 from portal.workers import outbox
+from portal.workers.volumes import start_visits
 from projects.notices.services import forget_old_notices
 from projects.webhooks.outbox import forget_old_deliveries
 from scheduler import nudges
@@ -110,6 +111,11 @@ def forecast_budgets() -> None:
 @app.task(name="chores.stop_idle_notebooks")
 def stop_idle_notebooks() -> None:
     notebooks.stop_idle_notebooks()
+
+
+@app.task(name="chores.visit_volumes")
+def visit_volumes() -> None:
+    start_visits()
 
 
 @app.task(name="chores.tidy")

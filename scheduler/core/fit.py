@@ -117,13 +117,13 @@ def software_suits(shape: Shape, node: Node) -> bool:
 
 def software_of(node: Node) -> Hashable:
     """Nodes that agree in this agree in `software_suits`."""
-    can = node.runs_containers, node.has_door, node.filters_traffic
+    can = node.runs_containers, node.has_door, node.filters_traffic, node.volume_features
     return node.simulated, can, node.storages, node.cuda, node.driver
 
 
 def software_for(shape: Shape) -> Hashable:
     """Shapes that agree in this agree in `software_suits`."""
-    needs = shape.needs_container, shape.needs_door, shape.needs_filter
+    needs = shape.needs_container, shape.needs_door, shape.needs_filter, shape.volume_features
     return shape.simulated, needs, shape.storages, shape.cuda, shape.driver
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import partial
 
 from django.db import transaction
 from django.db.models import Sum
@@ -19,6 +20,7 @@ from scheduler.costs.models import StoredData, Survey
 from scheduler.inventory.models import Agent
 from scheduler.inventory.queries import storages_of
 from scheduler.jobs.models import JobLog, Member, Output, Upload
+from scheduler.volumes.usage import record_surveyed_size
 
 SURVEY_EVERY = timedelta(hours=1)
 # Past this, a size is unknown, and so not charged.
@@ -45,9 +47,10 @@ def record_survey(agent: Agent, report: SurveyReport) -> None:
     Survey.objects.filter(pk=survey.pk).update(ticket=None)
     kind, _, place_id = survey.place.partition(":")
     projects = Project.objects.filter(slug__in={folder.project for folder in report.folders})
-    volumes = set()
+    volumes = {}
     if kind == "storage":
-        volumes = set(Volume.objects.filter(storage=int(place_id)).values_list("project__slug", "name"))
+        rows = Volume.objects.filter(storage=int(place_id), deleted_at=None).values_list("project__slug", "name", "id")
+        volumes = {(slug, name): pk for slug, name, pk in rows}
     else:
         # A host's word on its own disk counts only against the projects that have run there.
         projects = projects.filter(pk__in=Member.objects.filter(node__agent=agent).values("attempt__job__project"))
@@ -58,6 +61,9 @@ def record_survey(agent: Agent, report: SurveyReport) -> None:
         if folder.project in ids and (not folder.volume or (folder.project, folder.volume) in volumes)
     }
     _record_sizes(survey.place, sizes)
+    for folder in report.folders:
+        if folder.size is not None and (volume_id := volumes.get((folder.project, folder.volume))):
+            transaction.on_commit(partial(record_surveyed_size, volume_id, folder.size), robust=True)
 
 
 def meter_storage(*, at_once: bool = False) -> None:

@@ -91,6 +91,7 @@ def load_pool() -> tuple[core.Node, ...]:
             has_door=bool(node.door),
             filters_traffic=node.filters_traffic or node.simulated,
             storages=every_storage if node.simulated else frozenset(everywhere | reached[node.agent_id]),
+            volume_features=frozenset(node.volume_features),
             cluster=node.agent.cluster.name,
             open=node.state == NodeState.READY,
             driver=parse_driver(node.driver_version),

@@ -74,11 +74,20 @@ def record_size(volume_id: int, size: int) -> None:
         if volume is None:
             return
         grew = volume.used_bytes is not None and size > volume.used_bytes
-        volume.used_bytes, volume.measured_at, volume.trouble = size, timezone.now(), ""
+        volume.used_bytes, volume.measured_at = size, timezone.now()
         save_standing(volume)
     # A quota that was lowered stops nobody who only reads, or deletes.
     if grew and volume.over_quota:
         _stop_writers(volume)
+
+
+def record_surveyed_size(volume_id: int, size: int) -> None:
+    """A survey of a whole storage is slow, so it yields to visits for as long as those work."""
+    volume = Volume.objects.filter(pk=volume_id).first()
+    if volume and (volume.trouble or not (volume.visit_at or volume.quota_mib)):
+        record_size(volume_id, size)
+    elif volume and size != volume.used_bytes:
+        ask_for_visit([volume_id])
 
 
 def save_standing(volume: Volume) -> None:

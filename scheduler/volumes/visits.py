@@ -55,7 +55,7 @@ def _measure_and_plan(volume: Volume) -> None:
         if row.select_for_update(no_key=True).exists():
             # It is left alone only after a measurement that nothing can have overtaken.
             restless = was_mounted or size != volume.used_bytes or attempts.filter(pk__gt=newest).exists()
-            row.update(visit_at=timezone.now() + timedelta(seconds=pause_s) if restless else None)
+            row.update(visit_at=timezone.now() + timedelta(seconds=pause_s) if restless else None, trouble="")
 
 
 def _erase(volume: Volume) -> None:
