@@ -10,6 +10,7 @@ from gpuyard._errors import (
     FileError,
     GPUyardError,
     NotFoundError,
+    RateLimitError,
     UnavailableError,
     WaitTimeoutError,
 )
@@ -46,6 +47,7 @@ from gpuyard._records import (
 from gpuyard._reports import CostReport, CostSum
 from gpuyard._services import Replica, Revision, Service
 from gpuyard._templates import Template
+from gpuyard._tokens import NewServiceAccount, ServiceAccount, Token
 
 __version__ = "0.1.0"
 
@@ -70,6 +72,7 @@ __all__ = [
     "LimitRequest",
     "LogLine",
     "Maintenance",
+    "NewServiceAccount",
     "Node",
     "NotFoundError",
     "Output",
@@ -81,11 +84,13 @@ __all__ = [
     "QuoteOption",
     "QuotedCost",
     "Rate",
+    "RateLimitError",
     "Replica",
     "Reservation",
     "Revision",
     "Secret",
     "Service",
+    "ServiceAccount",
     "Standing",
     "Statement",
     "StatementLine",
@@ -93,6 +98,7 @@ __all__ = [
     "Task",
     "Template",
     "TimeRange",
+    "Token",
     "UnavailableError",
     "Usage",
     "User",

@@ -39,6 +39,13 @@ class UnavailableError(GPUyardError):
     code = "unavailable"
 
 
+class RateLimitError(UnavailableError):
+    """The token has asked too often, and waiting for a while has not helped."""
+
+    code = "rate_limited"
+    retry_after_s = 1.0
+
+
 class WaitTimeoutError(GPUyardError):
     """The job had not ended in the time given. It goes on."""
 

@@ -13,7 +13,15 @@ import urllib3
 from urllib3.exceptions import HTTPError, NameResolutionError, NewConnectionError, ProxyError, SSLError
 
 from gpuyard._config import LOOPBACK
-from gpuyard._errors import ApiError, AuthenticationError, ConfigError, GPUyardError, NotFoundError, UnavailableError
+from gpuyard._errors import (
+    ApiError,
+    AuthenticationError,
+    ConfigError,
+    GPUyardError,
+    NotFoundError,
+    RateLimitError,
+    UnavailableError,
+)
 from gpuyard._trust import ADVICE, tls_context
 
 T = TypeVar("T")
@@ -24,6 +32,7 @@ log = logging.getLogger("gpuyard")
 TIMEOUT = urllib3.Timeout(connect=10, read=120)
 REQUEST_PATIENCE_S = 10.0
 OUTAGE_PATIENCE_S = 3600.0
+RATE_PATIENCE_S = 120.0
 
 
 class Api:
@@ -75,7 +84,7 @@ class Api:
         return self.retrying(attempt)
 
     def stream(self, route: str, query: Query | None = None) -> Iterator[bytes]:
-        response = self._open("GET", route, query, headers={"Accept": "*/*"}, preload=False)
+        response = _within_rate(lambda: self._open("GET", route, query, headers={"Accept": "*/*"}, preload=False))
         try:
             yield from response.stream(1 << 20)
         except HTTPError as error:
@@ -89,7 +98,9 @@ class Api:
         failing_since, pause_s, warned = None, 0.1, False
         while True:
             try:
-                result = attempt()
+                result = _within_rate(attempt)
+            except RateLimitError:
+                raise
             except UnavailableError as error:
                 failing_since = failing_since or time.monotonic()
                 failing_s = time.monotonic() - failing_since
@@ -124,7 +135,9 @@ class Api:
     ) -> urllib3.BaseHTTPResponse:
         given = {key: value for key, value in (query or {}).items() if value is not None}
         url = f"{self.url}/api/v1{route}" + (f"?{urlencode(given, errors='replace')}" if given else "")
-        headers = {"Accept": "application/json", "Authorization": f"Bearer {self._token}", **(headers or {})}
+        headers = {"Accept": "application/json", **(headers or {})}
+        if self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
         try:
             response = self._pool.urlopen(
                 method, url, body=body, headers=headers, redirect=False, preload_content=preload
@@ -148,10 +161,14 @@ class Api:
         problem = _decode(response.data) or {}
         code, detail = problem.get("code"), problem.get("detail")
         if isinstance(code, str) and isinstance(detail, str):
+            if code == RateLimitError.code:
+                limited = RateLimitError(detail, status=status)
+                limited.retry_after_s = float(problem.get("retry_after_s") or 1)
+                return limited
             if status == 401:
                 detail = (
                     f"{self.url} does not accept the token: it is wrong, revoked or expired. "
-                    "Make one on the portal's Tokens page, then run `gpuyard login` or set GPUYARD_TOKEN."
+                    "Run `gpuyard login`, or set GPUYARD_TOKEN to one from the portal's Tokens page."
                 )
             kinds: dict[int, type[GPUyardError]] = {401: AuthenticationError, 404: NotFoundError}
             kind = UnavailableError if may_pass else kinds.get(status, ApiError)
@@ -187,6 +204,23 @@ class Api:
             why = "the connection broke"
         detail = f"Cannot reach {self.url}: {why}. Check the URL, and that the server is running."
         return UnavailableError(detail, code="unreachable")
+
+
+def _within_rate(attempt: Callable[[], T]) -> T:
+    """Waits as long as the server asks. It has done nothing of a request that it turns away so."""
+    waited_s = 0.0
+    while True:
+        try:
+            return attempt()
+        except RateLimitError as error:
+            if waited_s + error.retry_after_s > RATE_PATIENCE_S:
+                raise
+            # Threads and processes that share a token must not all come back at once.
+            pause_s = error.retry_after_s * (1 + os.urandom(1)[0] / 512)
+            if waited_s < 5 <= waited_s + pause_s:
+                log.warning("%s Waiting.", error.detail)
+            time.sleep(pause_s)
+            waited_s += pause_s
 
 
 def segment(name: object) -> str:

@@ -12,6 +12,7 @@ from portal.sign_on.rules import add_rule, remove_rule
 from projects.access import get_project, get_team, require_auditor, require_operator
 from projects.errors import NotFound, quoted
 from projects.models import User
+from projects.scopes import OutOfScope
 
 
 class GroupRuleSerializer(serializers.Serializer[Any]):
@@ -79,6 +80,8 @@ class Identities(View):
     )
     def post(self, request: Request) -> Response:
         require_operator(self.actor)
+        if self.actor.scopes is not None:
+            raise OutOfScope("A link lets somebody sign in with no limit, so it takes a token with no scopes.")
         given = self.read(LinkSerializer)
         if (user := User.objects.filter(username=given["user"]).first()) is None:
             raise NotFound(f"There is no user {quoted(given['user'])}.", field="user")

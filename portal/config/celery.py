@@ -25,6 +25,7 @@ _EVERY_S = {
     "chores.watch_budgets": 10,
     "chores.forecast_budgets": 60,
     "chores.stop_idle_notebooks": 15,
+    "chores.check_sign_ons": 10,
     "chores.tidy": 60,
 }
 

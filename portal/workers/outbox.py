@@ -8,6 +8,7 @@ from functools import partial
 
 from django.db import connection
 
+from portal.sign_on.standing import ask_provider_again, due_identities
 from projects import changes
 from projects.notices.mail import send_mail_that_is_due
 from projects.webhooks.outbox import send_due, webhooks_with_work
@@ -31,6 +32,11 @@ def _send(webhook_id: int) -> None:
 
 def start_mail() -> None:
     _start("mail", send_mail_that_is_due)
+
+
+def start_sign_on_checks() -> None:
+    if due_identities().exists():
+        _start("sign-on", ask_provider_again)
 
 
 def _start(name: str, work: Callable[[], None]) -> None:

@@ -9,6 +9,9 @@ from billing.reports.summing import sum_new_charges
 from marketplace.quoting.keeping import thin_unordered_quotes
 from portal.config.celery import app
 from portal.idempotency import forget_old_replies
+from portal.identity.passwords import forget_old_tries
+from portal.identity.terminal_logins import forget_old_logins
+from portal.sign_on.standing import lapse_unconfirmed
 from portal.workers import outbox
 from portal.workers.volumes import start_visits
 from projects.notices.services import forget_old_notices
@@ -96,6 +99,12 @@ def send_mail() -> None:
     outbox.start_mail()
 
 
+@app.task(name="chores.check_sign_ons")
+def check_sign_ons() -> None:
+    outbox.start_sign_on_checks()
+    lapse_unconfirmed()
+
+
 @app.task(name="chores.watch_budgets")
 def watch_budgets() -> None:
     alerts.warn_at_thresholds()
@@ -125,6 +134,8 @@ def tidy() -> None:
     tidy_services()
     delete_unused_uploads()
     forget_old_replies()
+    forget_old_tries()
+    forget_old_logins()
     thin_unordered_quotes()
     forget_old_deliveries()
     forget_old_notices()

@@ -40,6 +40,8 @@ COMMANDS = {
     "rates": "_ledger",
     "corrections": "_ledger",
     "projects": "_projects",
+    "tokens": "_tokens",
+    "service-accounts": "_tokens",
     "secrets": "_secrets",
     "volumes": "_volumes",
     "queues": "_queues",
