@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
-HEAVY_SUITES = ("docker", "browser", "frameworks", "kubernetes", "drill")
+HEAVY_SUITES = ("docker", "browser", "frameworks", "kubernetes", "drill", "demo")
 MAX_WORKERS = 4  # Each has its own servers and stacks.
 
 STATIC_CHECKS: dict[str, list[str | Path]] = {

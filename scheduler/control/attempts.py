@@ -96,7 +96,7 @@ def _advance(attempt: Attempt, gang: list[Member], member: Member, report: Membe
     job = attempt.job
     if attempt.task.state == State.STARTING and all(map(_has_run, gang)):
         move_task(job, attempt.task, to=State.RUNNING, reason=Reason.STARTED, message=f"Runs on {_nodes(gang)}.")
-        attempt.running_at = timezone.now()
+        attempt.running_at = attempt.running_at or timezone.now()
         attempt.save(update_fields=["running_at"])
         if job.is_service:
             note_running(attempt.task)
