@@ -21,7 +21,8 @@ def count_request(actor: Actor, route: str) -> Allowance | None:
         if per_minute > 0:
             allowances.append(take(f"{name}:{_caller(actor)}", per_minute))
             if wait_s := allowances[-1].wait_s:
-                raise RateLimited(f"A token may ask for {per_minute:,} {what} a minute. Slow down.", wait_s=wait_s)
+                message = f"A token is limited to {per_minute:,} {what} a minute."
+                raise RateLimited(message, wait_s=wait_s, per_minute=per_minute)
     return min(allowances, key=lambda allowance: allowance.left, default=None)
 
 

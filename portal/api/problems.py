@@ -33,6 +33,8 @@ def problem(refusal: Refusal) -> JsonResponse:
         response["WWW-Authenticate"] = "Bearer"
     if isinstance(refusal, RateLimited):
         response["Retry-After"] = refusal.retry_after_s
+        if refusal.per_minute:
+            response["RateLimit-Limit"], response["RateLimit-Remaining"] = refusal.per_minute, 0
     return response
 
 

@@ -39,7 +39,8 @@ class RateLimited(Refusal):
     code = "rate_limited"
     status = 429
 
-    def __init__(self, message: str, *, wait_s: float) -> None:
+    def __init__(self, message: str, *, wait_s: float, per_minute: int | None = None) -> None:
+        self.per_minute = per_minute
         self.retry_after_s = max(1, math.ceil(wait_s))
         super().__init__(message, retry_after_s=self.retry_after_s)
 
