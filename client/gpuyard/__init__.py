@@ -1,5 +1,6 @@
 """The Python SDK of GPUyard. The names exported here are its whole public surface."""
 
+from gpuyard._advice import Advice, Efficiency, Evidence, Failure, ResourceUse
 from gpuyard._batch import Task
 from gpuyard._budgets import Budget, LimitRequest
 from gpuyard._client import Client
@@ -52,6 +53,7 @@ from gpuyard._tokens import NewServiceAccount, ServiceAccount, Token
 __version__ = "0.1.0"
 
 __all__ = [
+    "Advice",
     "ApiError",
     "AuthenticationError",
     "Budget",
@@ -61,7 +63,10 @@ __all__ = [
     "Correction",
     "CostReport",
     "CostSum",
+    "Efficiency",
     "Event",
+    "Evidence",
+    "Failure",
     "FileError",
     "Forecast",
     "Forward",
@@ -87,6 +92,7 @@ __all__ = [
     "RateLimitError",
     "Replica",
     "Reservation",
+    "ResourceUse",
     "Revision",
     "Secret",
     "Service",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuyard import _config
+from gpuyard._advice import Advising
 from gpuyard._batch import Batch
 from gpuyard._budgets import Budgets
 from gpuyard._config import StrPath
@@ -26,7 +27,7 @@ SHORTEST_PAUSE_S = 0.1
 LONGEST_PAUSE_S = 1.0
 
 
-class Client(Ledger, Reports, Budgets, Services, Sharing, Batch, Templates, Tokens, Reach):
+class Client(Ledger, Reports, Budgets, Services, Sharing, Batch, Advising, Templates, Tokens, Reach):
     """One account on one GPUyard server.
 
     What is not given comes from GPUYARD_URL, GPUYARD_TOKEN and GPUYARD_PROJECT, and then from the configuration file.
@@ -145,10 +146,22 @@ class Client(Ledger, Reports, Budgets, Services, Sharing, Batch, Templates, Toke
         return [load(Event, event) for event in self._list(f"/jobs/{segment(job_id)}/events")]
 
     def logs(
-        self, job_id: int, *, follow: bool = False, after: int = 0, rank: int | None = None, task: int | None = None
+        self,
+        job_id: int,
+        *,
+        follow: bool = False,
+        after: int = 0,
+        rank: int | None = None,
+        task: int | None = None,
+        search: str | None = None,
+        errors: bool = False,
     ) -> Iterator[LogLine]:
-        """The lines after number `after`. With `follow` they go on until the job ends, through server restarts."""
-        for page in self._log_pages(job_id, follow=follow, after=after, rank=rank, task=task):
+        """The lines after number `after`. With `follow` they go on until the job ends, through server restarts.
+
+        `search` keeps those that hold that text, in any case, and `errors` those that are errors.
+        """
+        only: dict[str, Any] = {"rank": rank, "task": task, "search": search, "errors": errors}
+        for page in self._log_pages(job_id, follow=follow, after=after, **only):
             yield from (load(LogLine, line) for line in page["results"])
 
     def outputs(self, job_id: int) -> list[Output]:
@@ -214,13 +227,16 @@ class Client(Ledger, Reports, Budgets, Services, Sharing, Batch, Templates, Toke
             raise self._api.not_gpuyard()
         return load(Job, reply)
 
-    def _log_pages(self, job_id: int, *, follow: bool, after: int, **only: int | None) -> Iterator[Any]:
+    def _log_pages(self, job_id: int, *, follow: bool, after: int, **only: Any) -> Iterator[Any]:
+        only |= {"errors": "true" if only.get("errors") else None}
         route, patience_s = f"/jobs/{segment(job_id)}/logs", OUTAGE_PATIENCE_S if follow else None
         pause_s, unfinished = SHORTEST_PAUSE_S, None
         while True:
             page = self._api.get(route, {"after": after, "limit": 5000, **only}, patience_s=patience_s)
             if "complete" not in page:
                 raise self._api.not_gpuyard()
+            if (only.get("search") or only["errors"]) and "last_seq" not in page:
+                raise ConfigError("This server is too old to search a log. Pipe it through grep.", code="old_server")
             yield page
             after = page["cursor"]
             if page["next"]:

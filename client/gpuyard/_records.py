@@ -76,6 +76,7 @@ class LogLine(_Record):
     task: int | None
     stream: str
     text: str
+    error: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSpli
 
 from portal.api import (
     account_views,
+    advice_views,
     billing_views,
     budget_views,
     catalogue_views,
@@ -50,6 +51,8 @@ urlpatterns = [
     path("jobs/<int:id>/events", job_views.JobEvents.as_view()),
     path("jobs/<int:id>/logs", job_views.JobLogs.as_view()),
     path("jobs/<int:id>/logs/download", job_views.JobLogDownload.as_view(), name="log-download"),
+    path("jobs/<int:id>/failure", advice_views.JobFailure.as_view()),
+    path("jobs/<int:id>/efficiency", advice_views.JobEfficiency.as_view()),
     path("jobs/<int:id>/outputs", job_views.JobOutputs.as_view()),
     path("jobs/<int:id>/outputs/<path:path>", job_views.JobOutput.as_view(), name="output"),
     path("jobs/<int:id>/telemetry", telemetry_views.JobTelemetry.as_view()),

@@ -10,6 +10,7 @@ from django.http import HttpRequest
 from marketplace.catalogue.models import JobTemplate, Kind, Preset, Scenario, kind_of
 from marketplace.catalogue.presets import fitted_to_pool, presets_on_offer
 from marketplace.catalogue.queries import get_scenario, get_template
+from portal.web.job_advice import with_advice
 from portal.web.summaries import Stock
 from projects.access import Right, require, require_user
 from projects.actor import Actor
@@ -37,9 +38,10 @@ def start_of(request: HttpRequest, actor: Actor, slug: str, stock: Sequence[Stoc
         job = get_job(actor, job_id)
         require(actor, Right.SUBMIT, job.project)
         document = {key: value for key, value in job.spec.items() if key != "project"}
+        document, notes = with_advice(job, document, request.GET.get("advice", ""))
         summary = "The same job, with the same files. Change what you like."
-        upload = str(job.upload_id or "")
-        return Start(f"Run job {job.pk} again", summary, kind_of(document), document, job.project.slug, upload)
+        start = Start(f"Run job {job.pk} again", summary, kind_of(document), document, job.project.slug)
+        return replace(start, upload=str(job.upload_id or ""), notes=notes)
     if template_id := _number(request, "template", "template"):
         saved = get_template(actor, template_id)
         require(actor, Right.SUBMIT, saved.project)

@@ -55,6 +55,7 @@ urlpatterns = [
     path("jobs/new/", submit.submit, name="submit"),
     path("jobs/<int:job_id>/", job.job_page, name="job"),
     path("jobs/<int:job_id>/cancel/", job.cancel, name="cancel"),
+    path("jobs/<int:job_id>/readings/", job.readings, name="job-readings"),
     path("jobs/<int:job_id>/outputs/", job.outputs, name="outputs"),
     path("jobs/<int:job_id>/attempts/", job.attempts, name="attempts"),
     path("jobs/<int:job_id>/tasks/", tasks.task_list, name="tasks"),

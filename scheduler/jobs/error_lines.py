@@ -60,6 +60,11 @@ def is_error(text: str) -> bool:
     return found is not None and not _NO_ERROR.search(text, 0, found.start())
 
 
+def is_aside(text: str) -> bool:
+    """A warning, or a line of a lower level still."""
+    return bool(_NO_ERROR.search(text))
+
+
 def error_places(texts: Sequence[str]) -> list[int]:
     """The indexes of the errors among many lines."""
     lowered = [plain(text[:_JUDGED_CHARS]).lower() for text in texts]

@@ -24,6 +24,8 @@ COMMANDS = {
     "jobs": "_jobs",
     "show": "_jobs",
     "logs": "_logs",
+    "why": "_advice",
+    "efficiency": "_advice",
     "cancel": "_jobs",
     "extend": "_budgets",
     "tasks": "_tasks",

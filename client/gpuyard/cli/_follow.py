@@ -12,6 +12,7 @@ from gpuyard import ApiError, Client, Job
 from gpuyard._http import OUTAGE_PATIENCE_S
 from gpuyard._units import count, size
 from gpuyard.cli import _exit, _terminal, _words
+from gpuyard.cli._advice import explanation_of, note_saving
 from gpuyard.cli._terminal import note
 
 STATE_CHECK_S = 2.0
@@ -20,9 +21,7 @@ STATE_CHECK_S = 2.0
 class LogView:
     """Prints a log. It remembers its place, so that it can be interrupted and go on."""
 
-    def __init__(
-        self, client: Client, job: Job, *, after: int = 0, stdout: TextIO | None = None, **only: int | None
-    ) -> None:
+    def __init__(self, client: Client, job: Job, *, after: int = 0, stdout: TextIO | None = None, **only: Any) -> None:
         self._client = client
         self._job = job
         self._after = after
@@ -98,6 +97,9 @@ def report_end(client: Client, job: Job) -> None:
     why = "" if job.state == "succeeded" else f" {_terminal.plain(job.message or '')}"
     text = f"{_words.title(job)} {ended}{took}, and cost {_words.money(job.cost, job.currency)}.{why}"
     note(text.strip(), _words.STATE_COLOURS.get(job.state))
+    for line in explanation_of(client, job):
+        note(line)
+    note_saving(client, job)
     if (failure := _words.failure(job)) and job.raw["resources"]["nodes"] > 1:
         note(f"Read the rank that failed first with: gpuyard logs {job.id} --rank {failure['rank']}")
     if outputs := client.outputs(job.id):

@@ -5,6 +5,7 @@ import click
 from gpuyard import ApiError, AuthenticationError, Job
 from gpuyard._units import duration, size
 from gpuyard.cli import _exit, _options, _words
+from gpuyard.cli._advice import explanation_of
 from gpuyard.cli._terminal import Cell, log_text, note, print_json, say, table
 
 DEFAULT_LIMIT = 50
@@ -65,6 +66,9 @@ def show(job_id: int, as_json: bool) -> None:
         print_json(job.raw)
         return
     table([], [(Cell(label, "dim"), value) for label, value in _facts(job) if value is not None and value != ""])
+    if explanation := explanation_of(client, job):
+        for line in ["", *explanation]:
+            say(line)
     if events := client.events(job_id):
         say("")
         table(["TIME", "STATE", "WHY"], [(_words.clock(e.at), _words.state(e.state), e.message) for e in events])

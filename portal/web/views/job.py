@@ -1,12 +1,13 @@
 from django.contrib import messages
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django_htmx.http import HTMX_STOP_POLLING
 
 from portal.web.arrays import progress_of
 from portal.web.job_charges import job_charges
 from portal.web.job_forecast import forecast_context
+from portal.web.job_readings import readings_of
 from portal.web.job_text import job_file_text
 from portal.web.pages import is_refresh, page, paginate
 from portal.web.reach import reach_of
@@ -55,6 +56,12 @@ def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
     }
     status = HTMX_STOP_POLLING if job.has_ended and is_refresh(request) else 200
     return render(request, "jobs/job.html", context, status=status)
+
+
+@page("GET")
+def readings(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
+    period, part = (request.GET.get(name, "") for name in ("period", "part"))
+    return JsonResponse(readings_of(get_job(actor, job_id), period=period, part=part))
 
 
 @page("GET")
