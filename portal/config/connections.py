@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
 APPLICATION = "gpuyard keys="
@@ -16,13 +15,6 @@ def verifying_redis_url(url: str, ca_file: str) -> str:
     options = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
     options |= {"ssl_ca_certs": ca_file} if ca_file else {}
     return f"{address}?{urlencode(options | dict(parse_qsl(query)), quote_via=quote)}"
-
-
-def database_options(given: dict[str, Any], *, ca_file: str, encryption_keys: Sequence[str]) -> dict[str, Any]:
-    options = {"connect_timeout": 5, "fallback_application_name": application_name(encryption_keys)}
-    if ca_file and given.get("sslmode", "").startswith("verify-"):
-        options["sslrootcert"] = ca_file
-    return options | given
 
 
 def application_name(encryption_keys: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 import django_stubs_ext
 import environ
 
-from portal.config.connections import database_options, verifying_redis_url
+from portal.config.connections import application_name, verifying_redis_url
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -76,9 +76,8 @@ SECRET_KEY = env.str("GPUYARD_SECRET_KEY", default="")
 REDIS_URL = verifying_redis_url(env.str("REDIS_URL", default="redis://127.0.0.1:6379/0"), GPUYARD_CA_FILE)
 DATABASES = {"default": env.db_url("DATABASE_URL", default="postgresql:///gpuyard")}
 DATABASES["default"] |= {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
-DATABASES["default"]["OPTIONS"] = database_options(
-    DATABASES["default"].get("OPTIONS", {}), ca_file=GPUYARD_CA_FILE, encryption_keys=GPUYARD_ENCRYPTION_KEYS
-)
+DATABASES["default"].setdefault("OPTIONS", {}).setdefault("connect_timeout", 5)
+DATABASES["default"]["OPTIONS"]["fallback_application_name"] = application_name(GPUYARD_ENCRYPTION_KEYS)
 
 DEBUG = False
 ALLOWED_HOSTS = env.list("GPUYARD_ALLOWED_HOSTS", default=["127.0.0.1", "localhost", "[::1]"])

@@ -17,11 +17,13 @@ from scheduler.gateway.models import BrowserPort
 from scheduler.jobs.models import Job
 
 LOCAL_DOMAIN = "localhost"  # Browsers take every name under it for this machine.
+LOCAL_TLS_DOMAIN = "jobs.localhost"  # No browser takes a certificate for *.localhost.
 _ADVICE = "Ask an operator to set GPUYARD_GATEWAY_DOMAIN, or use gpuyard port-forward."
 
 
 def hosts_of(job_id: int) -> list[str]:
-    return [f"job-{job_id}.{domain}" for domain in filter(None, [settings.GPUYARD_GATEWAY_DOMAIN, LOCAL_DOMAIN])]
+    local = [LOCAL_TLS_DOMAIN] * settings.GPUYARD_GATEWAY_URL.startswith("https://") + [LOCAL_DOMAIN]
+    return [f"job-{job_id}.{domain}" for domain in filter(None, [settings.GPUYARD_GATEWAY_DOMAIN, *local])]
 
 
 def origin_for(job: Job, portal_host: str) -> str:

@@ -11,6 +11,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from portal.gateway.origins import hosts_of
+from projects.authority import authority_pem
 from scheduler.gateway.endpoints import offer_endpoints
 from scheduler.gateway.keys import caller_keys, door_name
 
@@ -60,8 +61,12 @@ def current_routes(base_url: str) -> Routes:
         jobs[job_id, port].append(_add_member(http, member_id, agent_id, door))
     for (job_id, port), members in jobs.items():
         _add_job(http, job_id, port, members, base_url)
+    authority = authority_pem() if base_url.startswith("https://") else ""
+    for middleware in http["middlewares"].values():
+        if authority and "forwardAuth" in middleware:
+            middleware["forwardAuth"]["tls"] = {"ca": authority}
     digest = hashlib.sha256(json.dumps(http, sort_keys=True).encode()).hexdigest()[:32]
-    _add_receipt(http, f"{base_url}/applied/{digest}")
+    _add_receipt(http, f"{base_url}/applied/{digest}", authority)
     return Routes(
         {"http": {key: part for key, part in http.items() if part}}, digest, frozenset(row[2] for row in rows), as_of
     )
@@ -98,11 +103,14 @@ def _add_job(http: _Config, job_id: int, port: int | None, members: list[str], b
         route("port", "PathPrefix(`/`)", "lent-origin", priority=4)["entryPoints"] = [f"port-{port}"]
 
 
-def _add_receipt(http: _Config, url: str) -> None:
+def _add_receipt(http: _Config, url: str, authority: str) -> None:
     """Traefik checks a service's health only once it has applied the routes, so the check tells us that it has."""
     scheme, _, host, path = url.split("/", 3)
     check = {"path": f"/{path}", "interval": "1s", "timeout": "10s"}
     http["services"]["receipt"] = {"loadBalancer": {"servers": [{"url": f"{scheme}//{host}"}], "healthCheck": check}}
+    if authority:
+        http["serversTransports"]["receipt"] = {"rootCAs": [authority]}
+        http["services"]["receipt"]["loadBalancer"]["serversTransport"] = "receipt"
     # A service needs a router, and this one's gate lets nothing through.
     http["routers"]["receipt"] = _router("Host(`receipt.invalid`)", "receipt", ["gate"], priority=5)
 

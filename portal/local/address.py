@@ -14,6 +14,9 @@ class Address:
     host: str  # as it was typed
     ip: IPv4Address | IPv6Address
     port: int
+    # With TLS: the names in the certificate by which this machine, and others, reach it.
+    local_name: str = ""
+    public_name: str = ""
 
     @classmethod
     def resolve(cls, host: str, port: int) -> "Address":
@@ -35,24 +38,37 @@ class Address:
             raise StackError(f"Cannot listen on {self.host}, port {self.port}: {error.strerror}.") from None
 
     @property
+    def has_tls(self) -> bool:
+        return bool(self.local_name)
+
+    @property
     def url(self) -> str:
         """For programs on this machine."""
+        if self.has_tls:
+            return self._url(self.local_name)
         if self.ip.is_unspecified:
             return self._url(LOOPBACK if self.ip.version == 4 else "::1")
         return self._url(str(self.ip))
 
     @property
     def public_url(self) -> str:
-        return self._url(socket.gethostname() if self.ip.is_unspecified else self.host)
+        return self._url(self.public_name or (socket.gethostname() if self.ip.is_unspecified else self.host))
 
     @property
     def allowed_hosts(self) -> list[str]:
         if self.ip.is_unspecified:
             return ["*"]  # There is no telling by which names others reach this machine.
-        names = [LOOPBACK, "localhost", "::1", self.host, str(self.ip)]
+        names = [
+            LOOPBACK,
+            "localhost",
+            "::1",
+            self.host,
+            str(self.ip),
+            *filter(None, [self.local_name, self.public_name]),
+        ]
         if not self.ip.is_loopback:
             names.append(socket.gethostname())
-        return [_bracketed(name) for name in dict.fromkeys(names)]
+        return [bracketed(name) for name in dict.fromkeys(names)]
 
     @property
     def redis_addresses(self) -> tuple[str, ...]:
@@ -62,8 +78,8 @@ class Address:
         return tuple(dict.fromkeys([LOOPBACK, str(self.ip)]))
 
     def _url(self, host: str) -> str:
-        return f"http://{_bracketed(host)}:{self.port}"
+        return f"{'https' if self.has_tls else 'http'}://{bracketed(host)}:{self.port}"
 
 
-def _bracketed(host: str) -> str:
+def bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host

@@ -7,12 +7,21 @@ from pathlib import Path
 
 from agents.protocol import Inventory
 from portal.local.address import Address
+from portal.local.certificates import Certificates
 from portal.local.data_folder import DataFolder
 from portal.local.handover import BootstrapReply
+from projects.authority import fingerprint
 
 
 def compose(
-    address: Address, data: DataFolder, reply: BootstrapReply, *, host: Inventory, simulated_nodes: int, gateway: str
+    address: Address,
+    data: DataFolder,
+    reply: BootstrapReply,
+    *,
+    host: Inventory,
+    simulated_nodes: int,
+    gateway: str,
+    certificates: Certificates | None = None,
 ) -> str:
     reset = f"GPUYARD_DATA_DIR={_typed(data.path)} {_command('gpuyard-server')} changepassword {reply.username}"
     others = ", ".join(reply.demo_users)
@@ -21,6 +30,7 @@ def compose(
         "User": reply.username,
         "Password": reply.password or f"the one that you set. To reset it: {reset}",
         "Demo": f"{others} started with the same password. All their work is simulated" if others else "",
+        **(_tls_facts(certificates) if certificates else {}),
         "Gateway": gateway or "none, so there are no services or notebooks. See the message above",
         "This host": f"{_hardware(host)}; {host.runtime} runtime",
         "Simulated": f"{_count(simulated_nodes, 'node')}, only for jobs that say `simulate`" if simulated_nodes else "",
@@ -37,9 +47,29 @@ def compose(
             "Let only people whom you trust sign in, or start with a Docker engine running.",
             "",
         ]
-    if not address.ip.is_loopback:
-        lines += ["Warning: other machines can connect, and nothing is encrypted. Use a network that you trust.", ""]
+    if not (address.ip.is_loopback or certificates):
+        lines += [
+            "WARNING: other machines can connect, and nothing is encrypted. Whoever can listen on this network reads",
+            "passwords, tokens, jobs' secrets, code and logs, requests to services, and hosts' passwords for Redis.",
+            "Start with --tls to encrypt all of it.",
+            "",
+        ]
+    elif gateway and not address.ip.is_loopback and certificates and not certificates.has_names_for_jobs:
+        lines += [
+            "To open notebooks in other machines' browsers, set GPUYARD_GATEWAY_DOMAIN or GPUYARD_GATEWAY_HOST.",
+            "",
+        ]
     return "\n".join([*lines, "Press Ctrl-C to stop."])
+
+
+def _tls_facts(certificates: Certificates) -> dict[str, str]:
+    identity = certificates.public
+    source = _typed(file) if (file := certificates.choice.certificate) else "the built-in authority, which renews it"
+    facts = {"TLS": f"a certificate until {identity.expires_at:%Y-%m-%d}, from {source}"}
+    if identity.authority:
+        facts["Authority"] = f"{_typed(Path(certificates.ca_file))}, for your browser to trust"
+        facts["Authority"] += f"\n{'':13}fingerprint {fingerprint(identity.authority)}"
+    return facts
 
 
 def _hardware(host: Inventory) -> str:

@@ -8,6 +8,7 @@ from django.db import OperationalError, connection
 
 from portal.local.errors import StackError
 from portal.local.handover import BootstrapRequest
+from portal.safety.verdict import require_safety
 from projects.errors import Refusal
 
 
@@ -16,6 +17,7 @@ def main() -> None:
     django.setup()
     from portal.local import contents  # Models can be imported only now.
 
+    require_safety()
     try:
         connection.ensure_connection()
     except OperationalError as error:

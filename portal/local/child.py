@@ -60,6 +60,11 @@ class Child:
     def running(self) -> bool:
         return self.process is not None and self.process.poll() is None
 
+    def hang_up(self) -> None:
+        """To a server, this means: read your configuration again."""
+        if self.process:
+            self.process.send_signal(signal.SIGHUP)
+
     def wait_until(self, ready: Callable[[], bool], *, timeout_s: float = 600) -> None:
         deadline = time.monotonic() + timeout_s
         while not ready():

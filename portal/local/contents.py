@@ -24,6 +24,7 @@ from portal.local.errors import StackError
 from portal.local.files import write_private
 from portal.local.handover import BootstrapReply, BootstrapRequest
 from projects.actor import SYSTEM
+from projects.authority import authority_pem
 from projects.crypto import digest
 from projects.models import ApiToken, Project, Role, User
 from projects.services.accounts import create_token, create_user
@@ -105,6 +106,7 @@ def _client_token(user: User, path: Path, url: str) -> str:
     if not ApiToken.objects.filter(unexpired, user=user, digest=digest(token), revoked_at=None).exists():
         token = create_token(actor=SYSTEM, user=user, name="client.toml")[1]
     values = {"url": url, "token": token, "project": PROJECT}
+    values |= {"ca": authority} if url.startswith("https://") and (authority := authority_pem()) else {}
     write_private(path, "".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
     return token
 

@@ -15,6 +15,14 @@ from portal.local.errors import StackError
 from portal.local.files import write_private
 
 
+class TlsChoice(BaseModel):
+    """With no files, the built-in authority's certificates."""
+
+    certificate: Path | None = None
+    key: Path | None = None
+    ca: Path | None = None
+
+
 class Saved(BaseModel):
     """What must stay the same from one start to the next."""
 
@@ -25,6 +33,8 @@ class Saved(BaseModel):
     postgres_port: int | None = None
     redis_port: int | None = None
     gateway_port: int | None = None
+    older_encryption_keys: list[str] = Field(default=[], repr=False)  # until nothing is left under them
+    tls: TlsChoice | None = None  # Kept, so that a forgotten option does not turn it off.
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,15 @@ from pathlib import Path
 CODE_FOLDER = Path(__file__).resolve().parents[2]
 
 
-def write_private(path: Path, text: str) -> None:
+def write_private(path: Path, text: str, *, owner: tuple[int, int] | None = None) -> None:
     """Leaves the old content or the new, even after a crash, and only the owner can ever read it."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "w", encoding="utf-8") as file:
             file.write(text)
             file.flush()
+            if owner:
+                os.fchown(descriptor, *owner)
             os.fsync(descriptor)
         os.replace(draft, path)
     finally:

@@ -1,11 +1,13 @@
 """Traefik as a child. It gets its routes from the portal, and asks the portal about every request."""
 
 import json
+import pwd
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 from pathlib import Path
+from typing import Any
 
 import requests
 
@@ -15,7 +17,9 @@ from portal.local.child import Child
 from portal.local.errors import StackError
 from portal.local.files import write_private
 from portal.local.ports import QUIET_PORTS, free_port, try_listening
-from portal.local.servers import SERVER_ENVIRONMENT, hand_over, seen_by, server_user
+from portal.local.readiness import own_session
+from portal.local.servers import SERVER_ENVIRONMENT, hand_over, place_file, seen_by, server_user
+from portal.tls.identity import Identity
 
 BROWSER_PORTS = 50
 _TIMEOUTS = {"respondingTimeouts": {"readTimeout": "10m"}, "lifeCycle": {"graceTimeOut": "2s"}}
@@ -35,10 +39,12 @@ class Proxy:
         """`own_ip` is where other machines reach this one, in case the portal listens everywhere."""
         if port == portal.port or not _free(portal, [port]):
             raise StackError(f"Port {port} is already in use. Choose another with --gateway-port.")
-        address = Address(portal.host, portal.ip, port)
+        address = replace(portal, port=port)
         host, ports = "", []
         if not (portal.ip.is_loopback or given.get("GPUYARD_GATEWAY_DOMAIN")):
-            host = given.get("GPUYARD_GATEWAY_HOST") or _alias(own_ip if portal.ip.is_unspecified else str(portal.ip))
+            # No certificate can hold the alias: Go, and so Traefik, refuses it.
+            alias = "" if portal.has_tls else _alias(own_ip if portal.ip.is_unspecified else str(portal.ip))
+            host = given.get("GPUYARD_GATEWAY_HOST") or alias
             named = _ports(given.get("GPUYARD_GATEWAY_PORTS", ""))
             wanted = named or range(port + 1, port + 10 * BROWSER_PORTS)  # Another stack may have the nearest.
             free = [it for it in _free(portal, wanted) if it not in (port, portal.port)] if host else []
@@ -53,11 +59,11 @@ class Proxy:
             "GPUYARD_GATEWAY_PORTS": ",".join(map(str, self.browser_ports)),
         }
 
-    def prepare(self, folder: Path, log: Path, *, secret_key: str) -> Child:
+    def prepare(self, folder: Path, log: Path, *, secret_key: str, identity: Identity | None = None) -> Child:
         ip = f"[{self.address.ip}]" if self.address.ip.version == 6 else self.address.ip
         ports = {"gateway": self.address.port} | {f"port-{port}": port for port in self.browser_ports}
         routes = f"{self.portal.url}/gateway/{proxy_key(secret_key)}/routes"
-        config = {
+        config: dict[str, Any] = {
             "global": {"checkNewVersion": False, "sendAnonymousUsage": False},
             "log": {"level": "ERROR", "noColor": True},
             "entryPoints": {name: {"address": f"{ip}:{port}", "transport": _TIMEOUTS} for name, port in ports.items()},
@@ -66,17 +72,32 @@ class Proxy:
                 "http": {"endpoint": routes, "pollInterval": "1s", "pollTimeout": "20s"},
             },
         }
-        user = server_user() if min(ports.values()) >= 1024 else None
+        user = self._user
         folder.mkdir(mode=0o700, exist_ok=True)
+        if identity:
+            self.show(identity, folder)
+            config["providers"]["file"] = {"filename": f"{seen_by(user, folder)}/certificate.yaml", "watch": True}
+            config["providers"]["http"] |= {"tls": {"ca": identity.authority_pem}} if identity.authority else {}
+            for entry_point in config["entryPoints"].values():
+                entry_point["http"] = {"tls": {}}
         write_private(folder / "traefik.yaml", json.dumps(config, indent=2))
         hand_over(folder, user)
         command = [str(self.program), f"--configFile={seen_by(user, folder)}/traefik.yaml"]
         return Child("gateway", command, cwd=folder, env=SERVER_ENVIRONMENT, log=log, user=user)
 
-    def answers(self) -> bool:
+    def show(self, identity: Identity, folder: Path) -> None:
+        """Traefik watches this file, so it takes a new certificate while it runs."""
+        certificate = {"certFile": identity.chain_pem, "keyFile": identity.key_pem}
+        config = {"tls": {"stores": {"default": {"defaultCertificate": certificate}}}}
+        place_file(folder / "certificate.yaml", json.dumps(config, indent=2), self._user)
+
+    @property
+    def _user(self) -> pwd.struct_passwd | None:
+        return server_user() if min([self.address.port, *self.browser_ports]) >= 1024 else None
+
+    def answers(self, ca_file: str = "") -> bool:
         """Whether a request reaches the gate, whose refusals are problem documents."""
-        with requests.Session() as session, suppress(requests.RequestException):
-            session.trust_env = False
+        with own_session(ca_file) as session, suppress(requests.RequestException):
             return "json" in session.get(self.address.url, timeout=10).headers.get("Content-Type", "")
         return False
 

@@ -1,15 +1,23 @@
 """Asks the running stack, as a client would, whether it is all there."""
 
+import ssl
 from collections.abc import Sequence
 from datetime import datetime
 
 import requests
 
 
-def missing_parts(url: str, token: str, nodes: Sequence[str], *, since: datetime) -> str:
+def own_session(ca_file: str) -> requests.Session:
+    session = requests.Session()
+    session.trust_env = False  # No proxy stands between us and our own server.
+    system = ssl.get_default_verify_paths()  # Left alone, requests would not trust what a company has added there.
+    session.verify = ca_file or system.cafile or system.capath or True
+    return session
+
+
+def missing_parts(url: str, token: str, nodes: Sequence[str], *, since: datetime, ca_file: str = "") -> str:
     """Says in words what is not ready yet. Empty when everything is."""
-    with requests.Session() as session:
-        session.trust_env = False  # No proxy stands between us and our own server.
+    with own_session(ca_file) as session:
         try:
             ready = session.get(f"{url}/readyz", timeout=10)
             if ready.status_code != 200:

@@ -7,14 +7,17 @@ import sys
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
+from typing import Literal
 
 import psutil
 
 from agents.protocol import Inventory
 from portal.local import banner
-from portal.local.address import Address
-from portal.local.child import Child
-from portal.local.data_folder import DataFolder, Saved
+from portal.local.address import Address, bracketed
+from portal.local.certificates import Certificates
+from portal.local.child import Child, stop_together
+from portal.local.data_folder import DataFolder, Saved, TlsChoice
 from portal.local.errors import StackError
 from portal.local.files import CODE_FOLDER, write_private
 from portal.local.handover import BootstrapReply, BootstrapRequest
@@ -23,7 +26,8 @@ from portal.local.ports import free_port
 from portal.local.programs import ensure_programs, ensure_proxy
 from portal.local.proxy import Proxy, usual_port
 from portal.local.readiness import missing_parts
-from portal.local.servers import Postgres, Redis
+from portal.local.rekeying import Rekeying, add_key
+from portal.local.servers import Postgres, Redis, ServerTls
 from portal.local.supervisor import Supervisor
 
 SERVER_ONLY = {"DATABASE_URL", "REDIS_URL", "GPUYARD_SECRET_KEY", "GPUYARD_ENCRYPTION_KEYS"}
@@ -45,6 +49,9 @@ class Stack:
     fleet: dict[str, Inventory]
     gateway_port: int | None = None
     demo: bool = False
+    tls: TlsChoice | Literal[False] | None = None  # None: as at the last start
+    production: bool = False
+    new_key: bool = False
     # Not os.environ, to which the settings have added an earlier start's stack.env, maybe of another folder.
     given: dict[str, str] = field(default_factory=lambda: psutil.Process().environ())
 
@@ -53,10 +60,16 @@ class Stack:
         with self.data.lock():
             self.supervisor = Supervisor(self.data / "processes.json", say)
             self.interrupts = Interrupts()
+            self.certificates: Certificates | None = None
+            self.rekeying: Rekeying | None = None
             try:
                 self._start()
                 while True:
                     self.supervisor.tend(starting=False)
+                    if self.certificates:
+                        self.certificates.renew(partial(self._hand_out, self.certificates))
+                    if self.rekeying and self.rekeying.is_over():
+                        self.rekeying = None
                     self.interrupts.sleep(0.25)
             except Interrupted:
                 say("\nStopping GPUyard. Jobs that are running go on, and the next start finds them.")
@@ -64,6 +77,7 @@ class Stack:
                 raise StackError(f"GPUyard cannot go on: {error}") from error
             finally:
                 self.interrupts.ignore_further()
+                stop_together([self.rekeying.child] if self.rekeying else [])
                 self.supervisor.stop()
 
     def _start(self) -> None:
@@ -71,6 +85,8 @@ class Stack:
         self.address.require_free()
         say(f"Starting GPUyard with the data in {self.data.path}")
         host = Inventory.model_validate_json(self._run_once("agents", "probe", "--runtime", self.runtime))
+        if self.production and host.runtime != "docker":
+            raise StackError("--production needs a Docker engine, as plain processes are not isolated. Start one.")
         self.proxy: Proxy | None = None
         environment = self._start_servers(host)
 
@@ -85,12 +101,29 @@ class Stack:
         if self.proxy:
             self._start_proxy(self.proxy, environment["GPUYARD_SECRET_KEY"])
         gateway = environment["GPUYARD_GATEWAY_URL"]
-        say(banner.compose(self.address, self.data, reply, host=host, simulated_nodes=len(self.fleet), gateway=gateway))
+        say(
+            banner.compose(
+                self.address,
+                self.data,
+                reply,
+                host=host,
+                simulated_nodes=len(self.fleet),
+                gateway=gateway,
+                certificates=self.certificates,
+            )
+        )
+        if self.data.load().older_encryption_keys and not self.given.get("GPUYARD_ENCRYPTION_KEYS"):
+            self.rekeying = Rekeying(
+                self.data, self._python("rotation", ["django", "rotate_keys"], environment), say
+            ).start()
 
     def _start_servers(self, host: Inventory) -> dict[str, str]:
         """Returns the environment of the processes that use them."""
         saved = self.data.load()
-        servers = self._own_servers(saved)
+        if self.new_key:
+            add_key(saved, self.given)
+        self._plan_tls(saved)
+        servers = self.servers = self._own_servers(saved)
         self.data.save(saved)
         for server in servers.values():
             child = server.prepare(ensure_programs(say), self.data.log(server.folder.name))
@@ -102,19 +135,50 @@ class Stack:
         given = {name: value for name, value in self.given.items() if value}
         self._plan_proxy(given, host, saved)
         chosen = {
-            "GPUYARD_TRIAL": "1",
+            "GPUYARD_TRIAL": "0" if self.production else "1",
             "GPUYARD_SECRET_KEY": given.get("GPUYARD_SECRET_KEY", saved.secret_key),
-            "GPUYARD_ENCRYPTION_KEYS": given.get("GPUYARD_ENCRYPTION_KEYS", saved.encryption_key),
+            "GPUYARD_ENCRYPTION_KEYS": given.get(
+                "GPUYARD_ENCRYPTION_KEYS", ",".join([saved.encryption_key, *saved.older_encryption_keys])
+            ),
             "GPUYARD_PUBLIC_URL": given.get("GPUYARD_PUBLIC_URL", self.address.public_url),
             "GPUYARD_ALLOWED_HOSTS": ",".join(
-                dict.fromkeys([*self.address.allowed_hosts, *filter(None, [given.get("GPUYARD_ALLOWED_HOSTS")])])
+                dict.fromkeys([*self._allowed_hosts, *filter(None, [given.get("GPUYARD_ALLOWED_HOSTS")])])
             ),
         } | {name: servers[name].url if name in servers else given[name] for name in ("DATABASE_URL", "REDIS_URL")}
         chosen |= self.proxy.settings if self.proxy else {"GPUYARD_GATEWAY_URL": ""}
+        chosen |= {"GPUYARD_CA_FILE": self.certificates.ca_file} if self.certificates else {}
         chosen |= {"GPUYARD_DEMO": "1"} if self.demo else {}
         write_private(self.data / "stack.env", "".join(f"{n}={shlex.quote(v)}\n" for n, v in chosen.items()))
         own = {"GPUYARD_DATA_DIR": str(self.data.path), "DJANGO_SETTINGS_MODULE": "portal.config.settings"}
         return self.given | chosen | own
+
+    def _plan_tls(self, saved: Saved) -> None:
+        if self.tls is not None:
+            saved.tls = self.tls or None
+        if self.production:
+            saved.tls = saved.tls or TlsChoice()
+        if saved.tls:
+            self.certificates = Certificates(self.data / "tls", saved.tls, self.address, self.given, say)
+            self.address = self.certificates.address
+
+    def _hand_out(self, certificates: Certificates) -> None:
+        children = {child.name: child for child in self.supervisor.children}
+        for server in self.servers.values():
+            identity = certificates.inner if isinstance(server, Postgres) else certificates.public
+            server.show(identity.pem, children[server.folder.name])
+        children["web"].hang_up()
+        if self.proxy:
+            self.proxy.show(certificates.public, self.data / "gateway")
+
+    @property
+    def _ca_file(self) -> str:
+        return self.certificates.ca_file if self.certificates else ""
+
+    @property
+    def _allowed_hosts(self) -> list[str]:
+        if self.production and self.certificates:
+            return [bracketed(name.removeprefix("*")) for name in self.certificates.public.names]
+        return self.address.allowed_hosts
 
     def _plan_proxy(self, given: dict[str, str], host: Inventory, saved: Saved) -> None:
         try:
@@ -135,36 +199,39 @@ class Stack:
 
     def _start_proxy(self, proxy: Proxy, secret_key: str) -> None:
         """It comes last, as it asks ever more rarely for routes that it cannot get. Its failure stops nothing else."""
-        child = proxy.prepare(self.data / "gateway", self.data.log("gateway"), secret_key=secret_key)
+        identity = self.certificates.public if self.certificates else None
+        child = proxy.prepare(self.data / "gateway", self.data.log("gateway"), secret_key=secret_key, identity=identity)
         try:
             self.supervisor.start(child)
-            child.wait_until(proxy.answers, timeout_s=SLOW_START_S)
+            child.wait_until(partial(proxy.answers, self._ca_file), timeout_s=SLOW_START_S)
         except StackError as error:
             say(f"{error}\nServices and notebooks cannot be reached until it works.")
 
     def _own_servers(self, saved: Saved) -> dict[str, Postgres | Redis]:
         """By the variable that would have named another. One that holds our own password came from stack.env."""
         servers: dict[str, Postgres | Redis] = {}
+        inner = public = None
+        if made := self.certificates:
+            inner = ServerTls(made.inner.pem, str(made.inner_ca_file))
+            public = ServerTls(made.public.pem, made.ca_file, self.address.local_name)
         if not (url := self.given.get("DATABASE_URL")) or saved.postgres_password in url:
             saved.postgres_port = free_port(preferred=saved.postgres_port)
-            servers["DATABASE_URL"] = Postgres(self.data / "postgres", saved.postgres_port, saved.postgres_password)
+            servers["DATABASE_URL"] = Postgres(
+                self.data / "postgres", saved.postgres_port, saved.postgres_password, tls=inner
+            )
         if not (url := self.given.get("REDIS_URL")) or saved.redis_password in url:
             saved.redis_port = free_port(preferred=saved.redis_port)
             servers["REDIS_URL"] = Redis(
-                self.data / "redis", saved.redis_port, saved.redis_password, self.address.redis_addresses
+                self.data / "redis", saved.redis_port, saved.redis_password, self.address.redis_addresses, public
             )
         return servers
 
     def _control_plane(self, environment: dict[str, str]) -> list[Child]:
         celery = ["celery", "--app", "portal.config.celery", "--quiet"]
         worker = [*celery, "worker", "--without-mingle", "--without-gossip", "--without-heartbeat"]
+        certificate = str(self.certificates.server_file) if self.certificates else ""
         commands = {
-            "web": [
-                *("uvicorn", "portal.config.asgi:application", "--no-access-log"),
-                *("--host", str(self.address.ip), "--port", str(self.address.port)),
-                *("--timeout-keep-alive", "75", "--timeout-graceful-shutdown", "3"),
-                *("--ws-ping-timeout", "300"),  # A pong waits behind input that a job does not read yet.
-            ],
+            "web": ["portal.local.web", str(self.address.ip), str(self.address.port), certificate],
             "scheduler": [*worker, "--hostname", "scheduler@%h", "--queues", "scheduler", "--pool", "solo"],
             "chores": [*worker, "--hostname", "chores@%h", "--queues", "chores", "--pool=threads", "--concurrency=4"],
             "forecasts": ["django", "forecast"],
@@ -208,7 +275,7 @@ class Stack:
 
     def _wait_until_ready(self, reply: BootstrapReply, *, since: datetime) -> None:
         complain_at = time.monotonic() + SLOW_START_S
-        while missing := missing_parts(self.address.url, reply.token, reply.nodes, since=since):
+        while missing := missing_parts(self.address.url, reply.token, reply.nodes, since=since, ca_file=self._ca_file):
             self.supervisor.tend(starting=True)
             if time.monotonic() > complain_at:
                 say(f"Still waiting for {missing}. The logs are in {self.data / 'logs'}")

@@ -117,7 +117,7 @@ def _database() -> Iterator[Risk]:
     is_near = all(map(is_local, (given("hostaddr") or given("host")).split(","))) and not given("service")
     if not is_near and given("sslmode") != "verify-full":
         reason = "PostgreSQL is reached over the network, and neither TLS nor its certificate's name is insisted on."
-        fix = "Add ?sslmode=verify-full to DATABASE_URL, and name the authority in GPUYARD_CA_FILE or sslrootcert."
+        fix = "Add ?sslmode=verify-full&sslrootcert=FILE to DATABASE_URL, where FILE is its authority's certificate."
         yield Risk("unverified-database", reason, fix)
 
 

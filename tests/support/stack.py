@@ -57,10 +57,11 @@ class Stack:
     """`with Stack() as stack:` starts one, and afterwards cancels its jobs, stops it and deletes its folder.
 
     `fleet` is a node list's path or its text. `env` is added to the environment, as DOCKER_HOST would be. `command`
-    stands in for `manage.py up`, and `popen` holds more arguments for `subprocess.Popen`.
+    stands in for `manage.py up`, and `popen` holds more arguments for `subprocess.Popen`. `options` are more
+    options of the command, and may be changed between starts.
     """
 
-    def __init__(self, *, runtime="process", fleet=None, env=None, listen=None, command=None, popen=None):
+    def __init__(self, *, runtime="process", fleet=None, env=None, listen=None, command=None, popen=None, options=()):
         self.folder = Path(tempfile.mkdtemp(prefix="gpuyard-stack-")).resolve()
         self.folder.chmod(0o711)
         self.data = self.folder / "data"
@@ -68,7 +69,7 @@ class Stack:
         self.runtime, self.fleet, self.listen = runtime, fleet, listen
         self.env = clean_environment() | (env or {})
         self.command = command or [sys.executable, ROOT / "manage.py", "up"]
-        self.popen = popen or {}
+        self.popen, self.options = popen or {}, list(options)
         self.process = None
         self._http = requests.Session()
         self._http.trust_env = False
@@ -89,7 +90,13 @@ class Stack:
     @property
     def url(self):
         host = self.listen if self.listen not in (None, "0.0.0.0") else "127.0.0.1"
-        return f"http://{host}:{self.port}"
+        return f"{'https' if self.ca_file else 'http'}://{host}:{self.port}"
+
+    @property
+    def ca_file(self):
+        """None without TLS."""
+        has_tls = "GPUYARD_CA_FILE" in _read(self.data / "stack.env")
+        return self.setting("GPUYARD_CA_FILE") if has_tls else None
 
     @property
     def output(self):
@@ -112,7 +119,7 @@ class Stack:
     def launch(self):
         """Starts it without waiting."""
         assert not self.running
-        arguments = ["--port", str(self.port), "--data", self.data, "--runtime", self.runtime]
+        arguments = ["--port", str(self.port), "--data", self.data, "--runtime", self.runtime, *self.options]
         if self.listen:
             arguments += ["--listen", self.listen]
         if isinstance(self.fleet, str):
@@ -192,7 +199,9 @@ class Stack:
         """Returns the `requests` response. A path that starts with a slash is outside /api/v1."""
         url = path if "://" in path else self.url + (path if path.startswith("/") else f"/api/v1/{path}")
         headers = {"Authorization": f"Bearer {token or self.token}"} | (headers or {})
-        return self._http.request(method, url, headers=headers, timeout=PATIENCE_S, **options)
+        return self._http.request(
+            method, url, headers=headers, timeout=PATIENCE_S, verify=self.ca_file or True, **options
+        )
 
     def api(self, method, path, body=None, **options):
         """`stack.api("POST", "jobs", {"command": "true"})` returns the reply's JSON, and fails on an error status."""
@@ -233,7 +242,8 @@ class Stack:
     def client_env(self):
         """For running `gpuyard` as the administrator, with no config file of the person who runs the tests."""
         config = str(self.folder / "config")
-        return clean_environment() | {"GPUYARD_URL": self.url, "GPUYARD_TOKEN": self.token, "XDG_CONFIG_HOME": config}
+        env = {"GPUYARD_URL": self.url, "GPUYARD_TOKEN": self.token, "XDG_CONFIG_HOME": config}
+        return clean_environment() | env | ({"GPUYARD_CA_FILE": self.ca_file} if self.ca_file else {})
 
     def client(self, *arguments, env=None, **options):
         """Runs `gpuyard`, and returns the completed process."""

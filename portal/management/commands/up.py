@@ -1,13 +1,13 @@
 from argparse import ArgumentTypeError
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from portal.demo.fleet import demo_fleet
 from portal.local.address import Address
-from portal.local.data_folder import DataFolder
+from portal.local.data_folder import DataFolder, TlsChoice
 from portal.local.errors import StackError
 from portal.local.fleet import read_fleet
 from portal.local.stack import Stack
@@ -17,6 +17,20 @@ def port_number(text: str) -> int:
     if not (text.isdecimal() and 1 <= int(text) <= 65_535):
         raise ArgumentTypeError(f"{text!r} is not a number from 1 to 65535")
     return int(text)
+
+
+def tls_choice(options: dict[str, Any]) -> TlsChoice | Literal[False] | None:
+    # Links are not followed, since a renewal often points one at a new file.
+    certificate, key, ca = (
+        it and it.expanduser().absolute() for it in map(options.get, ("tls_cert", "tls_key", "tls_ca"))
+    )
+    if (key or ca) and not certificate:
+        raise StackError("--tls-key and --tls-ca go with --tls-cert. For the built-in authority, give --tls alone.")
+    if not (options["tls"] or certificate):
+        return False if options["no_tls"] else None
+    if options["no_tls"]:
+        raise StackError("--no-tls cannot go with --tls or --tls-cert.")
+    return TlsChoice(certificate=certificate, key=key or certificate, ca=ca)
 
 
 class Command(BaseCommand):
@@ -59,10 +73,25 @@ class Command(BaseCommand):
             action="store_true",
             help="add a simulated cluster with teams, a month of history and live work (default data: .gpuyard-demo)",
         )
+        parser.add_argument(
+            "--tls",
+            action="store_true",
+            help="encrypt every connection, with a built-in certificate authority; later starts keep it",
+        )
+        parser.add_argument("--tls-cert", metavar="FILE", type=Path, help="do so with a certificate of your own")
+        parser.add_argument("--tls-key", metavar="FILE", type=Path, help="its key (default: in the same file)")
+        parser.add_argument("--tls-ca", metavar="FILE", type=Path, help="its root, unless every system trusts that")
+        parser.add_argument("--no-tls", action="store_true", help="go back to plain connections")
+        parser.add_argument(
+            "--production", action="store_true", help="no trial: TLS, isolated jobs only, and no unsafe setting"
+        )
+        parser.add_argument("--new-key", action="store_true", help="encrypt all stored data again, under a new key")
 
     def handle(self, *args: Any, **options: Any) -> None:
         usual_data = Path(f"{settings.DATA_DIR}-demo") if options["demo"] else settings.DATA_DIR
         try:
+            if options["production"] and (clash := [it for it in ("fleet", "demo", "no_tls") if options[it]]):
+                raise StackError(f"--{clash[0].replace('_', '-')} is for trials, and cannot go with --production.")
             fleet = read_fleet(options["fleet"]) if options["fleet"] else {}
             demo_nodes = demo_fleet() if options["demo"] else {}
             if twice := sorted(fleet.keys() & demo_nodes.keys()):
@@ -74,6 +103,9 @@ class Command(BaseCommand):
                 gateway_port=options["gateway_port"],
                 fleet=demo_nodes | fleet,
                 demo=options["demo"],
+                tls=tls_choice(options),
+                production=options["production"],
+                new_key=options["new_key"],
             ).run()
         except StackError as error:
             raise CommandError(str(error)) from error
