@@ -12,5 +12,6 @@ from portal.backoffice import (  # noqa: F401
     sharing,
     sign_on,
     upkeep,
+    volumes,
     webhooks,
 )

@@ -8,13 +8,12 @@ from rest_framework.response import Response
 from portal.api.base import View
 from projects.access import Right, allowed_projects, get_project, managed_teams, require, visible_teams
 from projects.errors import NotFound, quoted, suggest
-from projects.models import Membership, Project, Secret, Team, User, Volume
+from projects.models import Membership, Project, Secret, Team, User
 from projects.queries import memberships_of
 from projects.services.projects import change_project, create_project
 from projects.services.records import save_setting
 from projects.services.roles import remove_role, set_role
 from projects.services.secrets import delete_secret, set_secret
-from projects.services.volumes import create_volume
 
 
 class ProjectChangeSerializer(serializers.Serializer[Any]):
@@ -52,14 +51,6 @@ class SecretSerializer(serializers.ModelSerializer[Secret]):
         model = Secret
         fields = ["name", "value", "updated_at"]
         read_only_fields = ["name"]
-
-
-class VolumeSerializer(serializers.ModelSerializer[Volume]):
-    storage = serializers.CharField(required=False)
-
-    class Meta:
-        model = Volume
-        fields = ["name", "storage", "created_at"]
 
 
 class Teams(View):
@@ -161,16 +152,3 @@ class OneSecret(_ProjectView):
     def delete(self, request: Request, slug: str, name: str) -> Response:
         delete_secret(actor=self.actor, project=self.project, name=name)
         return Response(status=204)
-
-
-class Volumes(_ProjectView):
-    ordering = "name"
-
-    @extend_schema(summary="List a project's volumes", responses=VolumeSerializer(many=True))
-    def get(self, request: Request, slug: str) -> Response:
-        return self.page(self.project.volumes.select_related("storage"), VolumeSerializer)
-
-    @extend_schema(summary="Create a volume", request=VolumeSerializer, responses={201: VolumeSerializer})
-    def post(self, request: Request, slug: str) -> Response:
-        volume = create_volume(actor=self.actor, project=self.project, **self.read(VolumeSerializer))
-        return Response(VolumeSerializer(volume).data, status=201)

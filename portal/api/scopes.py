@@ -8,7 +8,7 @@ _WRITES = [
     (re.compile(r"jobs/<[^>]+>/budget$"), Scope.MANAGE),
     (re.compile(r"jobs/<[^>]+>/keep$"), Scope.ENTER),
     (re.compile(r"(jobs|quotes|uploads|templates)(/|$)|requests(/<[^>]+>/withdraw)?$"), Scope.JOBS),
-    (re.compile(r"projects/<[^>]+>/volumes(/<[^>]+>/.+)?$"), Scope.FILES),
+    (re.compile(r"projects/<[^>]+>/volumes(/<[^>]+>/.+)?$|datasets/<[^>]+>/"), Scope.FILES),
 ]
 
 

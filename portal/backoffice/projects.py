@@ -1,4 +1,4 @@
-"""Teams, projects, roles, and where volumes live."""
+"""Teams, projects and roles."""
 
 from typing import Any
 
@@ -9,10 +9,9 @@ from django.urls import reverse
 from portal.backoffice.base import SettingAdmin
 from portal.backoffice.site import site
 from projects.actor import Actor
-from projects.models import Membership, Project, Storage, Team, Volume
+from projects.models import Membership, Project, Team
 from projects.services.projects import change_project, create_project
 from projects.services.roles import remove_role, set_role
-from projects.services.volumes import create_volume
 from scheduler.jobs.models import Queue
 
 
@@ -79,24 +78,3 @@ class MembershipAdmin(SettingAdmin):
 
     def remove(self, actor: Actor, item: Any) -> None:
         remove_role(actor=actor, user=item.user, scope=item.project or item.team, group=item.group)
-
-
-@admin.register(Storage, site=site)
-class StorageAdmin(SettingAdmin):
-    fixed_fields = ("name",)  # Waiting jobs name it.
-    fields = list_display = ("name", "path", "everywhere")
-
-
-@admin.register(Volume, site=site)
-class VolumeAdmin(SettingAdmin):
-    deletable = False  # Jobs may have it mounted.
-    fixed_fields = ("name", "project", "storage")
-    list_display = ["name", "project", "storage", "folder_made"]
-    list_filter = ["storage", "project"]
-    search_fields = ["name"]
-
-    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return self.list_display if obj else self.fixed_fields
-
-    def create(self, actor: Actor, item: Volume, changed: list[str]) -> Volume:
-        return create_volume(actor=actor, project=item.project, name=item.name, storage=item.storage.name)

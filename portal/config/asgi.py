@@ -1,6 +1,7 @@
 """HTTP goes through Django's WSGI handler on fixed thread pools, which is much faster than its ASGI handler."""
 
 import os
+import re
 from typing import Any
 
 import django
@@ -27,8 +28,8 @@ require_ledger_s_currency()
 get_resolver().check()  # Import every view now, and not during the first request.
 _handler: Any = WSGIHandler()
 # Pools of their own keep slow transfers from starving pages, and both from starving the agents' syncs.
-_syncs, _gate, _agents_transfers, _transfers, _everything_else = (
-    WSGIMiddleware(_handler, workers=workers) for workers in (6, 4, 12, 12, 12)
+_syncs, _gate, _agents_transfers, _transfers, _volumes, _everything_else = (
+    WSGIMiddleware(_handler, workers=workers) for workers in (6, 4, 12, 12, 8, 12)
 )
 _sockets = own_pages_only(sockets)
 begin_heartbeat()
@@ -48,6 +49,8 @@ def _pool_for(path: str) -> WSGIMiddleware:
         return _gate
     if path.endswith(("/upload", "/uploads", "/download", "/outputs")) or "/outputs/" in path:
         return _agents_transfers if path.startswith(URL_PREFIX) else _transfers
+    if re.search(r"/(volumes|datasets)/[^/]+/", path) and not path.startswith(URL_PREFIX):
+        return _volumes  # These wait on a host's storage, which may hang.
     return _syncs if path.startswith(URL_PREFIX) else _everything_else
 
 

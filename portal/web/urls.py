@@ -26,6 +26,7 @@ from portal.web.views import (
     submit,
     tasks,
     terminal_login,
+    volumes,
     webhooks,
 )
 
@@ -111,5 +112,11 @@ urlpatterns = [
     path("projects/<slug:slug>/tokens/<int:token_id>/revoke/", service_accounts.revoke, name="revoke-service-token"),
     path("projects/<slug:slug>/secrets/", project_tabs.secrets, name="secrets"),
     path("projects/<slug:slug>/secrets/<str:name>/delete/", project_tabs.remove_secret, name="delete-secret"),
-    path("projects/<slug:slug>/volumes/", project_tabs.volumes, name="volumes"),
+    path("projects/<slug:slug>/volumes/", volumes.volumes, name="volumes"),
+    path("projects/<slug:slug>/volumes/<slug:name>/", volumes.volume, name="volume"),
+    path("projects/<slug:slug>/volumes/<slug:name>/files/", volumes.change_volume_files, name="volume-files"),
+    path("projects/<slug:slug>/volumes/<slug:name>/delete/", volumes.remove_volume, name="delete-volume"),
+    path("datasets/", volumes.data_sets, name="data-sets"),
+    path("datasets/<slug:name>/", volumes.data_set, name="data-set"),
+    path("datasets/<slug:name>/files/", volumes.change_data_set_files, name="data-set-files"),
 ]

@@ -27,7 +27,7 @@ def create_volume(
     encrypted: bool = False,
 ) -> Volume:
     require(actor, Right.SUBMIT, project)
-    place = _pick_storage(storage)
+    place = pick_storage(storage)
     volume = Volume(project=project, name=name, storage=place, encrypted=encrypted, used_bytes=0)
     volume.quota_mib = volume.granted_mib = place.volume_quota_mib
     if quota_mib is not None:
@@ -69,7 +69,7 @@ def _require_few_enough(actor: Actor, volume: Volume) -> None:
         raise TooManyVolumes(f"A project has at most {most} on {volume.storage}. Delete one, or ask an operator.")
 
 
-def _pick_storage(name: str) -> Storage:
+def pick_storage(name: str) -> Storage:
     declared = {storage.name: storage for storage in Storage.objects.all()}
     if name in declared:
         return declared[name]

@@ -9,10 +9,10 @@ from projects.access import Right, may, require, require_operator
 from projects.actor import Actor
 from projects.audit import record
 from projects.data_sets import get_data_set
-from projects.errors import Forbidden, Invalid, quoted
+from projects.errors import Invalid, quoted
 from projects.models import Volume
 from scheduler.volumes import usage
-from scheduler.volumes.errors import StorageUnreachable
+from scheduler.volumes.errors import FileDenied, StorageUnreachable
 from scheduler.volumes.hosts import Errand, ask
 from scheduler.volumes.mounts import Source
 from scheduler.volumes.visits import measure
@@ -59,7 +59,9 @@ def clean_path(path: str, *, top_allowed: bool = False) -> str:
 
 
 def may_write(actor: Actor, source: Source) -> bool:
-    return may(actor, Right.SUBMIT, source.project) if isinstance(source, Volume) else actor.is_operator
+    if isinstance(source, Volume):
+        return may(actor, Right.SUBMIT, source.project)
+    return actor.is_operator and not source.path
 
 
 def require_reading(actor: Actor, source: Source) -> None:
@@ -76,7 +78,7 @@ def require_writing(actor: Actor, source: Source) -> None:
         return
     require_operator(actor)
     if source.path:
-        raise Forbidden(f"{source} is a folder that GPUyard only reads. Change its files on the storage itself.")
+        raise FileDenied(f"{source} is a folder that GPUyard only reads. Change its files on the storage itself.")
 
 
 def list_files(*, actor: Actor, source: Source, path: str, after: str = "", prefix: str = "", limit: int) -> FileReply:

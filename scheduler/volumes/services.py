@@ -1,7 +1,7 @@
 from django.db import transaction
 from django.utils import timezone
 
-from projects.access import Right, require
+from projects.access import Right, require, require_operator
 from projects.actor import Actor
 from projects.audit import record
 from projects.errors import InUse
@@ -21,6 +21,14 @@ def set_volume_quota(*, actor: Actor, volume: Volume, quota_mib: int | None) -> 
     record(actor, "volume.quota_set", target=volume, project=volume.project, quota_mib=quota_mib, before_mib=before)
     save_standing(volume)
     return volume
+
+
+@transaction.atomic
+def set_folder_made(*, actor: Actor, volume: Volume, made: bool) -> None:
+    """With False, a folder that was lost is made anew when it is next needed."""
+    require_operator(actor)
+    Volume.objects.filter(pk=volume.pk).update(folder_made=made, visit_at=timezone.now())
+    record(actor, "volume.changed", target=volume, project=volume.project, values={"folder_made": str(made)})
 
 
 @transaction.atomic

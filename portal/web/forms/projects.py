@@ -5,7 +5,7 @@ from django.db.models import QuerySet
 
 from portal.web.forms.text import TextArea, optional
 from projects.errors import quoted
-from projects.models import Role, Storage, Team, User
+from projects.models import Role, Team, User
 
 _ROLES = "A viewer sees jobs, logs and costs. A member also submits jobs. A manager also runs the project."
 
@@ -54,12 +54,3 @@ class SecretForm(forms.Form):
         """A pasted token often brings a line break along. A key of several lines needs its last one."""
         value = self.cleaned_data["value"]
         return value if "\n" in value.rstrip("\n") else value.rstrip("\n")
-
-
-class VolumeForm(forms.Form):
-    name = forms.CharField(help_text="Such as datasets.")
-    storage = forms.CharField(widget=forms.Select, required=False)
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.fields["storage"].widget.choices = list(Storage.objects.values_list("name", "name"))

@@ -1,11 +1,11 @@
-"""A project's members, secrets and volumes."""
+"""A project's members and secrets."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.debug import sensitive_post_parameters
 
-from portal.web.forms.projects import MemberForm, SecretForm, VolumeForm
+from portal.web.forms.projects import MemberForm, SecretForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
 from portal.web.views.projects import open_project
 from projects.access import Right, allowed_projects, get_project, require
@@ -14,7 +14,6 @@ from projects.models import Project
 from projects.queries import memberships_of
 from projects.services.roles import remove_role, set_role
 from projects.services.secrets import delete_secret, set_secret
-from projects.services.volumes import create_volume
 
 
 @page("GET", "POST")
@@ -61,19 +60,6 @@ def remove_secret(request: HttpRequest, actor: Actor, slug: str, name: str) -> H
     delete_secret(actor=actor, project=get_project(actor, slug), name=name)
     messages.success(request, f"The secret {name} is deleted.")
     return redirect("secrets", slug)
-
-
-@page("GET", "POST")
-def volumes(request: HttpRequest, actor: Actor, slug: str) -> HttpResponse:
-    context = open_project(request, actor, slug, to_post=Right.SUBMIT)
-    project, form = context["project"], VolumeForm(posted(request))
-    if form.is_valid():
-        with refusals_on(form):
-            volume = create_volume(actor=actor, project=project, **form.cleaned_data)
-            messages.success(request, f"The volume {volume} is ready.")
-            return redirect("volumes", project.slug)
-    shown = paginate(request, project.volumes.select_related("storage").order_by("name"))
-    return render_form(request, "projects/volumes.html", form, page=shown, **context)
 
 
 def _managed_project(actor: Actor, slug: str) -> Project:

@@ -22,6 +22,7 @@ from portal.web.forms.jobs import JobFileForm, JobForm, OrderForm
 from portal.web.job_text import document_text
 from portal.web.order_quote import as_picked, quote_panel, tidied
 from portal.web.order_start import start_of
+from portal.web.order_volumes import offers_for
 from portal.web.pages import page, show_refusal
 from portal.web.summaries import gpu_stock, unisolated_nodes
 from projects.access import Right, allowed_projects, require_user
@@ -100,6 +101,7 @@ class _Desk:
             "max_upload_bytes": settings.GPUYARD_MAX_UPLOAD_BYTES,
             "may_submit": bool(self._projects),
             "stock": self._stock,
+            "volume_offers": offers_for(self._projects),
             "unisolated": unisolated_nodes(self._actor),
         }
         return render(self._request, "catalogue/order.html", context, status=400 if form.errors else 200)
