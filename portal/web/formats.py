@@ -23,6 +23,11 @@ def quantity(value: Decimal | float) -> str:
     return money(Decimal(str(value))).rstrip("0").rstrip(".")
 
 
+def amount(value: Decimal | float) -> str:
+    """A count that may have a fraction, which is left out once it no longer matters."""
+    return f"{value:,.0f}" if value >= 100 else weight(round(value, 1 if value >= 10 else 2))
+
+
 def weight(value: Decimal | float) -> str:
     return f"{value:.2f}".rstrip("0").rstrip(".")
 

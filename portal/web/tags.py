@@ -21,7 +21,7 @@ from projects.models import User
 register = template.Library()
 for plain in (formats.price, formats.quantity, formats.size, formats.duration, formats.in_words):
     register.filter(plain)
-for worded in (formats.weight, formats.share, formats.some):
+for worded in (formats.amount, formats.weight, formats.share, formats.some):
     register.filter(worded)
 
 _TONES = {
@@ -101,6 +101,11 @@ def money(amount: Decimal) -> str:
 @register.filter
 def hours(seconds: Decimal) -> str:
     return formats.quantity(seconds / 3600)
+
+
+@register.filter
+def rough_hours(seconds: Decimal) -> str:
+    return formats.amount(seconds / 3600)
 
 
 @register.filter

@@ -50,6 +50,16 @@ class NodeState(models.TextChoices):
     LOST = "lost"
 
 
+def state_of(lost: bool, fault: str, draining: bool, cordoned: bool) -> NodeState:
+    if lost:
+        return NodeState.LOST
+    if fault:
+        return NodeState.UNHEALTHY
+    if draining:
+        return NodeState.DRAINING
+    return NodeState.CORDONED if cordoned else NodeState.READY
+
+
 def takes_jobs(node: str = "") -> Q:
     """The filter for nodes that are `ready`. `node` is the way to them, as in "node__"."""
     closed = dict.fromkeys(("lost", "draining", "cordoned", "retired"), False) | {"fault": ""}
@@ -103,13 +113,7 @@ class Node(models.Model):
 
     @property
     def state(self) -> NodeState:
-        if self.lost:
-            return NodeState.LOST
-        if self.fault:
-            return NodeState.UNHEALTHY
-        if self.draining:
-            return NodeState.DRAINING
-        return NodeState.CORDONED if self.cordoned else NodeState.READY
+        return state_of(self.lost, self.fault, self.draining, self.cordoned)
 
     @property
     def reason(self) -> str:

@@ -86,7 +86,8 @@ function wakeOrRest() {
 
 // What the reader has opened, typed or chosen is theirs, and so is all that a script draws in [data-keep].
 Object.assign(Idiomorph.defaults.callbacks, {
-  beforeNodeMorphed: (node) => !node.matches?.("[data-keep], textarea, select, input:not([type=hidden])"),
+  beforeNodeMorphed: (node, fresh) =>
+    !node.matches?.("[data-keep], textarea, select, input:not([type=hidden])") && !node.isEqualNode(fresh),
   beforeAttributeUpdated: (name) => name !== "open",
 });
 
