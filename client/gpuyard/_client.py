@@ -15,7 +15,7 @@ from gpuyard._errors import ConfigError, WaitTimeoutError
 from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
 from gpuyard._ledger import Ledger
 from gpuyard._reach import Reach
-from gpuyard._records import Event, Job, LogLine, Node, Output, Project, Quote, Secret, Usage, User, Volume, load
+from gpuyard._records import Event, Job, LogLine, Node, Output, Project, Quote, Secret, Usage, User, load
 from gpuyard._reports import Reports, usage_query
 from gpuyard._services import Services
 from gpuyard._sharing import Sharing
@@ -210,13 +210,6 @@ class Client(Ledger, Reports, Budgets, Services, Sharing, Batch, Advising, Templ
 
     def delete_secret(self, name: str, *, project: str | None = None) -> None:
         self._api.send("DELETE", f"{self._project_route(project)}/secrets/{segment(name)}")
-
-    def volumes(self, *, project: str | None = None) -> list[Volume]:
-        return [load(Volume, volume) for volume in self._list(f"{self._project_route(project)}/volumes")]
-
-    def create_volume(self, name: str, *, storage: str | None = None, project: str | None = None) -> Volume:
-        volume = {"name": name} | ({"storage": storage} if storage else {})
-        return load(Volume, self._api.send("POST", f"{self._project_route(project)}/volumes", volume))
 
     def _list(self, route: str) -> Iterator[Any]:
         return self._api.pages(route, {"limit": MAX_PAGE_SIZE})
