@@ -44,11 +44,13 @@ from gpuyard._records import (
     Usage,
     User,
     Volume,
+    VolumeFile,
 )
 from gpuyard._reports import CostReport, CostSum
 from gpuyard._services import Replica, Revision, Service
 from gpuyard._templates import Template
 from gpuyard._tokens import NewServiceAccount, ServiceAccount, Token
+from gpuyard._volumes import DataSet
 
 __version__ = "0.1.0"
 
@@ -63,6 +65,7 @@ __all__ = [
     "Correction",
     "CostReport",
     "CostSum",
+    "DataSet",
     "Efficiency",
     "Event",
     "Evidence",
@@ -109,6 +112,7 @@ __all__ = [
     "Usage",
     "User",
     "Volume",
+    "VolumeFile",
     "WaitTimeoutError",
     "report_checkpoint",
     "report_progress",

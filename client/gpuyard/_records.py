@@ -144,6 +144,20 @@ class Secret(_Record):
 class Volume(_Record):
     name: str
     storage: str
+    encrypted: bool = False
+    quota_bytes: int | None = None
+    used_bytes: int | None = None  # None until it is measured
+    over_quota: bool = False
+    measured_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class VolumeFile(_Record):
+    name: str
+    kind: str  # folder, file, link or other
+    size: int | None
+    modified_at: datetime
+    executable: bool
 
 
 @dataclass(frozen=True)

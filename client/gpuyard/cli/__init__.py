@@ -46,6 +46,7 @@ COMMANDS = {
     "service-accounts": "_tokens",
     "secrets": "_secrets",
     "volumes": "_volumes",
+    "datasets": "_data_sets",
     "queues": "_queues",
     "quotas": "_quotas",
     "shares": "_quotas",
