@@ -25,7 +25,7 @@ def scrape(scraper):
     assert reply.status_code == 200, reply.content
     samples = [it for family in text_string_to_metric_families(reply.content.decode()) for it in family.samples]
 
-    def find(name, **labels):
+    def find(name, /, **labels):
         return [it.value for it in samples if it.name == f"gpuyard_{name}" and labels.items() <= it.labels.items()]
 
     find.samples = samples
