@@ -1,15 +1,18 @@
 """Where spending is heading: what is spent, and the pace of the last week for the time that is left."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
 
 from billing.days import ONE_DAY, day_of, start_of
 from billing.pricing import MONEY_STEP, seconds_between
-from billing.reports.sums import Selection, add_up, spend
+from billing.reports.sums import Selection, add_up, spend, spend_by_project
 from projects.models import Project
 
 _PACE_DAYS = 7
@@ -24,21 +27,46 @@ class Outlook:
 
 
 def forecast(projects: QuerySet[Project], start: datetime, end: datetime, now: datetime, **only: Any) -> Outlook:
-    spent = spend(projects, start, end, **only)
-    per_day = daily_pace(projects, now, **only)
+    return carried_on(spend(projects, start, end, **only), daily_pace(projects, now, **only), start, end, now)
+
+
+def carried_on(spent: Decimal, per_day: Decimal, start: datetime, end: datetime, now: datetime) -> Outlook:
     days_left = max(seconds_between(max(start, now), end), Decimal(0)) / _DAY_S
     return Outlook(spent, (spent + per_day * days_left).quantize(MONEY_STEP), per_day)
 
 
 def daily_pace(projects: QuerySet[Project], now: datetime, **only: Any) -> Decimal:
-    """Of usage alone, as credits and corrections do not recur. A newcomer's counts from its first day."""
-    today = day_of(now)
-    lately = Selection(projects, start_of(today - _PACE_DAYS * ONE_DAY), start_of(today + ONE_DAY), only)
-    days = add_up(lately, ["cost", "credits", "corrections"], by=["day"])
-    used = {row["day"]: row["cost"] - (row["credits"] or 0) - (row["corrections"] or 0) for row in days}
-    if not any(used.values()):
-        return Decimal(0)
-    since = start_of(min(day for day, cost in used.items() if cost))
-    if since > lately.start and spend(projects, start_of(day_of(lately.start) - 28 * ONE_DAY), lately.start, **only):
-        since = lately.start
-    return sum(used.values()) * _DAY_S / max(seconds_between(since, now), _DAY_S)
+    return Paces(projects, now, **only).per_day()
+
+
+class Paces:
+    """The pace of any group of some projects, all from two queries."""
+
+    def __init__(self, projects: QuerySet[Project], now: datetime, **only: Any) -> None:
+        today = day_of(now)
+        self._now = now
+        self._lately = Selection(projects, start_of(today - _PACE_DAYS * ONE_DAY), start_of(today + ONE_DAY), only)
+        self._used: dict[int, dict[date, Decimal]] = defaultdict(dict)
+        for row in add_up(self._lately, ["cost", "credits", "corrections"], by=["project_id", "day"]):
+            self._used[row["project_id"]][row["day"]] = row["cost"] - (row["credits"] or 0) - (row["corrections"] or 0)
+
+    def per_day(self, project_ids: Collection[int] | None = None) -> Decimal:
+        """Of usage alone, as credits and corrections do not recur. A newcomer's counts from its first day."""
+        used: dict[date, Decimal] = defaultdict(Decimal)
+        for project_id in list(self._used) if project_ids is None else project_ids:
+            for day, cost in self._used[project_id].items():
+                used[day] += cost
+        if not any(used.values()):
+            return Decimal(0)
+        since = start_of(min(day for day, cost in used.items() if cost))
+        if since > self._lately.start and sum(
+            cost for project_id, cost in self._earlier.items() if project_ids is None or project_id in project_ids
+        ):
+            since = self._lately.start
+        return sum(used.values()) * _DAY_S / max(seconds_between(since, self._now), _DAY_S)
+
+    @cached_property
+    def _earlier(self) -> dict[int, Decimal]:
+        lately = self._lately
+        since = start_of(day_of(lately.start) - 28 * ONE_DAY)
+        return spend_by_project(lately.projects, since, lately.start, **lately.only)

@@ -1,3 +1,4 @@
+from decimal import Decimal
 from typing import Any
 
 from django.conf import settings
@@ -15,7 +16,7 @@ from projects.access import costed_projects, costed_teams, get_project, get_team
 from projects.errors import Invalid, NotFound, quoted
 from projects.queries import only_project
 from scheduler.budgets import requests
-from scheduler.budgets.alerts import expected_spend
+from scheduler.budgets.alerts import expected_spends
 from scheduler.budgets.balances import Balance, balance_of, balances, budgets_over
 from scheduler.budgets.models import Budget, Level, LimitRequest, Period
 from scheduler.budgets.queries import Owner, budget_of, project_of, visible_budgets, visible_requests
@@ -76,7 +77,7 @@ class Budgets(View):
             budgets = budgets.filter(
                 pk__in=budgets_over([get_project(self.actor, slug, costed_projects).pk]).values("pk")
             )
-        return self.get_paginated_response([_shown(it) for it in balances(self.paginate_queryset(budgets) or ())])
+        return self.get_paginated_response(_all_shown(balances(self.paginate_queryset(budgets) or ())))
 
 
 class _OneBudget(View):
@@ -227,6 +228,14 @@ class RequestWithdrawal(View):
 
 
 def _shown(balance: Balance) -> dict[str, Any]:
+    return _all_shown([balance])[0]
+
+
+def _all_shown(found: list[Balance]) -> list[dict[str, Any]]:
+    return list(map(_with_forecast, found, expected_spends(found, timezone.now())))
+
+
+def _with_forecast(balance: Balance, forecast: Decimal | None) -> dict[str, Any]:
     budget: Budget = balance.budget
     own = ("id", "team", "amount", "period", "hard", "warn_at", "set_by")
     facts = {name: getattr(budget, name) for name in own} | {
@@ -239,7 +248,7 @@ def _shown(balance: Balance) -> dict[str, Any]:
         "spent": balance.spent,
         "held": balance.held,
         "available": balance.available,
-        "forecast": expected_spend(balance, timezone.now()),
+        "forecast": forecast,
         "level": Level(budget.level).name.lower(),
     }
     return dict(BudgetSerializer(facts).data)

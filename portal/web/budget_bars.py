@@ -7,13 +7,14 @@ from typing import Any
 from django.utils import timezone
 
 from portal.web import formats
-from scheduler.budgets.alerts import expected_spend
+from scheduler.budgets.alerts import expected_spends
 from scheduler.budgets.balances import Balance
 
 
 def budget_bars(balances: Iterable[Balance], *, with_forecast: bool = True) -> list[dict[str, Any]]:
-    now = timezone.now()
-    return [_bar(it, expected_spend(it, now) if with_forecast else None) for it in balances]
+    found = list(balances)
+    forecasts = expected_spends(found, timezone.now()) if with_forecast else [None] * len(found)
+    return list(map(_bar, found, forecasts))
 
 
 def _bar(balance: Balance, forecast: Decimal | None) -> dict[str, Any]:

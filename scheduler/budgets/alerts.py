@@ -1,5 +1,6 @@
 """News of budgets. A warning comes once for a period and an amount, as an event and as a notice."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -9,7 +10,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from billing.reports.outlook import forecast
+from billing.reports.outlook import Paces, carried_on
 from projects.actor import Actor
 from projects.audit import record
 from projects.events import publish
@@ -17,7 +18,7 @@ from projects.models import Project, User
 from projects.notices.audience import managers_of
 from projects.notices.services import notify
 from scheduler import nudges
-from scheduler.budgets.balances import Balance, balances
+from scheduler.budgets.balances import Balance, balances, projects_under
 from scheduler.budgets.models import Budget, BudgetWarning
 from scheduler.budgets.queries import keepers_of, project_of
 from scheduler.budgets.wording import day, money
@@ -60,12 +61,19 @@ def tell_owners_of_unfunded_jobs() -> None:
 
 
 def expected_spend(balance: Balance, now: datetime) -> Decimal | None:
-    """By the period's end, at the recent pace. None for a one-off budget, which has no end, and for a job's."""
-    budget = balance.budget
-    if balance.renews_at is None or budget.job_id:
-        return None
-    projects = Project.objects.filter(Q(pk=budget.project_id) if budget.project_id else Q(team=budget.team_id))
-    return forecast(projects, balance.start, balance.end, now).expected
+    return expected_spends([balance], now)[0]
+
+
+def expected_spends(found: Sequence[Balance], now: datetime) -> list[Decimal | None]:
+    """By each period's end, at the recent pace. None for a one-off budget, which has no end, and for a job's."""
+    covered = projects_under([it.budget for it in found if it.renews_at])
+    paces = Paces(Project.objects.filter(pk__in={pk for projects in covered.values() for pk in projects}), now)
+    return [
+        carried_on(it.spent, paces.per_day(set(covered[it.budget])), it.start, it.end, now).expected
+        if it.budget in covered
+        else None
+        for it in found
+    ]
 
 
 def note_change(actor: Actor, action: str, budget: Budget) -> None:

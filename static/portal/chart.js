@@ -87,5 +87,5 @@ const drawAll = () => document.querySelectorAll("[data-chart]").forEach(draw);
 
 document.fonts.ready.then(drawAll);
 addEventListener("resize", drawAll);
-document.addEventListener("htmx:afterSettle", drawAll);
+document.addEventListener("live:refreshed", drawAll);
 new MutationObserver(drawAll).observe(document.documentElement, { attributeFilter: ["data-bs-theme"] });

@@ -39,7 +39,7 @@ def test_the_queue_says_when_my_job_starts_and_only_counts_other_projects(web, a
     api.teammate.submit(gpus=8, name="their-run")
     api.outsider.submit(gpus=8, name="hidden-wait")
 
-    text = text_of(web.owner.get("/queue/"))
+    text = text_of(web.owner.get("/queue/?whose=mine"))
     assert "the most free is 2" in text
     start_by = f"2030-01-01 11:{Job.objects.get(pk=mine).start_by:%M} JST"
     assert start_by in text

@@ -3,10 +3,8 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import reverse
+from django.shortcuts import render
 
 from portal.web.forms.text import optional
 from portal.web.pages import page, paginate, posted, render_form, server_url
@@ -17,7 +15,6 @@ from projects.actor import Actor
 from scheduler.inventory.models import Cluster
 from scheduler.inventory.queries import visible_nodes
 from scheduler.inventory.services import create_enrolment_token, join_command
-from scheduler.inventory.upkeep import drain_node, return_node
 
 
 class SearchForm(forms.Form):
@@ -66,16 +63,6 @@ def add_host(request: HttpRequest, actor: Actor) -> HttpResponse:
         "is_local": request.get_host().startswith(("127.", "localhost", "[::1]")),
     }
     return render(request, "nodes/add.html", context)
-
-
-@page("POST")
-def drain(request: HttpRequest, actor: Actor, node_id: int, draining: bool) -> HttpResponse:
-    node = get_object_or_404(visible_nodes(actor), pk=node_id)
-    (drain_node if draining else return_node)(actor=actor, node=node)
-    messages.success(
-        request, f"{node} finishes its jobs and takes no new ones." if draining else f"{node} is back in service."
-    )
-    return redirect(f"{reverse('nodes')}?{request.GET.urlencode()}".rstrip("?"))
 
 
 def _row(node: Any, prices: dict[str, Decimal | None]) -> dict[str, Any]:
