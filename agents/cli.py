@@ -100,6 +100,9 @@ def host_options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="DAYS",
             help="Remove a pulled image that is unused for so long. 0 removes none.",
         ),
+        option(
+            "no-firewall", is_flag=True, help="Let jobs reach all that this host does, and take none with a policy."
+        ),
         option("rdma", is_flag=True, help="Give jobs this host's InfiniBand and RoCE adapters."),
         option("cdi", is_flag=True, help="Attach GPUs through CDI, instead of NVIDIA's hook."),
         option("allow-process", multiple=True, metavar="NAME", help="A program that may use a GPU beside the jobs."),

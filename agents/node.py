@@ -8,7 +8,18 @@ from typing import Protocol
 
 from agents import clock
 from agents.door.listener import Listener
-from agents.protocol import Fault, Inventory, MemberReport, Order, Phase, RecutReport, SyncReply, SyncRequest, Telemetry
+from agents.protocol import (
+    Fault,
+    Inventory,
+    MemberReport,
+    NetworkRules,
+    Order,
+    Phase,
+    RecutReport,
+    SyncReply,
+    SyncRequest,
+    Telemetry,
+)
 from agents.runtimes.base import Runtime, Wake
 from agents.server import Server, ServerError
 
@@ -34,6 +45,14 @@ class Hardware(Protocol):
         """The server has taken these findings."""
 
 
+class Firewall(Protocol):
+    @property
+    def rules(self) -> NetworkRules: ...
+
+    def take(self, rules: NetworkRules) -> None:
+        """Must not block."""
+
+
 @dataclass(frozen=True)
 class SimulatedHardware:
     inventory: Inventory
@@ -47,7 +66,14 @@ class SimulatedHardware:
 
 class Node:
     def __init__(
-        self, name: str, server: Server, runtime: Runtime, hardware: Hardware, wake: Wake, door: Listener | None = None
+        self,
+        name: str,
+        server: Server,
+        runtime: Runtime,
+        hardware: Hardware,
+        wake: Wake,
+        door: Listener | None = None,
+        firewall: Firewall | None = None,
     ) -> None:
         self.name = name
         self._server = server
@@ -55,6 +81,7 @@ class Node:
         self._hardware = hardware
         self._wake = wake
         self._door = door
+        self._firewall = firewall
         self._members = runtime.recover(wake)
         # Starting from the time spares a restarted agent the round trip of `stale_sync`.
         self._sequence = time.time_ns() // 1_000
@@ -78,6 +105,8 @@ class Node:
         self._accepted_inventory = findings.inventory
         if self._door and reply.door_keys:
             self._door.take_keys(reply.door_keys)
+        if self._firewall and reply.network:  # Before the orders, as no job may start ahead of its rules.
+            self._firewall.take(reply.network)
         self._apply(reply)
         self._hardware.heard(findings, reply)
         # The jitter spreads out the nodes of a fleet, which all start together.
@@ -86,7 +115,8 @@ class Node:
     def _request(self, findings: Findings, members: list[MemberReport]) -> SyncRequest:
         self._sequence += 1
         features = self._door.keeper.features if self._door and self._door.keeper else []
-        inventory = findings.inventory.model_copy(update={"extends_limits": True, "volume_features": features})
+        abilities = {"extends_limits": True, "volume_features": features, "filters_traffic": bool(self._firewall)}
+        inventory = findings.inventory.model_copy(update=abilities)
         return SyncRequest(
             node=self.name,
             sequence=self._sequence,
@@ -96,6 +126,7 @@ class Node:
             recuts=findings.recuts,
             members=members,
             door=self._door.report() if self._door else None,
+            network_id=self._firewall.rules.id if self._firewall else "",
         )
 
     def _report(self, member_id: int) -> MemberReport:

@@ -15,5 +15,6 @@ class Options:
     allow_process: tuple[str, ...] = ()
     cdi: bool = False
     rdma: bool = False
+    no_firewall: bool = False
     keep_images: int = 14  # days
     max_scratch: float = 0  # GiB; 0 is half of the disk

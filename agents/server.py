@@ -67,6 +67,9 @@ class Server:
     def send_sizes(self, report: protocol.SurveyReport) -> None:
         self._request("POST", "/sizes", {"Content-Type": "application/json"}, body=report.model_dump_json().encode())
 
+    def sealing_key(self, member_id: int) -> protocol.SealingKey:
+        return self._exchange(f"/members/{member_id}/key", protocol.Message(), protocol.SealingKey)
+
     def volume_key(self, member_id: int, name: str) -> protocol.VolumeKey:
         return self._exchange(f"/members/{member_id}/volumes/{name}/key", protocol.Message(), protocol.VolumeKey)
 

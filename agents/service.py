@@ -49,18 +49,20 @@ def choose_runtime(wanted: str) -> RuntimeName:
 def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options: Options) -> None:
     keep_ignoring_to_ourselves()
     runtime = _runtime_for(state, wanted_runtime)
-    driver: Driver = DockerDriver(state, credentials.name, options) if runtime == "docker" else ProcessDriver(state)
+    options = replace(options, server=credentials.server)
+    docker = DockerDriver(state, credentials.name, options) if runtime == "docker" else None
+    driver: Driver = docker or ProcessDriver(state)
     server, loop, name = (
         Server(credentials.server, credentials.token, credentials.authority),
         SyncLoop(),
         credentials.name,
     )
     host = HostRuntime(state, server, driver)
-    monitor = Monitor(state, driver, host.holdings, replace(options, server=credentials.server))
+    monitor = Monitor(state, driver, host.holdings, options)
     address = door_address(options.address, credentials.server)
     door = Listener(state, address, options.door_port, host.by_member, Keeper(driver, host.vaults))
     host.count_gpus = monitor.count_gpus
-    node = Node(name, server, host, monitor, partial(loop.wake, name), door)
+    node = Node(name, server, host, monitor, partial(loop.wake, name), door, docker.firewall if docker else None)
     door.start()
     host.vaults.start(host.held_vaults)
     monitor.start(partial(loop.wake, name))
@@ -69,6 +71,8 @@ def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options
     log.info("%s works for %s, with the %s runtime.", name, credentials.server, runtime)
     if runtime == "process":
         log.warning("Jobs run as plain processes of this user, and are not isolated. Install Docker for real use.")
+    elif options.no_firewall:
+        log.warning("With --no-firewall, jobs reach all that this host does, the pool's database included.")
     _serve(credentials, loop, [node])
     host.vaults.sweep(host.held_vaults(), linger_s=0)
 

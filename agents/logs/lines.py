@@ -44,19 +44,24 @@ class LineAssembler:
         return lines
 
     def unfinished(self) -> str:
-        return _overlay(self.pending.beneath, self.pending.drawn)
+        return self._shown(self.pending.beneath, self.pending.drawn)
+
+    def _shown(self, beneath: str, drawn: str) -> str:
+        """Drawing over a line can put together a secret that the stream never held in one piece."""
+        line = _overlay(beneath, drawn)
+        return line if line in (beneath, drawn) else self._masker.mask(line)[:MAX_LINE_CHARS]
 
     def _write(self, text: str) -> list[str]:
         lines: list[str] = []
         beneath, drawn = self.pending.beneath, self.pending.drawn
         for row_number, row in enumerate(text.split("\n")):
             if row_number:
-                lines.append(_overlay(beneath, drawn))
+                lines.append(self._shown(beneath, drawn))
                 beneath = drawn = ""
             for stroke_number, stroke in enumerate(row.split("\r")):
                 if stroke_number:
                     # Some progress bars back up with backspaces before they return.
-                    beneath, drawn = _overlay(beneath, drawn.rstrip("\b")), ""
+                    beneath, drawn = self._shown(beneath, drawn.rstrip("\b")), ""
                 drawn += stroke
                 while len(drawn) > MAX_LINE_CHARS:
                     lines.append(drawn[:MAX_LINE_CHARS])

@@ -12,7 +12,9 @@ class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
         forms = set()
         for secret in map(str.strip, secrets):
-            forms |= {secret, secret.replace("\n", "\r\n")}
+            # A terminal adds a carriage return to each newline, and a program may read a file's line ends either way.
+            plain = secret.replace("\r\n", "\n")
+            forms |= {secret, plain, plain.replace("\n", "\r\n"), secret.replace("\n", "\r\n")}
             forms |= {line for line in map(str.strip, secret.splitlines()) if len(line) >= MIN_LINE_CHARS}
         self._forms = sorted(forms - {""}, key=lambda form: (-len(form), form))
         self._pattern = re.compile("|".join(map(re.escape, self._forms)))

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from agents import clock
 from agents.logs import spool
 from agents.logs.lines import LineAssembler, Pending
 from agents.logs.masking import Masker
 from agents.protocol import MAX_BATCH_LINES, LogBatch, LogLine, Stream
+from agents.sealing import Seal
 from agents.server import Server, ServerError
 from agents.state import write_private
 
@@ -35,7 +36,8 @@ class Progress(BaseModel):
 
 
 class LogShipper:
-    def __init__(self, server: Server, member_id: int, folder: Path, secrets: Iterable[str]) -> None:
+    def __init__(self, server: Server, member_id: int, folder: Path, secrets: Iterable[str], seal: Seal) -> None:
+        self._seal = seal
         self._server = server
         self._member_id = member_id
         self._folder = folder
@@ -54,7 +56,7 @@ class LogShipper:
         self._thread.start()
 
     def open_spool(self) -> spool.SpoolWriter:
-        return spool.SpoolWriter(str(self._folder))
+        return spool.SpoolWriter(str(self._folder), self._seal)
 
     def note(self, sentence: str) -> None:
         """Adds a `system` line. Only for use while the member's program is not running."""
@@ -95,7 +97,7 @@ class LogShipper:
             self._abandoned.wait(next(pauses))
 
     def _ship_from(self, progress: Progress) -> None:
-        reader = spool.SpoolReader(str(self._folder), progress.segment, progress.position)
+        reader = spool.SpoolReader(str(self._folder), progress.segment, progress.position, self._seal)
         assemblers = {stream: LineAssembler(self._masker, progress.pending.get(stream)) for stream in STREAMS}
         count, saved_segment = progress.lines, progress.segment
         while not self._abandoned.is_set():
@@ -163,13 +165,15 @@ class LogShipper:
 
     def _load_progress(self) -> Progress:
         try:
-            return Progress.model_validate_json((self._folder / "progress.json").read_bytes())
-        except (FileNotFoundError, ValidationError):
+            text = (self._folder / "progress.json").read_text(encoding="utf-8")
+            # It may hold the beginning of a secret, so it is sealed, unless an older agent wrote it.
+            return Progress.model_validate_json(text if text.startswith("{") else self._seal.open(bytes.fromhex(text)))
+        except (FileNotFoundError, ValueError):
             return Progress()
 
     def _save_progress(self, progress: Progress) -> bool:
         try:
-            write_private(self._folder / "progress.json", progress.model_dump_json())
+            write_private(self._folder / "progress.json", self._seal.close(progress.model_dump_json().encode()).hex())
         except OSError:
             return False
         return True

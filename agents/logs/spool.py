@@ -7,7 +7,12 @@ kill is always the last of its segment. A process supervisor loads this module, 
 import os
 import struct
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from agents.sealing import Seal
+
 STDOUT, STDERR, SYSTEM = 1, 2, 3
+_SEALED = 0x80  # added to the stream of a record whose data is encrypted
 SEGMENT_BYTES = 4 * 2**20
 MAX_SEGMENTS = 128
 
@@ -20,8 +25,10 @@ def _segments(folder: str) -> list[int]:
 
 
 class SpoolReader:
-    def __init__(self, folder: str, segment: int = 0, position: int = 0) -> None:
+    def __init__(self, folder: str, segment: int = 0, position: int = 0, seal: "Seal | None" = None) -> None:
+        """Without the seal, a sealed record comes as it is stored."""
         self._folder = folder
+        self._seal = seal
         self.segment = segment
         self.position = position
         self.bookmark = b""
@@ -46,10 +53,16 @@ class SpoolReader:
         with open(f"{self._folder}/{segment}", "rb") as file:
             file.seek(start)
             while position - start < enough_bytes and len(header := file.read(_HEADER.size)) == _HEADER.size:
-                stream, bookmark_size, size = _HEADER.unpack(header)
+                kind, bookmark_size, size = _HEADER.unpack(header)
+                stream = kind & ~_SEALED
                 bookmark, data = file.read(bookmark_size), file.read(size)
                 if stream not in (STDOUT, STDERR, SYSTEM) or len(bookmark) + len(data) < bookmark_size + size:
                     break
+                if kind & _SEALED and self._seal:
+                    try:
+                        data = self._seal.open(data)
+                    except ValueError:  # A power cut can leave a record of the right length without its contents.
+                        break
                 records.append((stream, data))
                 position += _HEADER.size + bookmark_size + size
                 self.segment, self.position, self.bookmark = segment, position, bookmark
@@ -59,8 +72,9 @@ class SpoolReader:
 class SpoolWriter:
     """Appends records. Each carries a bookmark, which tells a later writer how far its source has been copied."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, seal: "Seal | None" = None) -> None:
         self._folder = folder
+        self._seal = seal
         self._descriptor: int | None = None
         self._size = 0
         self._lost_output = False
@@ -92,6 +106,8 @@ class SpoolWriter:
                 raise OSError("The spool is full.")
             path = f"{self._folder}/{existing[-1] + 1 if existing else 0}"
             self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
+        if self._seal:
+            stream, data = stream | _SEALED, self._seal.close(data)
         record = _HEADER.pack(stream, len(bookmark), len(data)) + bookmark + data
         if os.write(self._descriptor, record) < len(record):
             raise OSError("The disk is full.")

@@ -28,6 +28,7 @@ from agents.protocol import Action, Ending, Launch, MemberReading, MemberReport,
 from agents.runtimes.base import STOPPED_BEFORE_START, TIME_LIMIT_REACHED, Outcome, Wake, clearly_later
 from agents.runtimes.driver import AUTHORITY_FILE, Driver, Exit, Visit
 from agents.runtimes.health import HealthChecker
+from agents.sealing import Seal, hidden_values, keep_key, seal_launch
 from agents.server import Server
 from agents.state import write_private
 from agents.volumes.members import unlock
@@ -64,6 +65,11 @@ class Record(BaseModel):
     outputs_sent: bool = False
     has_listened: bool = False
     asked_port: int | None = None
+    sealed: str = ""  # on the disk, the launch's secrets
+
+    def as_stored(self) -> str:
+        launch, sealed = seal_launch(self.launch)
+        return self.model_copy(update={"launch": launch, "sealed": sealed}).model_dump_json()
 
 
 class Execution:
@@ -74,7 +80,8 @@ class Execution:
         self._record = record
         self._launch = record.launch
         self._wake = wake
-        self._log = LogShipper(host.server, member_id, workspace.log, record.launch.secrets.values())
+        seal = Seal(record.launch.sealing_key)
+        self._log = LogShipper(host.server, member_id, workspace.log, hidden_values(record.launch), seal)
         self._container = host.driver.container(member_id, record.launch, workspace, self._log)
         self._phase = Phase.PREPARING if record.started_in_boot is None else Phase.RUNNING
         self._action = Action.PREPARE
@@ -92,11 +99,16 @@ class Execution:
             self._action = action
             try:
                 self._workspace.create()
-                write_private(self._workspace.record, self._record.model_dump_json())
+                keep_key(self._workspace, self._launch)
+                write_private(self._workspace.record, self._record.as_stored())
             except OSError as error:
                 self._fail(Ending.START_FAILED, f"The node cannot write to its disk: {error.strerror}.")
                 self._enter(Phase.EXITED)
                 return
+        else:
+            with suppress(OSError):  # The key is new after a reboot, and for a record that an older agent wrote.
+                keep_key(self._workspace, self._launch)
+                self._save()
         self._log.start()
         threading.Thread(target=self._live, name=f"member-{self._id}", daemon=True).start()
 
@@ -353,7 +365,7 @@ class Execution:
         self._wake(clock.now())
 
     def _fail(self, ending: Ending, detail: str) -> None:
-        detail = Masker(self._launch.secrets.values()).mask(detail)
+        detail = Masker(hidden_values(self._launch)).mask(detail)
         self._record.outcome = Outcome(ending=ending, detail=detail, ended_at=clock.now())
         self._save()
 
@@ -361,7 +373,7 @@ class Execution:
         # A full disk must not keep a job from being stopped or reported.
         try:
             with self._changed:
-                write_private(self._workspace.record, self._record.model_dump_json())
+                write_private(self._workspace.record, self._record.as_stored())
         except OSError as error:
             log.warning("Cannot record the state of member %s: %s", self._id, error)
 

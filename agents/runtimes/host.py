@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agents import clock
+from agents.files.memory import release_memory
 from agents.files.workspace import Workspace, remove_tree
 from agents.probes.usage import Holding
 from agents.protocol import Action, Launch
@@ -17,6 +18,7 @@ from agents.runtimes.base import Member, Wake
 from agents.runtimes.driver import Driver
 from agents.runtimes.execution import Execution, Host, Record
 from agents.runtimes.ports import with_port
+from agents.sealing import open_launch, with_key
 from agents.server import Server
 from agents.volumes.vaults import Vaults
 
@@ -49,7 +51,7 @@ class HostRuntime:
         records, unreadable = {}, []
         for folder in self._members.iterdir():
             try:
-                records[int(folder.name)] = Record.model_validate_json(Workspace(folder).record.read_bytes())
+                records[int(folder.name)] = self._read_record(int(folder.name), Workspace(folder))
             except (FileNotFoundError, NotADirectoryError, ValidationError, ValueError):
                 log.warning("Removing %s, which has no readable record.", folder)
                 unreadable.append(Workspace(folder))
@@ -65,7 +67,7 @@ class HostRuntime:
     def admit(self, member_id: int, launch: Launch, action: Action, wake: Wake) -> Member:
         on_host_network = self._host.driver.name == "process" or bool(launch.gang and not launch.gang.tunnel)
         taken = [execution.port for execution in self.executions()]
-        placed = with_port(launch, on_host_network=on_host_network, taken=taken)
+        placed = with_port(with_key(launch), on_host_network=on_host_network, taken=taken)
         record = Record(launch=placed, deadline=clock.now() + launch.time_left_s, asked_port=launch.port)
         return self._execute(member_id, record, action, wake)
 
@@ -88,6 +90,11 @@ class HostRuntime:
     def by_member(self) -> dict[int, Execution]:
         return self._executions.copy()
 
+    def _read_record(self, member_id: int, workspace: Workspace) -> Record:
+        record = Record.model_validate_json(workspace.record.read_bytes())
+        record.launch = open_launch(record.launch, record.sealed, workspace, self._host.server, member_id)
+        return record
+
     def _execute(self, member_id: int, record: Record, action: Action | None, wake: Wake) -> Execution:
         execution = Execution(self._host, member_id, Workspace(self._members / str(member_id)), record, wake)
         self._executions[member_id] = execution
@@ -97,6 +104,7 @@ class HostRuntime:
     def _throw_away(self, folder: Path) -> None:
         # The rename forgets the member in one step. Deleting may take minutes.
         if folder.exists():
+            release_memory(Workspace(folder))
             doomed = folder.rename(self._trash / uuid.uuid4().hex)
             threading.Thread(target=self._delete, args=[doomed], name="clean", daemon=True).start()
 

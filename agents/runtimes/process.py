@@ -119,7 +119,7 @@ class Process:
         folders = (str(self._control), str(workspace.log))
         environment = self._environment(storage)
         write_private(self._control / "environment", json.dumps(environment))
-        job = (command, environment, str(workspace.work))
+        job = (command, self._with_secrets(environment), str(workspace.work))
         self._instructions = marshal.dumps((*folders, launch.memory_mib * 2**20, *job))
 
     def start(self) -> None:
@@ -168,7 +168,7 @@ class Process:
         except OSError:
             raise CannotEnter("This job was started by an earlier version of the agent. Run it again.") from None
         (self._control / "visited").touch()
-        return ProcessVisit(command, terminal, environment, self._workspace.work)
+        return ProcessVisit(command, terminal, self._with_secrets(environment), self._workspace.work)
 
     def terminate(self) -> None:
         self._order(supervisor.TERMINATE)
@@ -208,7 +208,10 @@ class Process:
             volumes={mount.name: str(folder) for mount, folder in storage.volumes},
         )
         inherited = {"LANG": "C.UTF-8"} | {name: os.environ[name] for name in INHERITED if name in os.environ}
-        return inherited | own | job_secrets(self._launch) | {"CUDA_VISIBLE_DEVICES": ",".join(self._launch.gpus)}
+        return inherited | own
+
+    def _with_secrets(self, environment: dict[str, str]) -> dict[str, str]:
+        return environment | job_secrets(self._launch) | {"CUDA_VISIBLE_DEVICES": ",".join(self._launch.gpus)}
 
 
 def _spawn_supervisor() -> subprocess.Popen[bytes]:

@@ -16,6 +16,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 from agents import protocol
+from agents.files.memory import release_memory
+from agents.files.workspace import Workspace
 from agents.protocol import Action, Launch, LogBatch, Phase, SyncRequest
 from agents.state import save_credentials
 
@@ -86,6 +88,7 @@ class SmallServer(ThreadingHTTPServer):
         self.failed_requests = 0
         self.lose_log_replies = 0
         self.image = "none"
+        self.network = None
         self.enrolment_tokens = {"one-time"}
         self.broker = socket.create_server(("127.0.0.1", 0))  # a Redis that never answers
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -110,6 +113,7 @@ class SmallServer(ThreadingHTTPServer):
         fields |= {"image": self.image, "command": command, "checkpoint": {"path": f"vision/{job_id}"}}
         fields |= {"cpu_milli": 1_000, "memory_mib": 256, "max_processes": 128, "time_left_s": 300, "grace_s": 60}
         fields |= {"max_output_bytes": 10**6, "max_output_files": 100, "has_upload": files is not None}
+        fields |= {"sealing_key": os.urandom(32).hex()}
         job = Job(node, Launch(**(fields | changes)), action, archive(files or {}))
         with self.lock:
             self.jobs[job.id] = job
@@ -130,6 +134,8 @@ class SmallServer(ThreadingHTTPServer):
             case ["members", number, "logs"]:
                 assert len(body) <= protocol.MAX_MESSAGE_BYTES
                 return self._store_log(self.jobs[int(number)], LogBatch.model_validate_json(body))
+            case ["members", number, "key"]:
+                return 200, protocol.SealingKey(key=self.jobs[int(number)].launch.sealing_key)
             case ["members", number, "upload"]:
                 return 200, self.jobs[int(number)].upload
             case ["members", number, "outputs"]:
@@ -159,7 +165,8 @@ class SmallServer(ThreadingHTTPServer):
                     orders.append(
                         protocol.Order(id=job.id, action=job.action, launch=launch, time_left_s=job.time_left_s)
                     )
-        return 200, protocol.SyncReply(orders=orders, sync_every_s=self.sync_every_s)
+        network = self.network if self.network and self.network.id != request.network_id else None
+        return 200, protocol.SyncReply(orders=orders, network=network, sync_every_s=self.sync_every_s)
 
     def _store_log(self, job, batch):
         if batch.offset <= len(job.lines):
@@ -219,6 +226,8 @@ class Agent:
         for orders in self.state.glob("members/*/control/orders"):
             with suppress(OSError), open(os.open(orders, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as fifo:
                 fifo.write(b"K")
+        for folder in self.state.glob("members/*"):
+            release_memory(Workspace(folder))
         print(self.output())
 
     def start(self):

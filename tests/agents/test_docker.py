@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 
 from agents.protocol import Action, Ending, Phase
-from agents.runtimes.docker.host_programs import HostPrograms
-from agents.runtimes.docker.networks import Networks
 from tests.agents.rig import UID, Agent, until
 from tests.support.images import busybox_image, pytorch_image
 
@@ -113,16 +111,6 @@ def test_only_a_projects_own_jobs_reach_each_other(yard, engine):
     stop(listener)
 
 
-def test_unused_networks_make_room_for_more_projects_than_the_engine_has_addresses(engine):
-    networks = Networks(engine.api, "crowded", HostPrograms(engine.api, "crowded"))
-    networks.reserve(1, "busy")
-    for project in ["busy", *map(str, range(33))]:
-        networks.ensure(project)
-    networks.remove_unused()
-    left = engine.api.networks(filters={"label": "gpuyard.agent=crowded"})
-    assert [network["Name"] for network in left] == [networks.name("busy")]
-
-
 def test_a_restarted_agent_removes_its_strays_reports_the_vanished_and_leaves_others_alone(yard, engine):
     stray, vanished = (yard.submit("echo ready; sleep 300").printed("ready") for _ in range(2))
     labels = {"gpuyard.agent": "another", "gpuyard.member": "0"}
@@ -132,7 +120,8 @@ def test_a_restarted_agent_removes_its_strays_reports_the_vanished_and_leaves_ot
     engine.api.remove_container(container_of(engine, vanished), force=True)
     yard.agent.start()
     assert vanished.ended().ending is Ending.VANISHED
-    assert [container["Id"] for container in engine.api.containers(all=True)] == [foreign["Id"]]
+    members = engine.api.containers(all=True, filters={"label": "gpuyard.member"})
+    assert [container["Id"] for container in members] == [foreign["Id"]]
     engine.api.remove_container(foreign)
 
 

@@ -4,54 +4,20 @@ import os
 import stat
 import time
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 import time_machine
 from click.testing import CliRunner
 
 from agents.cli import main
-from agents.housekeeping import Housekeeper
-from agents.monitor import Monitor
-from agents.node import Node
-from agents.options import Options
 from agents.probes import rdma
 from agents.protocol import Action, Ending, Phase
 from agents.runtimes.docker import pull
-from agents.runtimes.docker.driver import DockerDriver
 from agents.runtimes.docker.owner import EngineOwner
-from agents.runtimes.host import HostRuntime
-from agents.server import Server
 from tests.agents.rig import until
-from tests.support.images import busybox_image
 from tests.support.registry import LOGIN, Registry
 
 pytestmark = pytest.mark.docker
-
-
-@pytest.fixture
-def start(engine, small_server, tmp_path, monkeypatch):
-    small_server.image = busybox_image(engine)
-    monkeypatch.setenv("DOCKER_HOST", engine.url)
-    agents = []
-
-    def start(**given):
-        options, server = Options(min_free_disk=0, **given), Server(small_server.url, "t")
-        driver = DockerDriver(tmp_path, "node", options)
-        runtime = HostRuntime(tmp_path, server, driver)
-        monitor = Monitor(tmp_path, driver, runtime.holdings, options)
-        node = Node("node", server, runtime, monitor, lambda _: None)
-        monitor.look()
-        agent = SimpleNamespace(driver=driver, monitor=monitor, chores=Housekeeper(tmp_path, driver, runtime, options))
-        agent.until = lambda condition: until(lambda: node.sync() and condition())
-        agent.ended = lambda job: agent.until(lambda: job.phase is Phase.EXITED and job.report)
-        agents.append(agent)
-        return agent
-
-    yield start
-    for job in small_server.jobs.values():
-        job.action = Action.STOP
-        agents[-1].ended(job)
 
 
 def test_cdi_and_rdma_devices_reach_the_container_s_settings(start, small_server, engine, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from agents.logs.masking import Masker
 from agents.logs.shipper import LogShipper
 from agents.protocol import MAX_LINE_CHARS
 from agents.runtimes.docker.output import Cursor
+from agents.sealing import Seal
 from agents.server import Server
 
 
@@ -109,7 +110,7 @@ def test_a_full_spool_drops_output_and_says_so(tmp_path, monkeypatch):
 
 def test_lines_that_json_inflates_still_fit_a_message(tmp_path, small_server):
     job = small_server.submit()
-    shipper = LogShipper(Server(small_server.url), job.id, tmp_path, [])
+    shipper = LogShipper(Server(small_server.url), job.id, tmp_path, [], Seal("07" * 32))
     writer = shipper.open_spool()
     writer.write(spool.STDOUT, b"\x01" * 30 * MAX_LINE_CHARS)
     writer.close()

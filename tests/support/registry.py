@@ -24,22 +24,30 @@ def _describe(kind, data):
 
 
 class Registry:
-    def __init__(self, host):
+    def __init__(self, host, mark="", hollow=False):
+        """`mark` makes its image differ from others. A `hollow` one names that image to anybody, and has no layer."""
         layer = busybox_archive()
         packed = gzip.compress(layer, 1)
-        facts = {"os": "linux", "architecture": host.api.version()["Arch"], "config": {"Env": ["PATH=/bin"]}}
+        facts = {
+            "os": "linux",
+            "architecture": host.api.version()["Arch"],
+            "config": {"Env": ["PATH=/bin", f"MARK={mark}"]},
+        }
         config = json.dumps(facts | {"rootfs": {"type": "layers", "diff_ids": [_digest(layer)]}}).encode()
         manifest = {"schemaVersion": 2, "mediaType": f"{_TYPES}distribution.manifest.v2+json"}
         manifest["config"] = _describe("container.image.v1+json", config)
         manifest["layers"] = [_describe("image.rootfs.diff.tar.gzip", packed)]
         listing = json.dumps(manifest).encode()
         files = {_digest(data): data for data in (listing, config, packed)} | {"1": listing, "": b"{}"}
+        self.image_id, self.digest = _digest(config), _digest(listing)
+        if hollow:
+            files[_digest(packed)] = gzip.compress(b"")
         authorization = "Basic " + base64.b64encode("{username}:{password}".format(**LOGIN).encode()).decode()
         self.flowing = flowing = threading.Event()  # The layer waits for this.
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                allowed = self.headers.get("Authorization") == authorization
+                allowed = hollow or self.headers.get("Authorization") == authorization
                 refusal = b'{"errors": [{"code": "UNAUTHORIZED", "message": "authentication required"}]}'
                 data = files[self.path.rpartition("/")[2]] if allowed else refusal
                 if data is packed:

@@ -23,6 +23,7 @@ from agents.probes.usage import Usage, container_usage, traffic
 from agents.protocol import Fault, Launch, RuntimeName, Size
 from agents.runtimes.docker.devices import attach_devices
 from agents.runtimes.docker.engine import ENGINE_ERRORS, MEMBER_LABEL, OWNER_LABEL, connect, explain
+from agents.runtimes.docker.firewall import Firewall
 from agents.runtimes.docker.gang import UNCONNECTED, connect_member
 from agents.runtimes.docker.host_programs import HostPrograms
 from agents.runtimes.docker.images import Images
@@ -47,7 +48,8 @@ class DockerDriver:
         self.agent_id = hashlib.sha256(os.fsencode(f"{node_name}:{state}")).hexdigest()[:10]
         self.programs = HostPrograms(self.api, self.agent_id)
         self.owner: Owner = RootOwner() if os.geteuid() == 0 else EngineOwner(self.programs)
-        self.networks = Networks(self.api, self.agent_id, self.programs)
+        self.firewall = None if options.no_firewall else Firewall(state, self.agent_id, self.programs, options.server)
+        self.networks = Networks(self.api, self.agent_id, self.firewall)
         self.images_without_shell: set[str] = set()
         self._impatient_api = connect(timeout_s=20)
 
@@ -62,7 +64,7 @@ class DockerDriver:
             self._impatient_api.ping()
         except ENGINE_ERRORS:
             return [Fault(code="engine_down", detail="The Docker engine does not answer. Restart it.")]
-        return []
+        return self.firewall.faults() if self.firewall else []
 
     def prune_images(self, keep_s: float, needs_room: Callable[[], bool]) -> None:
         self.images.prune(keep_s, needs_room)
@@ -76,6 +78,8 @@ class DockerDriver:
             for container in self.api.containers(all=True, filters={"label": f"{OWNER_LABEL}={self.agent_id}"}):
                 if container["Labels"].get(MEMBER_LABEL) not in keep:
                     self.remove(container["Id"])
+            if self.firewall:  # Not sooner, as the containers that it works through would be taken for strays.
+                self.firewall.start(self.networks.bridges())
         except ENGINE_ERRORS as error:
             raise AgentError(f"Cannot remove this agent's stale containers: {explain(error)}.") from None
         self.networks.remove_unused_later()
@@ -114,12 +118,15 @@ class DockerContainer:
         return state is not None and state["Running"]
 
     def prepare(self, storage: Storage, pause: Callable[[float], None], tell: Callable[[str], None]) -> None:
+        if self._launch.gang and self._launch.gang.tunnel and not self._driver.firewall:
+            raise CannotStart("The node's agent runs with --no-firewall, so it could not guard the job's network.")
         write_control_files(self._launch, self._workspace)
         self._storage = storage
         try:
             self._image = self._driver.images.ensure(self._launch, self._log.note, tell, pause)
             self._driver.networks.reserve(self._id, self._launch.project)
             self._driver.networks.ensure(self._launch.project)
+            self._note_policy()
             self._create()
         except ENGINE_ERRORS as error:
             raise CannotStart(f"Docker could not create the container: {explain(error)}.") from None
@@ -207,6 +214,11 @@ class DockerContainer:
         if self._may_exist:
             self._driver.remove(self._name)
         self._driver.networks.release(self._id)
+
+    def _note_policy(self) -> None:
+        rules = self._driver.firewall.rules if self._driver.firewall else None
+        if rules and (rules.floor, rules.policies.get(self._launch.project)) != (None, None):
+            self._log.note("An egress policy limits what this job can reach. Any other connection times out.")
 
     def _connect(self) -> None:
         gang, control = self._launch.gang, self._workspace.control

@@ -10,19 +10,13 @@ from pathlib import Path
 from agents.protocol import TUNNEL_INTERFACE, TUNNEL_PORT, Gang, Launch, Peer
 from agents.runtimes.docker.host_programs import HostPrograms
 
-BRIDGE_PREFIX = "gy-"
 UNCONNECTED = "unconnected"  # While this control file exists, init.sh holds the program back.
 
-# VXLAN trusts any packet at its port, so a job must not be able to send there. Nor may it send from there: NAT keeps
-# the port, and would take other jobs' tunnel packets for replies.
-_RULE = f"PREROUTING -t mangle -i {BRIDGE_PREFIX}+ -p udp --$end {TUNNEL_PORT} -j DROP"
-_GUARD = f"""export XTABLES_LOCKFILE=/lock
-    for end in dport sport; do iptables -C {_RULE} 2>/dev/null || iptables -I {_RULE} || exit; done"""
 # An agent that was killed halfway has made the interface already.
 _CREATE = f"""grep -q '^ *{TUNNEL_INTERFACE}:' /proc/$1/net/dev ||
     ip link add {TUNNEL_INTERFACE} netns $1 type vxlan id $2 dstport {TUNNEL_PORT} nolearning"""
 _CONFIGURE = "ip -batch /control/ip.batch && bridge -batch /control/bridge.batch"
-_FAILURE = "The node could not join the job's network. It needs iproute2, iptables and a kernel with VXLAN"
+_FAILURE = "The node could not join the job's network. It needs iproute2 and a kernel with VXLAN"
 
 
 def write_gang_files(launch: Launch, gang: Gang, control: Path) -> None:
@@ -49,14 +43,9 @@ def write_gang_files(launch: Launch, gang: Gang, control: Path) -> None:
     _write(control / UNCONNECTED, "")
 
 
-def guard_tunnels(programs: HostPrograms) -> None:
-    """Every host needs this, as a job on any of them could send to those of another job."""
-    _on_the_host(programs, _GUARD)
-
-
 def connect_member(programs: HostPrograms, gang: Gang, control: Path, *, container: str, pid: int) -> None:
     assert gang.tunnel is not None
-    _on_the_host(programs, f"set -e; {_GUARD}; {_CREATE}", str(pid), str(gang.tunnel.id))
+    _on_the_host(programs, _CREATE, str(pid), str(gang.tunnel.id))
     programs.run(
         ["sh", "-c", _CONFIGURE],
         folders={"/control": control},
@@ -74,7 +63,7 @@ def _on_the_host(programs: HostPrograms, script: str, *arguments: str) -> None:
         failure=_FAILURE,
         network_mode="host",
         pid_mode="host",
-        cap_add=["NET_ADMIN", "NET_RAW"],
+        cap_add=["NET_ADMIN"],
     )
 
 

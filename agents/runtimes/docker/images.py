@@ -1,7 +1,6 @@
 """Finds a job's image, pulls it only if the engine lacks it, and in time removes what it pulled."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,35 +9,23 @@ from typing import Any
 
 import docker
 from docker.errors import APIError, NotFound
-from pydantic import BaseModel
 
 from agents.errors import CannotStart
-from agents.protocol import Ending, Launch
+from agents.protocol import HUB, Ending, Launch, comes_from, repository_of
 from agents.runtimes.docker.engine import ENGINE_ERRORS, explain
 from agents.runtimes.docker.pull import Pull
-from agents.state import Kept
+from agents.runtimes.docker.shelf import Image, Pulled, Shelf, names_of, repositories_of
 
 log = logging.getLogger(__name__)
 
 SPARED_FOR_S = 3_600  # whatever the disk's state, as a job may be about to start from it
-_NOTE_USE_EVERY_S = 600
-
-
-class _Pulled(BaseModel):
-    names: set[str] = set()
-    used_at: float = 0
-    projects: set[str] | None = None  # those that have shown that they may pull it; None is all
-
-
-class _Shelf(BaseModel):
-    images: dict[str, _Pulled] = {}  # by id
+_ANOTHERS = "This node has it, but from another project's login"
 
 
 class Images:
     def __init__(self, api: docker.APIClient, state: Path) -> None:
         self._api = api
-        self._shelf = Kept(state / "images.json", _Shelf)
-        self._lock = threading.Lock()
+        self._shelf = Shelf(state)
 
     def ensure(
         self, launch: Launch, note: Callable[[str], None], tell: Callable[[str], None], pause: Callable[[float], None]
@@ -48,77 +35,92 @@ class Images:
         # The name becomes part of a URL of the engine.
         if not name or {"", ".", ".."} & set(name.split("/")):
             raise _unavailable(name, "that is not an image's name")
+        _require_allowed(launch, [name])
         try:
             image = self._api.inspect_image(name)
-            if self._take(image["Id"], launch.project):
-                return image
-            is_new = False
         except NotFound:
-            is_new = True
+            whose = ""
         except APIError as error:
             raise _unavailable(name, explain(error)) from None
+        else:
+            if by_id := repository_of(name) not in repositories_of(image):  # The engine takes a name for an id too.
+                _require_allowed(launch, names_of(image))
+            if self._shelf.lends(image, launch.project):
+                self._shelf.note_use(image["Id"])
+                return image
+            if by_id and "/" not in name and "@" not in name:
+                raise CannotStart(f"{name} is the id of another project's image.", Ending.IMAGE_UNAVAILABLE)
+            whose = f". {_ANOTHERS}"
         note(f"Pulling the image {name}.")
         try:
-            held = set(self._api.images(quiet=True))
-            Pull(self._api, name, launch.registry_login).follow(tell, pause)
-            image = self._api.inspect_image(name)
+            return self._pull(launch, tell, pause)
         except ENGINE_ERRORS as error:
-            whose = "" if is_new else ". This node has it, but from another project's login"
             raise _unavailable(name, explain(error) + whose) from None
-        # An image that was here under another name is the operator's: for every project, and never removed.
-        if image["Id"] not in held or image["Id"] in self._shelf.value.images:
-            self._shelve(image["Id"], launch)
-        return image
 
     def prune(self, keep_s: float, needs_room: Callable[[], bool]) -> None:
         """Removes images, longest unused first. It leaves alone any that this agent did not pull."""
-        with self._lock:
-            shelf = sorted(self._shelf.value.images.items(), key=lambda item: item[1].used_at)
-        in_use = {container["ImageID"] for container in self._api.containers(all=True)} if shelf else set()
+        shelf = self._shelf.longest_unused_first()
+        in_use = self._in_use() if shelf else set()
         for image_id, pulled in shelf:
             unused_s = time.time() - pulled.used_at
             if image_id in in_use:
-                self._take(image_id, "")
+                self._shelf.note_use(image_id)
             elif unused_s > SPARED_FOR_S and (unused_s > keep_s or needs_room()) and self._remove(image_id, pulled):
                 log.info("Removed the unused image %s.", ", ".join(pulled.names))
-                with self._lock:
-                    self._shelf.value.images.pop(image_id, None)
-                    self._shelf.save()
 
-    def _take(self, image_id: str, project: str) -> bool:
-        """Notes the use, and says whether the project may have the image without asking its registry."""
-        with self._lock:
-            if (pulled := self._shelf.value.images.get(image_id)) is None:
-                return True
-            if time.time() - pulled.used_at > _NOTE_USE_EVERY_S:
-                pulled.used_at = time.time()
-                self._shelf.save()
-            return pulled.projects is None or project in pulled.projects
+    def _pull(self, launch: Launch, tell: Callable[[str], None], pause: Callable[[float], None]) -> dict[str, Any]:
+        held = {image["Id"]: image for image in self._api.images()}
+        operators = self._shelf.expect(launch, held.values())
+        Pull(self._api, launch.image, launch.registry_login).follow(tell, pause)
+        image = self._api.inspect_image(launch.image)
+        # An image that was here under another name is the operator's: for every project, and never removed.
+        if image["Id"] in operators:
+            return image
+        if repository_of(launch.image) not in repositories_of(image):
+            raise _unavailable(launch.image, "the engine gave another image for that name")
+        if not self._proves_access(launch, image):
+            pulled = self._shelf.get(image["Id"]) or Pulled(names=set(names_of(image)))
+            self._api.remove_image(launch.image)
+            if image["Id"] in self._in_use() or not self._remove(image["Id"], pulled):
+                advice = "and cannot check this copy while a job uses that. An operator can list this registry"
+                raise _unavailable(launch.image, f"{_ANOTHERS}, {advice}")
+            return self._pull(launch, tell, pause)
+        self._shelf.add(image["Id"], launch)
+        return image
 
-    def _shelve(self, image_id: str, launch: Launch) -> None:
-        with self._lock:
-            pulled = self._shelf.value.images.setdefault(image_id, _Pulled(projects=set()))
-            pulled.names.add(launch.image)
-            pulled.used_at = time.time()
-            if launch.registry_login is None:
-                pulled.projects = None
-            elif pulled.projects is not None:
-                pulled.projects.add(launch.project)
-            self._shelf.save()
+    def _proves_access(self, launch: Launch, image: Image) -> bool:
+        """The engine fetches nothing of an image that it has, so a project's own registry need only name its id."""
+        repository, pulled = repository_of(launch.image), self._shelf.get(image["Id"])
+        sources = self._shelf.private_sources(image) - (set() if pulled else {repository})
+        same_registry = all(comes_from(launch.image, [source.partition("/")[0]]) for source in sources)
+        known = pulled is not None and launch.project in (pulled.projects or ())
+        return same_registry or known or comes_from(launch.image, [HUB, *launch.registries])
 
-    def _remove(self, image_id: str, pulled: _Pulled) -> bool:
+    def _in_use(self) -> set[str]:
+        return {container["ImageID"] for container in self._api.containers(all=True)}
+
+    def _remove(self, image_id: str, pulled: Pulled) -> bool:
         """Returns whether it is gone. A name that somebody else has given it keeps it."""
         try:
             for name in list(pulled.names):
                 with suppress(NotFound):
                     if self._api.inspect_image(name)["Id"] == image_id:
                         self._api.remove_image(name)
-            if self._api.inspect_image(image_id).get("RepoTags"):
-                return False
-            self._api.remove_image(image_id)
-        except APIError as error:
-            return isinstance(error, NotFound)
+            with suppress(NotFound):
+                if self._api.inspect_image(image_id).get("RepoTags"):
+                    return False
+                self._api.remove_image(image_id)
+        except APIError:
+            return False
+        self._shelf.remove(image_id)
         return True
+
+
+def _require_allowed(launch: Launch, names: list[str]) -> None:
+    if launch.registries and not any(comes_from(name, launch.registries) for name in names):
+        raise CannotStart(
+            f"The image {launch.image} is not from one of the pool's registries.", Ending.IMAGE_UNAVAILABLE
+        )
 
 
 def _unavailable(name: str, reason: str) -> CannotStart:

@@ -1,5 +1,6 @@
 """What a job's container is given, and what it is denied."""
 
+import posixpath
 import re
 import shlex
 from pathlib import Path
@@ -9,15 +10,17 @@ import docker
 from docker.types import LogConfig, Mount, Ulimit
 
 from agents.errors import CannotStart
+from agents.files.memory import secrets_folder
 from agents.files.storage import Storage
 from agents.files.workspace import Workspace
 from agents.protocol import Launch
+from agents.runtimes.docker.borrowed_shell import lend_shell
 from agents.runtimes.docker.gang import write_gang_files
 from agents.runtimes.driver import command_line, job_environment, job_secrets
 
 USER = "gpuyard"
 WORK, OUTPUTS, HOME = "/gpuyard/work", "/gpuyard/outputs", "/gpuyard/home"
-CHECKPOINT, CONTROL = "/gpuyard/checkpoint", "/gpuyard/control"
+CHECKPOINT, CONTROL, SECRETS = "/gpuyard/checkpoint", "/gpuyard/control", "/gpuyard/secrets"
 SHELL = "/bin/sh"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 TRAFFIC = "traffic"  # the control file in which init.sh leaves the last counts of the network
@@ -34,9 +37,12 @@ def write_control_files(launch: Launch, workspace: Workspace) -> None:
     for name in secrets:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise CannotStart(f"The secret {name!r} does not have the name of an environment variable.")
+    variables = secrets_folder(workspace) / "variables"
+    variables.write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in secrets.items()), "utf-8")
+    variables.chmod(0o644)
     files = {
         "init": INIT_SCRIPT,
-        "secrets": "".join(f"export {name}={shlex.quote(value)}\n" for name, value in secrets.items()),
+        "secrets": f". {SECRETS}/variables\n",
         "passwd": f"root:x:0:0:root:/root:{SHELL}\n{USER}:x:{launch.uid}:{launch.gid}::{HOME}:{SHELL}\n"
         "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
         "group": f"root:x:0:\n{USER}:x:{launch.gid}:\nnogroup:x:65534:\n",
@@ -78,7 +84,11 @@ def container_settings(
         checkpoint=CHECKPOINT,
         volumes={mount.name: mount.target for mount, _ in storage.volumes},
     )
-    entrypoint = [SHELL, f"{CONTROL}/init", *command] if has_shell else command
+    if has_shell:
+        entrypoint = [SHELL, f"{CONTROL}/init", *command]
+    else:
+        shell = lend_shell(workspace.control / "shell", f"{CONTROL}/shell")
+        entrypoint = [*shell, "-c", f'. {CONTROL}/secrets; exec "$@"', "sh", *command]
     as_the_image_is = launch.command is None and not launch.has_upload
     mounts, gang = _mounts(workspace, storage), launch.gang
     if gang:
@@ -88,14 +98,20 @@ def container_settings(
         "hostname": gang.peers[launch.rank].name if gang else None,
         "image": image["Id"],
         "entrypoint": entrypoint,  # With an entrypoint given, the engine adds nothing from the image.
-        "environment": environment if has_shell else environment | job_secrets(launch),
-        "working_dir": (defaults.get("WorkingDir") or WORK) if as_the_image_is else WORK,
+        "environment": environment,
+        "working_dir": _working_folder(defaults) if as_the_image_is else WORK,
         "user": f"{launch.uid}:{launch.gid}",
         "stop_signal": "SIGTERM",
         "healthcheck": {"test": ["NONE"]},
         "use_config_proxy": False,
         "host_config": _host_config(api, launch, mounts, network, has_shell),
     }
+
+
+def _working_folder(defaults: dict[str, Any]) -> str:
+    # Some versions of runc leave a folder of the host open at /proc/self/fd/N (CVE-2024-21626).
+    folder = defaults.get("WorkingDir") or WORK
+    return WORK if posixpath.normpath(f"/{folder}").lstrip("/").partition("/")[0] in ("proc", "dev") else folder
 
 
 def _mounts(workspace: Workspace, storage: Storage) -> list[Mount]:
@@ -105,6 +121,7 @@ def _mounts(workspace: Workspace, storage: Storage) -> list[Mount]:
         (HOME, workspace.home, False),
         (CHECKPOINT, storage.checkpoint, False),
         (CONTROL, workspace.control, True),
+        (SECRETS, secrets_folder(workspace), True),
         (f"/gpuyard/{TRAFFIC}", workspace.control / TRAFFIC, False),
         ("/etc/passwd", workspace.control / "passwd", True),
         ("/etc/group", workspace.control / "group", True),

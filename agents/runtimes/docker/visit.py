@@ -26,12 +26,13 @@ class DockerVisit:
         self._terminal = terminal
         self._pid = ""
         try:
-            has_shell = not api.inspect_container(container)["HostConfig"].get("Init")
-            if not (has_shell or command):
+            details = api.inspect_container(container)
+            self._shell = shell = _shell_of(details)
+            if shell != [SHELL] and not command:
                 raise CannotEnter(f"The job's image has no {SHELL}. Name a program of the image to run.")
             self._id = api.exec_create(
                 container,
-                [SHELL, "-c", _PRELUDE, "sh", *(command or BEST_SHELL)] if has_shell else command,
+                [*shell, "-c", _PRELUDE, "sh", *(command or BEST_SHELL)] if shell else command,
                 stdin=True,
                 tty=terminal is not None,
                 environment={"TERM": TERMINAL_TYPE} if terminal else None,
@@ -44,7 +45,7 @@ class DockerVisit:
         self._socket.settimeout(None)
         # The first output may have been read along with the reply's headers.
         self._output = self._stream._response.raw._fp.fp
-        self._heading = b"" if has_shell else None
+        self._heading = b"" if shell else None
         if terminal:
             self.resize(terminal)
 
@@ -89,7 +90,7 @@ class DockerVisit:
         self._stream._response.close()
         if self._pid:
             with suppress(*ENGINE_ERRORS):
-                signal = [SHELL, "-c", 'kill -HUP "-$0" || kill -HUP "$0"', self._pid]
+                signal = [*self._shell, "-c", 'kill -HUP "-$0" || kill -HUP "$0"', self._pid]
                 self._api.exec_start(self._api.exec_create(self._container, signal)["Id"], detach=True)
 
     def _read_part(self) -> tuple[int, bytes] | None:
@@ -100,3 +101,11 @@ class DockerVisit:
                 stream, length = _PART_HEAD.unpack(head)
                 return Channel.OUTPUT if stream == 1 else Channel.ERRORS, self._output.read(length)
         return None
+
+
+def _shell_of(details: dict[str, Any]) -> list[str]:
+    """The image's own, or the one that it was lent. An earlier agent lent none."""
+    if not details["HostConfig"].get("Init"):
+        return [SHELL]
+    entrypoint = details["Config"]["Entrypoint"]
+    return entrypoint[: entrypoint.index("-c")] if entrypoint[0].startswith(f"{CONTROL}/") else []
