@@ -125,7 +125,8 @@ def test_a_private_image_is_not_lent_under_any_name(private, ask):
     for name in spellings(private):
         assert ask("vision", name) == private.image_id
         assert "another project's" in ask("speech", name)
-    assert ask("speech", private.image, registry_login=LOGIN) == private.image_id
+    for project, name in zip(("speech", "search"), spellings(private), strict=False):
+        assert ask(project, name, registry_login=LOGIN) == private.image_id
 
 
 def test_a_private_image_is_not_lent_when_its_pull_was_never_seen_to_end(private, ask, engine, monkeypatch):

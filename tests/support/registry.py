@@ -4,7 +4,9 @@ import base64
 import ctypes
 import gzip
 import hashlib
+import io
 import json
+import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,12 +28,14 @@ def _describe(kind, data):
 class Registry:
     def __init__(self, host, mark="", hollow=False):
         """`mark` makes its image differ from others. A `hollow` one names that image to anybody, and has no layer."""
-        layer = busybox_archive()
+        with tarfile.open(fileobj=(archive := io.BytesIO(busybox_archive())), mode="a") as tar:
+            tar.addfile(tarfile.TarInfo(f"mark-{mark}"))
+        layer = archive.getvalue()
         packed = gzip.compress(layer, 1)
         facts = {
             "os": "linux",
             "architecture": host.api.version()["Arch"],
-            "config": {"Env": ["PATH=/bin", f"MARK={mark}"]},
+            "config": {"Env": ["PATH=/bin"]},
         }
         config = json.dumps(facts | {"rootfs": {"type": "layers", "diff_ids": [_digest(layer)]}}).encode()
         manifest = {"schemaVersion": 2, "mediaType": f"{_TYPES}distribution.manifest.v2+json"}

@@ -69,8 +69,11 @@ class Images:
                 log.info("Removed the unused image %s.", ", ".join(pulled.names))
 
     def _pull(self, launch: Launch, tell: Callable[[str], None], pause: Callable[[float], None]) -> dict[str, Any]:
-        held = {image["Id"]: image for image in self._api.images()}
-        operators = self._shelf.expect(launch, held.values())
+        if "@" in launch.image and self._shelf.has_private():
+            # The engine answers a pull by digest from what it has, and asks no registry. This does ask.
+            login = launch.registry_login
+            self._api.inspect_distribution(launch.image, auth_config=login.model_dump() if login else None)
+        operators = self._shelf.expect(launch, self._api.images())
         Pull(self._api, launch.image, launch.registry_login).follow(tell, pause)
         image = self._api.inspect_image(launch.image)
         # An image that was here under another name is the operator's: for every project, and never removed.

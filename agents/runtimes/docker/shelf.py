@@ -44,6 +44,11 @@ class Shelf:
         with self._lock:
             return sorted(self._contents.images.items(), key=lambda item: item[1].used_at)
 
+    def has_private(self) -> bool:
+        with self._lock:
+            contents = self._contents
+            return bool(contents.private_repositories) or any(it.projects for it in contents.images.values())
+
     def is_operators(self, image: Image) -> bool:
         with self._lock:
             contents, repositories = self._contents, repositories_of(image)
