@@ -6,13 +6,12 @@ from portal.live.changes import ChangesSocket
 from portal.live.logs import LogSocket, NoSuchSocket
 from portal.live.sessions import session_socket
 
-sockets = SessionMiddlewareStack(
-    URLRouter(
-        [
-            re_path(r"^ws/jobs/(?P<job_id>[0-9]{1,18})/logs$", LogSocket.as_asgi()),
-            re_path(r"^ws/jobs/(?P<job_id>[0-9]{1,18})/session$", session_socket),  # type: ignore[arg-type]
-            re_path(r"^ws/changes$", ChangesSocket.as_asgi()),
-            re_path("", NoSuchSocket.as_asgi()),
-        ]
-    )
+router = URLRouter(
+    [
+        re_path(r"^ws/jobs/(?P<job_id>[0-9]{1,18})/logs$", LogSocket.as_asgi()),
+        re_path(r"^ws/jobs/(?P<job_id>[0-9]{1,18})/session$", session_socket),  # type: ignore[arg-type]
+        re_path(r"^ws/changes$", ChangesSocket.as_asgi()),
+        re_path("", NoSuchSocket.as_asgi()),
+    ]
 )
+sockets = SessionMiddlewareStack(router)

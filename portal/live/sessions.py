@@ -24,9 +24,9 @@ from agents.protocol import (
     Size,
     frame,
 )
-from portal.identity.sockets import socket_actor
+from portal.live.guarded import checked, until_refused
 from projects.actor import Actor
-from projects.errors import Invalid, Refusal, TooLarge, Unauthenticated
+from projects.errors import Invalid, Refusal, TooLarge
 from scheduler.errors import CannotEnter
 from scheduler.gateway import visits
 from scheduler.gateway.access import require_entry
@@ -39,7 +39,6 @@ from scheduler.jobs.queries import get_job
 MAX_SESSIONS_EACH = 200
 _FIRST_MESSAGE_S = 20
 _AGENT_SILENCE_S = 60
-_RECHECK_ACCESS_S = 10
 _threads = ThreadPoolExecutor(max_workers=2, thread_name_prefix="session")
 _open: Counter[str] = Counter()
 
@@ -79,7 +78,7 @@ class _Session:
         self._used = False
 
     async def run(self) -> None:
-        actor, job = await _in_thread(self._actor_and_job)
+        actor, job = await checked(self._scope, self._admit)
         if _open[actor.name] >= MAX_SESSIONS_EACH:
             raise CannotEnter(f"You have {MAX_SESSIONS_EACH} shells and forwarded connections open. Close some.")
         _open[actor.name] += 1
@@ -97,9 +96,7 @@ class _Session:
     async def tell(self, **notice: object) -> None:
         await self.send({"type": "websocket.send", "bytes": bytes([Channel.CONTROL]) + json.dumps(notice).encode()})
 
-    def _actor_and_job(self) -> tuple[Actor, Job]:
-        if (actor := socket_actor(self._scope)) is None:
-            raise Unauthenticated("You are not signed in, or your token is wrong, revoked or expired.")
+    def _admit(self, actor: Actor) -> tuple[Actor, Job]:
         job = get_job(actor, int(self._scope["url_route"]["kwargs"]["job_id"]))
         require_entry(actor, job)
         return replace(actor, address=(self._scope.get("client") or [None])[0]), job
@@ -191,13 +188,17 @@ class _Session:
 
     async def _watch(self, asked: _Asked) -> None:
         """Ends the session when its user loses the right, and keeps a notebook up while its shell is in use."""
-        while True:
-            await asyncio.sleep(_RECHECK_ACCESS_S)
-            with suppress(DatabaseError):
-                _, job = await _in_thread(self._actor_and_job)
-                if self._used and not asked.port and is_notebook(job):
-                    await _in_thread(note_activity, job)
-                self._used = False
+
+        def check(actor: Actor) -> None:
+            _, job = self._admit(actor)
+            if self._used and not asked.port and is_notebook(job):
+                note_activity(job)
+            self._used = False
+
+        try:
+            await until_refused(self._scope, check)
+        except DatabaseError:
+            raise CannotEnter("The database has been away for too long to tell whether you may stay.") from None
 
 
 async def _in_thread(function: Any, *args: Any, **kwargs: Any) -> Any:

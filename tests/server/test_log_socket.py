@@ -1,18 +1,15 @@
 import asyncio
-import json
 
 import pytest
 from asgiref.sync import sync_to_async
-from asgiref.testing import ApplicationCommunicator
 from django.db import connections
 
-from portal.live import logs
-from portal.live.routing import sockets
+from portal.live import guarded, logs
 from projects.actor import SYSTEM
 from projects.services.roles import remove_role
+from tests.support.sockets import PATIENCE_S, Socket
 
 pytestmark = pytest.mark.django_db(transaction=True)
-PATIENCE_S = 30
 
 
 @pytest.fixture
@@ -22,28 +19,6 @@ def job_id(api, host, monkeypatch):
     host.start(job_id)
     host.print(job_id, "one", "two")
     return job_id
-
-
-class Socket(ApplicationCommunicator):
-    """Channels' own communicator would bring in Daphne."""
-
-    def __init__(self, url, **headers):
-        path, _, query = url.partition("?")
-        pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
-        super().__init__(sockets, {"type": "websocket", "path": path, "query_string": query.encode(), "headers": pairs})
-
-    async def connect(self):
-        await self.send_input({"type": "websocket.connect"})
-        return (await self.receive_output(PATIENCE_S))["type"] == "websocket.accept"
-
-    async def page(self):
-        return json.loads((await self.receive_output(PATIENCE_S))["text"])
-
-    async def disconnect(self):
-        await self.send_input({"type": "websocket.disconnect", "code": 1000})
-        ended, _ = await asyncio.wait([self.future], timeout=PATIENCE_S)
-        assert ended, "The consumer outlives its socket."
-        await self.wait(PATIENCE_S)
 
 
 def test_a_socket_resumes_follows_and_closes_after_the_last_line(api, host, job_id, monkeypatch):
@@ -87,7 +62,7 @@ def test_who_may_open_a_socket(api, cast, client, job_id):
 
 
 def test_losing_the_role_closes_the_socket(api, cast, job_id, monkeypatch):
-    monkeypatch.setattr(logs, "_RECHECK_ACCESS_S", 0)
+    monkeypatch.setattr(guarded, "RECHECK_S", 0.05)
     reader = f"Bearer {api.viewer.token}"
 
     async def closing_code():

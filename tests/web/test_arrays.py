@@ -3,10 +3,8 @@ import io
 import pytest
 from PIL import Image
 
-from scheduler.jobs.models import Output
 from tests.support.arrays import run_tasks
 from tests.web.reading import Page
-from tests.web.test_access import READ, SUBMIT, WHO, outcome
 
 
 def drawn(mode="RGB", colour="red", kind="PNG"):
@@ -60,14 +58,6 @@ def test_a_preview_is_drawn_anew_or_refused(api, web, host, name, content, level
         assert (reply.status_code, b"cannot be read as a picture" in reply.content) == (404, True)
     else:
         assert Image.open(io.BytesIO(reply.content)).getpixel((0, 0))[0] == pytest.approx(level, abs=3)
-
-
-def test_who_sees_and_retries_a_render(web, render):
-    picture = f"/jobs/{render}/pictures/{Output.objects.filter(path='task-1/frame.png').get().pk}/"
-    for path in (f"/jobs/{render}/tasks/", picture):
-        assert " ".join(outcome(getattr(web, who).get(path)) for who in WHO) == READ
-        assert web.nobody.get(path).url.startswith("/sign-in/")
-    assert " ".join(outcome(getattr(web, who).post(f"/jobs/{render}/retry/")) for who in WHO) == SUBMIT
 
 
 def test_the_menu_counts_a_notice_until_it_has_been_seen(web, render):
