@@ -1,6 +1,5 @@
 """Tries one line of a table as everybody."""
 
-import asyncio
 import json
 import re
 from contextlib import contextmanager
@@ -53,7 +52,9 @@ def _with_token(scene, route, who):
     headers |= {"authorization": f"Bearer {token}"} if (token := getattr(scene.api, who).token) else {}
     body = b"" if route.body is None else route.body if isinstance(route.body, bytes) else json.dumps(route.body)
     with _undone(scene, "nobody") as written:
-        response = scene.web.nobody.generic(route.method, url_of(scene, route), body, "application/json", headers=headers)
+        response = scene.web.nobody.generic(
+            route.method, url_of(scene, route), body, "application/json", headers=headers
+        )
         outcome = outcome_of(response)
         return outcome + _audit_fault(route, outcome, written())
 

@@ -37,7 +37,9 @@ def run(coroutine):
         try:
             return await coroutine
         finally:
-            while left := [task for task in asyncio.all_tasks() if task is not asyncio.current_task() and task.cancel()]:
+            while left := [
+                task for task in asyncio.all_tasks() if task is not asyncio.current_task() and task.cancel()
+            ]:
                 await asyncio.wait(left, timeout=0.1)
 
     return asyncio.run(then_tidy())
