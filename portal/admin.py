@@ -5,6 +5,7 @@ from portal.backoffice import (  # noqa: F401
     budgets,
     catalogue,
     fleet,
+    idle,
     jobs,
     money,
     pool,

@@ -20,6 +20,8 @@ EVENT_TYPES = (
     "job.succeeded",
     "job.failed",
     "job.cancelled",
+    "job.idle_warned",
+    "job.idle_stopped",
     "service.updated",
     "service.update_halted",
     "budget.threshold_reached",
@@ -29,6 +31,8 @@ EVENT_TYPES = (
     "budget.requested",
     "budget.request_decided",
     "statement.closed",
+    "alert.fired",
+    "alert.resolved",
 )
 Data = Mapping[str, Any]
 

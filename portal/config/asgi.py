@@ -21,6 +21,7 @@ from portal.config.startup import begin_heartbeat, require_keys, require_ledger_
 from portal.identity.origins import own_pages_only  # noqa: E402
 from portal.live.routing import sockets  # noqa: E402
 from portal.safety.verdict import require_safety  # noqa: E402
+from portal.workers.watchdog import begin_watchdog  # noqa: E402
 
 require_safety()
 require_keys()
@@ -33,6 +34,7 @@ _syncs, _gate, _agents_transfers, _transfers, _volumes, _everything_else = (
 )
 _sockets = own_pages_only(sockets)
 begin_heartbeat()
+begin_watchdog()
 
 
 async def _dispatch(scope: Any, receive: Any, send: Any) -> None:

@@ -135,7 +135,7 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
                 "portal.demo.label.demo",
             ],
-            "libraries": {"portal": "portal.web.tags"},
+            "libraries": {"portal": "portal.web.tags", "idle": "portal.web.idle_tags"},
         },
     }
 ]
@@ -194,6 +194,7 @@ SPECTACULAR_SETTINGS = {
         "Span": ["rack", "fabric", "cluster"],
         "RecutState": "scheduler.inventory.models.RecutState",
         "DeliveryState": "projects.webhooks.models.DeliveryState",
+        "IdleAction": "scheduler.idle.models.IdleAction",
         "NodeState": "scheduler.inventory.models.NodeState",
     },
     "OAS_VERSION": "3.1.0",

@@ -17,6 +17,7 @@ from portal.workers.volumes import start_visits
 from projects.notices.services import forget_old_notices
 from projects.webhooks.outbox import forget_old_deliveries
 from scheduler import nudges
+from scheduler.alerts import watching
 from scheduler.budgets import alerts
 from scheduler.control import accounting, health, power, reservations
 from scheduler.control.metering import meter_running_jobs
@@ -24,6 +25,8 @@ from scheduler.control.spending import stop_jobs_past_ceilings
 from scheduler.control.tick import tick
 from scheduler.costs.unpriced import flag_gaps_in_rates
 from scheduler.gateway import notebooks
+from scheduler.idle.savings import count_savings
+from scheduler.idle.watching import watch_idle_gpus
 from scheduler.inventory import broker
 from scheduler.jobs.log_merging import merge_small_chunks
 from scheduler.jobs.logs import archive_logs
@@ -127,6 +130,27 @@ def visit_volumes() -> None:
     start_visits()
 
 
+@app.task(name="chores.watch_idle")
+def watch_idle() -> None:
+    watch_idle_gpus()
+
+
+@app.task(name="chores.count_won_back")
+def count_won_back() -> None:
+    count_savings()
+
+
+@app.task(name="chores.check_alerts")
+def check_alerts() -> None:
+    if watching.watch(watching.QUICK):
+        health.note_working(health.ALERTS)
+
+
+@app.task(name="chores.check_slow_alerts")
+def check_slow_alerts() -> None:
+    watching.watch(watching.SLOW)
+
+
 @app.task(name="chores.tidy")
 def tidy() -> None:
     archive_logs()
@@ -139,4 +163,5 @@ def tidy() -> None:
     thin_unordered_quotes()
     forget_old_deliveries()
     forget_old_notices()
+    watching.forget_old_alerts()
     SessionStore.clear_expired()

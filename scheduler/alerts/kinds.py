@@ -100,7 +100,7 @@ NATURES: dict[str, Nature] = {
         clear_s=3600,
         threshold=100,
         unit="%",
-        bounds=(10, 1000),
+        bounds=(100, 1000),
     ),
     Kind.SCHEDULER_STALLED: Nature(
         Severity.CRITICAL,

@@ -83,6 +83,10 @@ class Alert(models.Model):
         return "resolved" if self.resolved_at else "firing"
 
     @property
+    def lasted_s(self) -> float:
+        return ((self.resolved_at or timezone.now()) - (self.fired_at or self.began_at)).total_seconds()
+
+    @property
     def advice(self) -> str:
         return NATURES[self.kind].advice
 

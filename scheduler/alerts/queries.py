@@ -1,9 +1,9 @@
 from django.db.models import Q, QuerySet
 
-from projects.access import allowed_projects, require_user, visible_teams
+from projects.access import allowed_projects, costed_projects, costed_teams, require_user
 from projects.actor import Actor
 from projects.errors import NotFound
-from scheduler.alerts.kinds import NATURES
+from scheduler.alerts.kinds import NATURES, Kind
 from scheduler.alerts.models import Alert, AlertRule
 
 
@@ -13,7 +13,8 @@ def visible_alerts(actor: Actor) -> QuerySet[Alert]:
     if actor.is_operator:
         return fired
     require_user(actor)
-    return fired.filter(Q(project__in=allowed_projects(actor)) | Q(project=None, team__in=visible_teams(actor)))
+    of_money = Q(kind=Kind.BUDGET_BURN) & (Q(project__in=costed_projects(actor)) | Q(team__in=costed_teams(actor)))
+    return fired.filter(Q(project__in=allowed_projects(actor)) | of_money)
 
 
 def firing_alerts(actor: Actor) -> QuerySet[Alert]:

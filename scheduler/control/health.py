@@ -16,26 +16,26 @@ from scheduler.jobs.models import Member
 
 WEB, SCHEDULER, AGENTS, GATEWAY = "web", "scheduler", "agents", "gateway"
 METERING, ACCOUNTING, ALERTS = "metering", "accounting", "alerts"
-_BREAK = timedelta(seconds=20)
+BREAK = timedelta(seconds=20)
 _LONGEST_BLACKOUT = timedelta(hours=1)
 
 
 def note_working(part: str) -> None:
     now = timezone.now()
-    since = Case(When(at__lt=now - _BREAK, then=Value(now)), default=F("since"))
+    since = Case(When(at__lt=now - BREAK, then=Value(now)), default=F("since"))
     if not Heartbeat.objects.filter(name=part).update(at=now, since=since):
         Heartbeat.objects.bulk_create([Heartbeat(name=part, at=now, since=now)], ignore_conflicts=True)
 
 
 def is_working(part: str) -> bool:
-    return Heartbeat.objects.filter(name=part, at__gt=timezone.now() - _BREAK).exists()
+    return Heartbeat.objects.filter(name=part, at__gt=timezone.now() - BREAK).exists()
 
 
 def why_not_ready() -> str | None:
     now = timezone.now()
     if not is_working(SCHEDULER):
         return "The scheduler is not ticking."
-    if not Node.objects.filter(lost=False, retired=False, last_seen_at__gt=now - _BREAK).exists():
+    if not Node.objects.filter(lost=False, retired=False, last_seen_at__gt=now - BREAK).exists():
         return "No node is reporting."
     return None
 
@@ -43,11 +43,11 @@ def why_not_ready() -> str | None:
 def declare_silent_nodes_lost(now: datetime) -> None:
     cutoff = now - timedelta(seconds=settings.GPUYARD_NODE_LOST_AFTER_S)
     silent = Node.objects.filter(lost=False, last_seen_at__lt=cutoff)
-    if Node.objects.filter(last_seen_at__gt=now - _BREAK).exists():
+    if Node.objects.filter(last_seen_at__gt=now - BREAK).exists():
         note_working(AGENTS)
     silent_ids = list(silent.values_list("id", flat=True))
     # After our own outage every node looks silent, so only the time that we were listening counts.
-    unbroken = Heartbeat.objects.filter(at__gt=now - _BREAK, since__lt=cutoff)
+    unbroken = Heartbeat.objects.filter(at__gt=now - BREAK, since__lt=cutoff)
     if not silent_ids or not unbroken.filter(name=WEB).exists():
         return
     # When several hosts all fall silent, the fault is more likely in our proxy or network, and there is nowhere to

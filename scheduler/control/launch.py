@@ -20,6 +20,7 @@ from scheduler.control.launchers import Kit, Seat, kit_for, kit_for_one_node, no
 from scheduler.control.spending import grace_periods
 from scheduler.gateway.endpoints import open_endpoint
 from scheduler.gateway.keys import notebook_token
+from scheduler.idle.queries import checkpoint_folder, restart_reason
 from scheduler.inventory.models import Agent
 from scheduler.inventory.queries import storages_of
 from scheduler.isolation.queries import isolation, registry_fault
@@ -45,7 +46,11 @@ def launches_for(agent: Agent, member_ids: Sequence[int], server_url: str) -> tu
         return launches, failures
     checkpoint_root = storages_of(agent).values_list("path", flat=True).first()
     members = Member.objects.filter(pk__in=member_ids).select_related(
-        "attempt__task__revision", "attempt__job__project", "attempt__job__budget", "attempt__storage"
+        "attempt__task__revision",
+        "attempt__task__resumption",
+        "attempt__job__project",
+        "attempt__job__budget",
+        "attempt__storage",
     )
     members = members.exclude(pk__in=unguarded_members().filter(pk__in=member_ids))  # The tick stops these.
     members = members.prefetch_related(Prefetch("claims", Claim.objects.select_related("device")))
@@ -93,7 +98,7 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str, grace_
         sealing_key="" if job.simulated else sealing_key(member),
         checkpoint=Checkpoint(
             root=attempt.storage.path if attempt.storage else checkpoint_root,
-            path=f"checkpoints/{job.project.slug}/{job.pk}-{attempt.task.index or 0}",
+            path=f"checkpoints/{job.project.slug}/{checkpoint_folder(attempt.task)}",
         ),
         has_upload=program.upload_id is not None or (notebook and attempt.number > 1),
         gpus=gpus,
@@ -142,7 +147,7 @@ def _identity_variables(member: Member, spec: JobSpec, server_url: str) -> dict[
     if revision := attempt.task.revision:
         variables |= {"GPUYARD_REPLICA": str(attempt.task.index), "GPUYARD_REVISION": str(revision.number)}
     if attempt.number > 1:
-        variables["GPUYARD_RESTART_REASON"] = attempt.task.attempts.get(number=attempt.number - 1).reason
+        variables["GPUYARD_RESTART_REASON"] = restart_reason(attempt)
     if 0 < spec.resources.gpus < 1:
         variables["GPUYARD_GPU_SHARE"] = f"{spec.resources.gpus:g}"
     return variables | ({"GPUYARD_IMAGE_REQUESTED": "1"} if spec.image else {})

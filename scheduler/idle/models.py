@@ -68,8 +68,8 @@ class IdleWatch(models.Model):
 
     # Of the present spell. Only time that was seen idle counts, so `idle_s` can be less than the spell's age.
     idle_s = models.FloatField(default=0)
-    seen_idle_at = models.DateTimeField(null=True)  # None unless the last look found it idle
-    busy_s = models.FloatField(null=True)  # its agents' count of busy time, as the spell began
+    seen_idle_at = models.DateTimeField(null=True)
+    busy_s = models.FloatField(null=True)  # its agents' count of busy time, at that look
     flagged_at = models.DateTimeField(null=True)
     warned_at = models.DateTimeField(null=True)
     warned_idle_s = models.FloatField(null=True)

@@ -144,6 +144,7 @@ class Device(models.Model):
     out_of_service = models.CharField(
         max_length=200, blank=True, help_text="While this gives a reason, it gets no job."
     )
+    cordoned = models.BooleanField(default=False, db_default=False, editable=False)  # an operator took it out
     fault = models.CharField(max_length=200, blank=True, editable=False)  # while its agent reports it
     card = models.CharField(max_length=200, blank=True, editable=False)  # a slice's GPU, by UUID
     recut = models.CharField(max_length=16, blank=True, editable=False)  # the state of its card's live re-cut

@@ -173,9 +173,10 @@ def _pass_on_reasons(node: Node, new: set[str]) -> None:
     """A card that is out of service stays out when it is cut another way."""
     for old in node.devices.filter(present=False).exclude(out_of_service=""):
         card = old.card or old.uuid
-        if node.devices.filter(Q(card=card) | Q(uuid=card), uuid__in=new).update(out_of_service=old.out_of_service):
-            old.out_of_service = ""
-            old.save(update_fields=["out_of_service"])
+        heirs = node.devices.filter(Q(card=card) | Q(uuid=card), uuid__in=new)
+        if heirs.update(out_of_service=old.out_of_service, cordoned=old.cordoned):
+            old.out_of_service, old.cordoned = "", False
+            old.save(update_fields=["out_of_service", "cordoned"])
 
 
 def _miss_vanished(node: Node, gone: set[str], cards: set[str]) -> None:

@@ -37,7 +37,7 @@ def return_node(*, actor: Actor, node: Node) -> None:
 def cordon_gpu(*, actor: Actor, device: Device, reason: str = "") -> None:
     require_operator(actor)
     reason = reason or "An operator took it out of service."
-    Device.objects.filter(pk=device.pk).update(out_of_service=reason)
+    Device.objects.filter(pk=device.pk).update(out_of_service=reason, cordoned=True)
     record(actor, "gpu.withdrawn", target=device, node=device.node.name, reason=reason)
     nudges.ask_for_tick()
 
@@ -46,7 +46,7 @@ def cordon_gpu(*, actor: Actor, device: Device, reason: str = "") -> None:
 def return_gpu(*, actor: Actor, device: Device) -> None:
     """A fault that its agent still reports stays. A GPU that has vanished is no longer missed."""
     require_operator(actor)
-    Device.objects.filter(pk=device.pk).update(out_of_service="", missing=False)
+    Device.objects.filter(pk=device.pk).update(out_of_service="", cordoned=False, missing=False)
     record(actor, "gpu.returned", target=device, node=device.node.name)
     nudges.ask_for_tick()
 
