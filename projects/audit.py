@@ -21,7 +21,7 @@ def write(
     entry = AuditRecord(
         actor=actor.name,
         address=_address(actor.address),
-        token_id=getattr(actor, "token_id", None),
+        token_id=actor.token_id,
         action=action,
         refused=refused,
         project=project,
