@@ -51,11 +51,14 @@ from gpuyard._services import Replica, Revision, Service
 from gpuyard._templates import Template
 from gpuyard._tokens import NewServiceAccount, ServiceAccount, Token
 from gpuyard._volumes import DataSet
+from gpuyard._watching import Alert, AlertRule, IdleJob, IdlePolicy, IdleSavings
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Advice",
+    "Alert",
+    "AlertRule",
     "ApiError",
     "AuthenticationError",
     "Budget",
@@ -76,6 +79,9 @@ __all__ = [
     "GPUyardError",
     "Gpu",
     "Holding",
+    "IdleJob",
+    "IdlePolicy",
+    "IdleSavings",
     "Job",
     "LimitRequest",
     "LogLine",

@@ -22,13 +22,14 @@ from gpuyard._sharing import Sharing
 from gpuyard._templates import Templates
 from gpuyard._tokens import Tokens
 from gpuyard._volumes import Volumes
+from gpuyard._watching import Watching
 
 MAX_PAGE_SIZE = 1000
 SHORTEST_PAUSE_S = 0.1
 LONGEST_PAUSE_S = 1.0
 
 
-class Client(Volumes, Ledger, Reports, Budgets, Services, Sharing, Batch, Advising, Templates, Tokens, Reach):
+class Client(Watching, Volumes, Ledger, Reports, Budgets, Services, Sharing, Batch, Advising, Templates, Tokens, Reach):
     """One account on one GPUyard server.
 
     What is not given comes from GPUYARD_URL, GPUYARD_TOKEN and GPUYARD_PROJECT, and then from the configuration file.

@@ -35,6 +35,8 @@ COMMANDS = {
     "download": "_download",
     "service": "_service",
     "nodes": "_nodes",
+    "idle": "_idle",
+    "alerts": "_alerts",
     "usage": "_usage",
     "budgets": "_budgets",
     "requests": "_budgets",
