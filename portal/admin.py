@@ -6,6 +6,7 @@ from portal.backoffice import (  # noqa: F401
     catalogue,
     fleet,
     idle,
+    isolation,
     jobs,
     money,
     pool,

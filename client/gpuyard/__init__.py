@@ -17,6 +17,7 @@ from gpuyard._errors import (
 )
 from gpuyard._forward import Forward
 from gpuyard._inside import report_checkpoint, report_progress
+from gpuyard._isolation import EgressPolicy, Isolation
 from gpuyard._ledger import Correction, Rate, Statement, StatementLine
 from gpuyard._reach import CommandResult
 from gpuyard._records import (
@@ -70,6 +71,7 @@ __all__ = [
     "CostSum",
     "DataSet",
     "Efficiency",
+    "EgressPolicy",
     "Event",
     "Evidence",
     "Failure",
@@ -82,6 +84,7 @@ __all__ = [
     "IdleJob",
     "IdlePolicy",
     "IdleSavings",
+    "Isolation",
     "Job",
     "LimitRequest",
     "LogLine",

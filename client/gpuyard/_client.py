@@ -13,6 +13,7 @@ from gpuyard._budgets import Budgets
 from gpuyard._config import StrPath
 from gpuyard._errors import ConfigError, WaitTimeoutError
 from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
+from gpuyard._isolation import Isolating
 from gpuyard._ledger import Ledger
 from gpuyard._reach import Reach
 from gpuyard._records import Event, Job, LogLine, Node, Output, Project, Quote, Secret, Usage, User, load
@@ -29,7 +30,9 @@ SHORTEST_PAUSE_S = 0.1
 LONGEST_PAUSE_S = 1.0
 
 
-class Client(Watching, Volumes, Ledger, Reports, Budgets, Services, Sharing, Batch, Advising, Templates, Tokens, Reach):
+class Client(
+    Watching, Volumes, Ledger, Reports, Budgets, Services, Sharing, Batch, Advising, Templates, Tokens, Isolating, Reach
+):
     """One account on one GPUyard server.
 
     What is not given comes from GPUYARD_URL, GPUYARD_TOKEN and GPUYARD_PROJECT, and then from the configuration file.

@@ -196,6 +196,7 @@ SPECTACULAR_SETTINGS = {
         "RecutState": "scheduler.inventory.models.RecutState",
         "DeliveryState": "projects.webhooks.models.DeliveryState",
         "IdleAction": "scheduler.idle.models.IdleAction",
+        "EgressMode": "scheduler.isolation.models.Egress",
         "NodeState": "scheduler.inventory.models.NodeState",
     },
     "OAS_VERSION": "3.1.0",

@@ -18,8 +18,9 @@ from scheduler.inventory.models import Agent
 AGENT_QUEUE = "agent"
 _USER_PREFIX = "gpuyard-agent-"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-# SCAN and RANDOMKEY take no key, so a key pattern would not stop them from listing other hosts' keys.
-_RIGHTS = ("resetchannels", "+@all", "-@dangerous", "-scan", "-randomkey")
+# These take no key, so a key pattern would not stop them from telling of other hosts' keys and of the server's channels.
+_KEYLESS = ("-scan", "-randomkey", "-dbsize", "-memory", "-pubsub", "-client")
+_RIGHTS = ("resetchannels", "+@all", "-@dangerous", *_KEYLESS)
 
 
 @cache
@@ -57,7 +58,7 @@ def restore_users() -> None:
     wanted = {f"{_USER_PREFIX}{agent_id}": (agent_id, digest) for agent_id, digest in enrolled}
     present = {rule.split()[1]: rule for rule in redis.acl_list()}
     for name, (agent_id, digest) in wanted.items():
-        if f"#{digest}" not in present.get(name, ""):
+        if not {f"#{digest}", *_KEYLESS} <= set(present.get(name, "").split()):
             # Redis takes a password as its SHA-256, so the database need not hold the password itself.
             redis.execute_command(
                 "ACL SETUSER", name, "reset", "on", f"#{digest}", f"~{key_prefix(agent_id)}*", *_RIGHTS

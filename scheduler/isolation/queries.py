@@ -4,6 +4,7 @@ from django.db.models import Exists, Q, QuerySet
 
 from agents.protocol import comes_from, repository_of
 from projects.models import Project
+from scheduler.inventory.models import Node
 from scheduler.isolation.models import Egress, EgressPolicy, Isolation
 
 _LIMITS = (Egress.LIST, Egress.NONE)
@@ -25,6 +26,10 @@ def is_limited(project: str = "") -> Q:
 
 def limited_projects() -> QuerySet[Project]:
     return Project.objects.filter(is_limited())
+
+
+def nodes_without_firewall() -> QuerySet[Node]:
+    return Node.objects.filter(retired=False, filters_traffic=False).exclude(runtime="simulated")
 
 
 def registry_fault(image: str, registries: Collection[str]) -> str | None:

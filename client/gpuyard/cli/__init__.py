@@ -49,6 +49,8 @@ COMMANDS = {
     "secrets": "_secrets",
     "volumes": "_volumes",
     "datasets": "_data_sets",
+    "egress": "_isolation",
+    "isolation": "_isolation",
     "queues": "_queues",
     "quotas": "_quotas",
     "shares": "_quotas",

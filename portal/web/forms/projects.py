@@ -42,9 +42,15 @@ class MemberForm(forms.Form):
         raise forms.ValidationError(f"There is no user {quoted(name)}. An operator adds users in the admin.")
 
 
+class _WriteOnly(TextArea):
+    def prepare_value(self, value: Any) -> str:
+        """A page that refuses the form must not send the value back."""
+        return ""
+
+
 class SecretForm(forms.Form):
     name = forms.CharField(help_text="The variable that jobs get, such as HF_TOKEN. An existing one is replaced.")
-    value = TextArea(rows=3, strip=False, help_text="It is stored encrypted, and never shown again.")
+    value = _WriteOnly(rows=3, strip=False, help_text="It is stored encrypted, and never shown again.")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
