@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.stack import PATIENCE_S
 
-_AXE = """async () => (await axe.run({resultTypes: ["violations"]})).violations
+# Preloading would copy style sheets into the page, which its content security policy refuses.
+_AXE = """async () => (await axe.run({resultTypes: ["violations"], preload: false})).violations
     .filter(found => ["serious", "critical"].includes(found.impact))
     .map(found => `${found.id}: ${found.nodes.slice(0, 3).map(node => node.html + node.failureSummary).join(" | ")}`)"""
 
