@@ -86,24 +86,29 @@ def main() -> int:
         return 0 if all([time_reports(stack), measure_exports(stack, given.days if given.export_all else 0)]) else 1
 
 
-def fill(stack: Stack, jobs: int, days: int) -> None:
+def load_lines(database: psycopg.Connection, jobs: int, days: int) -> None:
+    """For the owners that `_OWNERS` names. The connection is left skipping triggers."""
     start, began = datetime.now(UTC) - timedelta(days=days, minutes=1), time.monotonic()
+    database.execute("SET work_mem = '256MB'; SET maintenance_work_mem = '512MB'; SELECT setseed(0.5)")
+    database.execute("ANALYZE")
+    database.execute(_CLOSED_MONTHS, [start])
+    # Loading skips the checks of foreign keys, and with them the trigger that notes new lines.
+    database.execute("SET session_replication_role = replica")
+    with database.transaction():
+        indexes = dict(database.execute(_INDEXES).fetchall())  # They are built faster afterwards.
+        database.execute(f"DROP INDEX {', '.join(indexes)}")
+        sizes = {"start": start, "gap": timedelta(days=days) / jobs, "jobs": jobs}
+        lines = database.execute(_LINES, sizes).rowcount
+        database.execute("; ".join(indexes.values()))
+        database.execute("INSERT INTO billing_unsummedcharge SELECT id FROM billing_charge")
+        database.execute("ANALYZE billing_charge, billing_unsummedcharge")
+    print(f"Loaded {lines:,} lines of {jobs:,} jobs in {time.monotonic() - began:.0f} s.", flush=True)
+
+
+def fill(stack: Stack, jobs: int, days: int) -> None:
     with _connect(stack) as database:
-        database.execute("SET work_mem = '256MB'; SET maintenance_work_mem = '512MB'; SELECT setseed(0.5)")
         database.execute(_OWNERS)
-        database.execute("ANALYZE")
-        database.execute(_CLOSED_MONTHS, [start])
-        # Loading skips the checks of foreign keys, and with them the trigger that notes new lines.
-        database.execute("SET session_replication_role = replica")
-        with database.transaction():
-            indexes = dict(database.execute(_INDEXES).fetchall())  # They are built faster afterwards.
-            database.execute(f"DROP INDEX {', '.join(indexes)}")
-            sizes = {"start": start, "gap": timedelta(days=days) / jobs, "jobs": jobs}
-            lines = database.execute(_LINES, sizes).rowcount
-            database.execute("; ".join(indexes.values()))
-            database.execute("INSERT INTO billing_unsummedcharge SELECT id FROM billing_charge")
-            database.execute("ANALYZE billing_charge, billing_unsummedcharge")
-        print(f"Loaded {lines:,} lines of {jobs:,} jobs in {time.monotonic() - began:.0f} s.", flush=True)
+        load_lines(database, jobs, days)
         began = time.monotonic()
         stack.manage("shell", "--no-imports", "-c", _SUM_ALL, timeout=None).check_returncode()
         print(f"Summed them in {time.monotonic() - began:.0f} s.", flush=True)

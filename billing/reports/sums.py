@@ -57,6 +57,19 @@ def spend_by_project(projects: QuerySet[Project], start: datetime, end: datetime
     return {row["project_id"]: row["cost"] for row in rows}
 
 
+def spends_by_project(selections: Sequence[Selection]) -> list[dict[int, Decimal]]:
+    """`spend_by_project` of each, in one query."""
+    statements = {n: sql for n, it in enumerate(selections) if (sql := _statement(it, ["cost"], ["project_id"]))}
+    found: list[dict[int, Decimal]] = [{} for _ in selections]
+    if statements:
+        union = " UNION ALL ".join(f"SELECT {n}, * FROM ({sql}) part" for n, (sql, _) in statements.items())
+        with connection.cursor() as cursor:
+            cursor.execute(union, [value for _, values in statements.values() for value in values])
+            for n, project_id, cost in cursor.fetchall():
+                found[n][project_id] = cost
+    return found
+
+
 def add_up(
     selection: Selection, measures: Sequence[str] = tuple(MEASURES), by: Sequence[str] = ()
 ) -> list[dict[str, Any]]:

@@ -113,7 +113,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         return ForecastSerializer(forecast).data if forecast else None
 
     def get_tasks(self, job: Job) -> dict[str, int]:
-        return dict(task_counts(job))
+        return dict(self.context.get("task_counts", {}).get(job.pk) or task_counts(job))
 
     def to_representation(self, instance: Job) -> dict[str, Any]:
         shown = super().to_representation(instance)

@@ -22,7 +22,7 @@ from scheduler.jobs.log_chunks import Only
 from scheduler.jobs.logs import log_text, read_page
 from scheduler.jobs.models import Attempt, Job
 from scheduler.jobs.outputs import get_output
-from scheduler.jobs.queries import get_job, require_rank, visible_jobs, with_members
+from scheduler.jobs.queries import get_job, listed_jobs, owned_by, require_rank, task_counts_of, with_members
 from scheduler.jobs.services import cancel_job
 from scheduler.jobs.spec import JobSpec
 from scheduler.jobs.uploads import store_upload
@@ -31,7 +31,7 @@ from scheduler.jobs.uploads import store_upload
 class JobView(View):
     def shown_jobs(self) -> QuerySet[Job]:
         attempts = with_members(Attempt.objects.filter(job__task_count=1))
-        jobs = with_forecasts(visible_jobs(self.actor))
+        jobs = with_forecasts(listed_jobs(self.actor))
         return jobs.prefetch_related(Prefetch("attempts", attempts, to_attr="listed_attempts"))
 
     def show(self, job_id: int, *, status: int = 200) -> Response:
@@ -49,9 +49,11 @@ class Jobs(JobView):
         query = self.read_query(shapes.JobQuery)
         if "project" in query:
             query["project"] = get_project(self.actor, query["project"])
-        lookups = {"project": "project", "state": "state__in", "owner": "owner__username", "search": "name__icontains"}
-        jobs = self.shown_jobs().filter(**{lookups[name]: value for name, value in query.items()})
-        return self.page(jobs, shapes.JobSerializer)
+        jobs = owned_by(self.shown_jobs(), username=query.pop("owner")) if "owner" in query else self.shown_jobs()
+        lookups = {"project": "project", "state": "state__in", "search": "name__icontains"}
+        shown = self.paginate_queryset(jobs.filter(**{lookups[name]: value for name, value in query.items()})) or []
+        context = {"request": request, "task_counts": task_counts_of(shown)}
+        return self.get_paginated_response(shapes.JobSerializer(shown, many=True, context=context).data)
 
     @extend_schema(
         summary="Submit a job", parameters=[shapes.OrderQuery], request=JobSpec, responses={201: shapes.JobSerializer}

@@ -16,6 +16,8 @@ from scheduler.inventory.queries import gpu_of, nodes_named, visible_nodes
 from scheduler.inventory.services import change_node, create_enrolment_token, join_command
 from scheduler.inventory.telemetry import gpu_reading, node_reading
 
+_GPU_TELEMETRY = GpuTelemetrySerializer()  # Making one for each GPU would take most of a list's time.
+
 
 class GpuSerializer(serializers.ModelSerializer[Device]):
     claimed = serializers.SerializerMethodField(help_text="From 0 to 1.")
@@ -34,7 +36,7 @@ class GpuSerializer(serializers.ModelSerializer[Device]):
 
     @extend_schema_field(GpuTelemetrySerializer)
     def get_telemetry(self, device: Device) -> Any:
-        return GpuTelemetrySerializer(gpu_reading(device.node, device.uuid)).data
+        return _GPU_TELEMETRY.to_representation(gpu_reading(device.node, device.uuid))
 
 
 class RdmaPortSerializer(serializers.Serializer[Any]):

@@ -1,5 +1,6 @@
 """What every page shares: who is asking, and what becomes of a refusal."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -21,6 +22,7 @@ from projects.errors import Forbidden, Refusal
 
 View = Callable[..., HttpResponse]
 PAGE_ROWS = 50
+COUNTED_AHEAD = 2000
 
 
 def page(*methods: str, cached: bool = False) -> Callable[[View], View]:
@@ -85,8 +87,21 @@ def render_form(request: HttpRequest, template: str, form: BaseForm, **context: 
     return render(request, template, {"form": form, **context}, status=400 if form.errors else 200)
 
 
+class _CountingAhead(Paginator[Any]):
+    """Counts only so far past the page, since counting a million rows takes longer than showing fifty."""
+
+    def __init__(self, rows: QuerySet[Any] | Sequence[Any], number: int) -> None:
+        super().__init__(rows, PAGE_ROWS)
+        most = (number - 1) * PAGE_ROWS + COUNTED_AHEAD
+        counted = rows.order_by()[: most + 1].count() if isinstance(rows, QuerySet) else len(rows)
+        self.has_more = isinstance(rows, QuerySet) and counted > most
+        self.count = most if self.has_more else counted
+
+
 def paginate(request: HttpRequest, rows: QuerySet[Any] | Sequence[Any]) -> Page[Any]:
-    return Paginator(rows, PAGE_ROWS).get_page(request.GET.get("page"))
+    asked = request.GET.get("page", "")
+    number = max(int(asked), 1) if re.fullmatch(r"[0-9]{1,9}", asked) else 1
+    return _CountingAhead(rows, number).get_page(number)
 
 
 def server_url(request: HttpRequest) -> str:

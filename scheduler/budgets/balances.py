@@ -15,8 +15,8 @@ from django.db.models.functions import Coalesce, Greatest
 from django.utils import timezone
 
 from billing.models import Charge
-from billing.queries import totals
-from billing.reports.sums import spend_by_project
+from billing.queries import share_inside
+from billing.reports.sums import Selection, spends_by_project
 from projects.models import Project
 from scheduler.budgets.bookings import booked_costs
 from scheduler.budgets.models import Budget, Period
@@ -25,6 +25,8 @@ from scheduler.jobs.models import Job
 from scheduler.jobs.states import ON_NODES, State
 
 ZERO = Decimal(0)
+_JOBS_PER_QUERY = 200
+_Span = tuple[datetime, datetime]
 _HOLD = Greatest(Coalesce("ceiling", "funded_to", "cost") - F("cost"), Value(ZERO), output_field=DecimalField())
 
 
@@ -87,16 +89,13 @@ def balances(budgets: Iterable[Budget], now: datetime | None = None) -> list[Bal
     # Holds are read first: a charge that is posted in between then counts twice for a moment, and is never missed.
     held = _held_by_jobs(everyone)
     booked = booked_costs(everyone)
-    spent = {
-        period: _spent({it for budget in covered if periods[budget] == period for it in covered[budget]}, *period)
-        for period in set(periods.values())
-    }
+    spent = _spent_by_projects(covered, periods)
+    spent_by_jobs = _spent_by_jobs([budget for budget in budgets if budget.job_id], now)
 
     def balance(budget: Budget) -> Balance:
         start, end = period_of(budget, now)
         if budget.job_id:
-            lines = Charge.objects.filter(reference=Job(pk=budget.job_id).reference)
-            return Balance(budget, start, end, budget.amount_at(now), totals(lines, start, end).cost)
+            return Balance(budget, start, end, budget.amount_at(now), spent_by_jobs[str(budget.job_id)])
         projects = covered[budget]
         bookings = [booking for project in projects for booking in booked[project]]
         return Balance(
@@ -132,5 +131,26 @@ def _held_by_jobs(projects: set[int]) -> dict[int, Decimal]:
     return dict(holding_jobs(projects).order_by().values_list("project").annotate(held=Sum(_HOLD)))
 
 
-def _spent(projects: set[int], start: datetime, end: datetime) -> dict[int, Decimal]:
-    return spend_by_project(Project.objects.filter(pk__in=projects), start, end)
+def _spent_by_projects(
+    covered: dict[Budget, list[int]], periods: dict[Budget, _Span]
+) -> dict[_Span, dict[int, Decimal]]:
+    """Each one-off budget has a period of its own."""
+    projects: dict[_Span, set[int]] = defaultdict(set)
+    for budget, period in periods.items():
+        projects[period].update(covered[budget])
+    selections = [Selection(Project.objects.filter(pk__in=ids), *period) for period, ids in projects.items()]
+    return dict(zip(projects, spends_by_project(selections), strict=True))
+
+
+def _spent_by_jobs(budgets: Sequence[Budget], now: datetime) -> dict[str, Decimal]:
+    """By the job's id."""
+    spent: dict[str, Decimal] = {}
+    for first in range(0, len(budgets), _JOBS_PER_QUERY):
+        references, sums = [], {}
+        for budget in budgets[first : first + _JOBS_PER_QUERY]:
+            start, end = period_of(budget, now)
+            references.append(Job(pk=budget.job_id).reference)
+            inside = Q(reference=references[-1], ended_at__gt=start, started_at__lt=end)
+            sums[str(budget.job_id)] = Sum(share_inside("amount", start, end), filter=inside, default=ZERO)
+        spent |= Charge.objects.filter(reference__in=references).aggregate(**sums)
+    return spent

@@ -30,19 +30,22 @@ class _Held:
     starts: Decayed = field(default_factory=Decayed)
 
 
+def totals_of(pool: Pool) -> Rates:
+    counts = np.bincount(pool.kind[pool.kind >= 0]).tolist()
+    gpus = sum(gpu_fraction(gpu.mig_profile) * count for gpu, count in zip(pool.kinds, counts, strict=True))
+    return WHOLE * gpus, float(pool.capacity[CPU].sum()), float(pool.capacity[MEMORY].sum())
+
+
 class FairShare:
     def __init__(
         self,
-        pool: Pool,
+        totals: Rates,
         projects: Mapping[str, Project],
         teams: Mapping[str, Team],
         history: History,
         half_life_s: float,
     ) -> None:
         self._projects, self._teams, self._history, self._half_life_s = projects, teams, history, half_life_s
-        counts = np.bincount(pool.kind[pool.kind >= 0]).tolist()
-        gpus = sum(gpu_fraction(gpu.mig_profile) * count for gpu, count in zip(pool.kinds, counts, strict=True))
-        totals = WHOLE * gpus, float(pool.capacity[CPU].sum()), float(pool.capacity[MEMORY].sum())
         self._per_unit = tuple(1 / total if total else 0 for total in totals)
         self._held: dict[str, dict[str, _Held]] = {}  # by project and user
         self.members: dict[str, list[str]] = {}
@@ -51,15 +54,17 @@ class FairShare:
                 self.members.setdefault(projects[name].team, []).append(name)
 
     def add(self, running: Running, sign: int) -> None:
-        rates, request = rates_of(running), running.request
-        users = self._held.setdefault(request.project, {})
-        held = users.get(request.user) or users.setdefault(request.user, _Held())
+        self.hold(running.request.project, running.request.user, rates_of(running), running.started_s, sign)
+
+    def hold(self, project: str, user: str, rates: Rates, started_s: float, sign: int) -> None:
+        users = self._held.setdefault(project, {})
+        held = users.get(user) or users.setdefault(user, _Held())
         gpu, cpu, memory = held.rates
         held.jobs += sign
         held.rates = gpu + sign * rates[0], cpu + sign * rates[1], memory + sign * rates[2]
-        held.starts.add(rates, sign, running.started_s, self._half_life_s)
+        held.starts.add(rates, sign, started_s, self._half_life_s)
         if not held.jobs:
-            del users[request.user]
+            del users[user]
 
     def dominant(self, rates: Rates) -> float:
         """The largest share of any one of the pool's resources."""

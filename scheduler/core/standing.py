@@ -1,11 +1,16 @@
 """Where each team and project stands: its quotas, what it holds and borrows, and its fair share."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from scheduler.core.amounts import Tally
-from scheduler.core.quotas import Account
-from scheduler.core.state import State
+from scheduler.core.amounts import Load, Tally, gpu_fraction
+from scheduler.core.fairshare import FairShare, totals_of
+from scheduler.core.history import History
+from scheduler.core.pool import Pool
+from scheduler.core.quotas import Account, Quotas
 from scheduler.core.types import Policy, Project, Resource, Snapshot, Team
+from scheduler.core.usage import Rates
 
 _ALWAYS_SHOWN = Resource("gpus"), Resource("cpus"), Resource("memory"), Resource("jobs")
 
@@ -35,18 +40,36 @@ class Standings:
     projects: dict[str, Standing]
 
 
+class Tenant(NamedTuple):
+    """A running job, as far as standings need it."""
+
+    project: str
+    started_s: float
+    load: Load
+
+
 def standings(snapshot: Snapshot, policy: Policy) -> Standings:
     """For every team and project that the snapshot names. It does not look at `waiting`."""
-    projects = {running.request.project: Project() for running in snapshot.running} | dict(snapshot.projects)
-    teams = {project.team: Team() for project in projects.values() if project.team} | dict(snapshot.teams)
-    state = State(replace(snapshot, waiting=(), projects=projects, teams=teams), policy)
-    by_project, by_team = {name: Tally() for name in projects}, {name: Tally() for name in teams}
-    for run in state.runs.values():
-        by_project[run.request.project].add(run.load, 1)
-        if team := projects[run.request.project].team:
-            by_team[team].add(run.load, 1)
+    pool = Pool(snapshot.nodes)
+    tenants = [Tenant(it.request.project, it.started_s, pool.run_of(it).load) for it in snapshot.running]
+    return standings_of(tenants, totals_of(pool), snapshot, policy)
 
-    shares, now_s = state.shares, snapshot.now_s
+
+def standings_of(tenants: Sequence[Tenant], totals: Rates, snapshot: Snapshot, policy: Policy) -> Standings:
+    """The first two stand in for the snapshot's jobs and nodes, which are slow to load from a large pool."""
+    projects = dict.fromkeys((it.project for it in tenants), Project()) | dict(snapshot.projects)
+    teams = {project.team: Team() for project in projects.values() if project.team} | dict(snapshot.teams)
+    now_s = snapshot.now_s
+    quotas = Quotas(projects, teams, now_s)
+    shares = FairShare(totals, projects, teams, snapshot.history or History(), policy.usage_half_life_s)
+    by_project, by_team = {name: Tally() for name in projects}, {name: Tally() for name in teams}
+    for project, started_s, load in tenants:
+        gpu = sum(milli for _, milli in load.gpus) * gpu_fraction(load.mig_profile)
+        shares.hold(project, "", (gpu, load.cpu_milli, load.memory_mib), started_s, 1)  # No standing is a user's.
+        by_project[project].add(load, 1)
+        if team := projects[project].team:
+            by_team[team].add(load, 1)
+
     total = sum(team.weight for team in teams.values()) + sum(it.weight for it in projects.values() if not it.team)
     entitled = {name: project.weight / total for name, project in projects.items()}
     for team, members in shares.members.items():
@@ -57,11 +80,11 @@ def standings(snapshot: Snapshot, policy: Policy) -> Standings:
             name: Standing(
                 _holdings(account, by_team[name]), teams[name].weight / total, shares.team_share(name, now_s)
             )
-            for name, account in state.quotas.teams.items()
+            for name, account in quotas.teams.items()
         },
         {
             name: Standing(_holdings(account, by_project[name]), entitled[name], shares.project_share(name, now_s))
-            for name, account in state.quotas.projects.items()
+            for name, account in quotas.projects.items()
         },
     )
 

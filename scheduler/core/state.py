@@ -7,7 +7,7 @@ of each `submit` and `finish`, and call `advance`. The plans are the same, at a 
 from dataclasses import replace
 from math import inf
 
-from scheduler.core.fairshare import FairShare
+from scheduler.core.fairshare import FairShare, totals_of
 from scheduler.core.history import History
 from scheduler.core.lending import Lending
 from scheduler.core.needs import Needs, Room
@@ -30,7 +30,9 @@ class State:
         self.needs = Needs(pool, policy.least_share)
         self.quotas = Quotas(snapshot.projects, snapshot.teams, snapshot.now_s)
         self.lending = Lending(self.quotas, pool, ())
-        self.shares = FairShare(pool, snapshot.projects, snapshot.teams, self.history, policy.usage_half_life_s)
+        self.shares = FairShare(
+            totals_of(pool), snapshot.projects, snapshot.teams, self.history, policy.usage_half_life_s
+        )
         self.packer = Packer(pool)
         self.placer = Placer(pool, self.packer if policy.packing == "job_mix" else None)
         windows = [

@@ -1,11 +1,14 @@
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
-from django.db.models import Prefetch, QuerySet
+from django.db.models import Count, Prefetch, QuerySet
 
 from projects.access import allowed_projects
-from projects.actor import Actor
+from projects.actor import SYSTEM, Actor
 from projects.errors import Invalid, NotFound
-from scheduler.jobs.models import Attempt, Claim, Job, Member
+from projects.models import User
+from scheduler.jobs.models import Attempt, Claim, Job, Member, Task
 from scheduler.jobs.spec import Resources
 
 
@@ -14,6 +17,27 @@ def visible_jobs(actor: Actor) -> QuerySet[Job]:
     if actor.job_id is not None:
         return jobs.filter(pk=actor.job_id)
     return jobs if actor.is_operator else jobs.filter(project__in=allowed_projects(actor))
+
+
+def listed_jobs(actor: Actor) -> QuerySet[Job]:
+    """`visible_jobs` for a list. Told the projects, the planner does not read all jobs in search of a newcomer's."""
+    if actor.is_operator or actor.job_id is not None:
+        return visible_jobs(actor)
+    return visible_jobs(SYSTEM).filter(project__in=list(allowed_projects(actor).values_list("id", flat=True)))
+
+
+def owned_by(jobs: QuerySet[Job], **user: str) -> QuerySet[Job]:
+    """Likewise by id, as one user may have most of the jobs and another none."""
+    return jobs.filter(owner__in=list(User.objects.filter(**user).values_list("id", flat=True)))
+
+
+def task_counts_of(jobs: Iterable[Job]) -> dict[int, dict[str, int]]:
+    """Each array's tasks by state, in one query."""
+    tasks = Task.objects.filter(job__in=[job.pk for job in jobs if job.task_count != 1]).order_by()
+    counts: dict[int, dict[str, int]] = defaultdict(dict)
+    for job_id, state, count in tasks.values_list("job", "state").annotate(Count("id")):
+        counts[job_id][state] = count
+    return counts
 
 
 def get_job(actor: Actor, job_id: int) -> Job:

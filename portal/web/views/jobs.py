@@ -11,7 +11,7 @@ from projects import changes
 from projects.access import allowed_projects
 from projects.actor import Actor
 from scheduler.jobs.models import Job
-from scheduler.jobs.queries import visible_jobs
+from scheduler.jobs.queries import listed_jobs, owned_by
 from scheduler.jobs.states import ENDED, ON_NODES, State
 
 _STATE_GROUPS = {"active": (State.QUEUED, *ON_NODES), "on-nodes": ON_NODES, "ended": ENDED}
@@ -19,18 +19,25 @@ _STATE_GROUPS = {"active": (State.QUEUED, *ON_NODES), "on-nodes": ON_NODES, "end
 
 class JobFilter(django_filters.FilterSet):
     name = django_filters.CharFilter(label="Name", lookup_expr="icontains", max_length=100)
-    project = django_filters.ChoiceFilter(label="Project", field_name="project__slug", empty_label="All projects")
+    project = django_filters.ChoiceFilter(label="Project", empty_label="All projects", method="in_project")
     state = django_filters.ChoiceFilter(
         label="State",
         choices=[("active", "Not ended"), ("on-nodes", "On a node"), ("ended", "Ended"), *State.choices],
         empty_label="Any state",
         method="in_state",
     )
-    owner = django_filters.CharFilter(label="Owner", field_name="owner__username", lookup_expr="iexact")
+    owner = django_filters.CharFilter(label="Owner", method="of_owner")
 
     def __init__(self, data: Any, actor: Actor) -> None:
-        super().__init__(data, visible_jobs(actor))
-        self.filters["project"].extra["choices"] = list(allowed_projects(actor).values_list("slug", "slug"))
+        super().__init__(data, listed_jobs(actor))
+        self._project_ids = dict(allowed_projects(actor).values_list("slug", "id"))
+        self.filters["project"].extra["choices"] = [(slug, slug) for slug in self._project_ids]
+
+    def in_project(self, jobs: QuerySet[Job], name: str, slug: str) -> QuerySet[Job]:
+        return jobs.filter(project=self._project_ids[slug])
+
+    def of_owner(self, jobs: QuerySet[Job], name: str, username: str) -> QuerySet[Job]:
+        return owned_by(jobs, username__iexact=username)
 
     def in_state(self, jobs: QuerySet[Job], name: str, state: str) -> QuerySet[Job]:
         return jobs.filter(state__in=_STATE_GROUPS.get(state, (state,)))

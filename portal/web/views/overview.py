@@ -18,7 +18,7 @@ from scheduler.budgets.balances import balances
 from scheduler.budgets.queries import visible_budgets
 from scheduler.idle.queries import won_back_gpu_hours
 from scheduler.inventory.models import Node, takes_jobs
-from scheduler.jobs.queries import visible_jobs
+from scheduler.jobs.queries import listed_jobs
 from scheduler.jobs.states import ON_NODES, State
 
 _ROWS = 6
@@ -62,7 +62,7 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 
 def _jobs(actor: Actor) -> dict[str, Any]:
-    jobs = visible_jobs(actor)
+    jobs = listed_jobs(actor)
     mine = jobs.filter(owner=require_user(actor))
     active = mine.filter(state__in=(State.QUEUED, *ON_NODES))
     waiting = Q(state=State.QUEUED)
