@@ -18,7 +18,7 @@ from scheduler.inventory.models import Agent
 AGENT_QUEUE = "agent"
 _USER_PREFIX = "gpuyard-agent-"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-# These take no key, so a key pattern would not stop them from telling of other hosts' keys and of the server's channels.
+# These take no key, so a key pattern would not stop them from telling of other hosts' keys, or of channels.
 _KEYLESS = ("-scan", "-randomkey", "-dbsize", "-memory", "-pubsub", "-client")
 _RIGHTS = ("resetchannels", "+@all", "-@dangerous", *_KEYLESS)
 
