@@ -1,6 +1,5 @@
 from django.db import migrations, models
 
-
 # Only the audit trail knows which of the GPUs that are out of service an operator took out.
 _FROM_THE_TRAIL = """
 UPDATE scheduler_device SET cordoned = true WHERE out_of_service <> '' AND EXISTS (
