@@ -1,4 +1,4 @@
-// The run of consecutive lines that the page holds. It is bounded, however long the log is.
+// The run of lines that the page holds. It is bounded, however long the log is.
 
 import { paint } from "./ansi.js";
 
@@ -28,6 +28,18 @@ export class LogWindow {
 
   get overfull() {
     return this.#element.childElementCount > MAX_LINES || this.#characters > MAX_CHARACTERS;
+  }
+
+  row(seq) {
+    return this.#element.querySelector(`[data-seq="${seq}"]`);
+  }
+
+  /** Marks this line, if it is here, and no other. */
+  mark(seq) {
+    this.#element.querySelector(".is-current")?.classList.remove("is-current");
+    const row = this.row(seq);
+    row?.classList.add("is-current");
+    return row;
   }
 
   clear() {
@@ -70,7 +82,7 @@ export class LogWindow {
 
   #row(line, pens) {
     const row = document.createElement("div");
-    row.className = `log-line log-${line.stream}`;
+    row.className = `log-line log-${line.stream}${line.error ? " log-error" : ""}`;
     const tags = ["task", "rank"].filter((name) => this.#tags[name]).map((name) => `${this.#tags[name]} ${line[name]}`);
     if (line.stream === "system") tags.push("gpuyard");
     if (tags.length) {

@@ -71,7 +71,8 @@ def test_an_ended_job_shows_its_cost_and_outputs_and_stops_refreshing(web, api, 
     downloads = [link["href"] for link in Page(response).find("a") if "download" in link]
     assert [web.viewer.get(url).getvalue() for url in downloads] == [b"epoch 1\n", b"weights"]
     assert not Page(response).find(id="live")
-    assert web.viewer.get(f"/jobs/{world.job}/", headers={"HX-Request": "true"}).status_code == 286
+    (live,) = Page(web.viewer.get(f"/jobs/{world.job}/", headers={"HX-Request": "true"})).find(id="live")
+    assert "data-topics" not in live
     assert "nothing to cancel" in text_of(web.owner.post(f"/jobs/{world.job}/cancel/", follow=True))
 
 

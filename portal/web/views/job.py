@@ -2,19 +2,23 @@ from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
-from django_htmx.http import HTMX_STOP_POLLING
 
 from portal.web.arrays import progress_of
+from portal.web.job_advice import advice_context
 from portal.web.job_charges import job_charges
+from portal.web.job_figures import figures_of
 from portal.web.job_forecast import forecast_context
-from portal.web.job_readings import readings_of
+from portal.web.job_readings import load_now, readings_of
 from portal.web.job_text import job_file_text
-from portal.web.pages import is_refresh, page, paginate
+from portal.web.job_timeline import timeline_of, with_waits
+from portal.web.pages import page, paginate
 from portal.web.reach import reach_of
 from portal.web.views.service import service_context
+from projects import changes
 from projects.access import Right, may
 from projects.actor import Actor
 from scheduler.errors import AlreadyEnded
+from scheduler.jobs.log_chunks import MAX_SEARCH_CHARS, count_errors
 from scheduler.jobs.logs import cap_notice
 from scheduler.jobs.models import Attempt, Job, JobLog
 from scheduler.jobs.moves import task_counts
@@ -24,17 +28,23 @@ from scheduler.jobs.states import Reason
 
 _ROWS = 10
 _EVENTS = 20
+_READINGS_EVERY_S = 15
 
 
 @page("GET")
 def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
     job = get_job(actor, job_id)
-    charges, latest = job_charges(actor, job), list(_attempts(job)[:_ROWS])
+    charges, latest = job_charges(actor, job), list(with_waits(_attempts(job))[:_ROWS])
     context = {
-        "refresh_s": None if job.has_ended else 2,
+        **({} if job.has_ended else {"live": [changes.job_topic(job.pk)], "refresh_s": _READINGS_EVERY_S}),
         "job": job,
         **forecast_context(job),
+        **advice_context(job),
+        "figures": figures_of(job, latest),
+        "load": load_now(job, latest),
+        "timeline": timeline_of(job, latest),
         "resources": resources_of(job),
+        "ranks": range(resources_of(job)["nodes"]),
         "tasks": sorted(task_counts(job).items()),
         "array": progress_of(job),
         **service_context(actor, job),
@@ -48,14 +58,15 @@ def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
         "output_count": job.outputs.count(),
         "charges": charges,
         "log": JobLog.objects.get(job=job),
+        "error_count": count_errors(job.pk),
+        "max_search_chars": MAX_SEARCH_CHARS,
         "cap_notice": cap_notice(),
         "job_file": job_file_text(job),
         "reach": reach_of(actor, job),
         "may_cancel": not job.has_ended and may_cancel(actor, job),
         "may_submit": may(actor, Right.SUBMIT, job.project),
     }
-    status = HTMX_STOP_POLLING if job.has_ended and is_refresh(request) else 200
-    return render(request, "jobs/job.html", context, status=status)
+    return render(request, "jobs/job.html", context)
 
 
 @page("GET")
