@@ -27,7 +27,7 @@ _WORTH_ASKING = 0.75  # A request that is hardly smaller is no advice.
 _LEAST_RUN_S = 300
 _UNUSED, _LIGHTLY_USED = 0.05, 0.3
 # After any other failure, the program may never have reached its real needs.
-_STOPPED_AT_WORK = (Reason.TIME_LIMIT, Reason.MAX_COST, Reason.BUDGET, "gpus_idle")
+_STOPPED_AT_WORK = (Reason.TIME_LIMIT, Reason.MAX_COST, Reason.BUDGET, Reason.GPUS_IDLE)
 _GPU_KEYS = ("gpus", "mig", "gpu_models", "gpu_memory", "cuda", "driver")
 
 

@@ -78,10 +78,10 @@ _PLAIN: dict[str, tuple[str, str, str]] = {
         "It never started, and cost nothing.",
         "Put the earlier job right, and submit this one again after the new one.",
     ),
-    "gpus_idle": (
+    Reason.GPUS_IDLE: (
         "It was stopped for leaving its GPUs idle",
         "Its queue takes back GPUs that do no work. It was told to save a checkpoint first.",
-        "Do the work that needs no GPU in a job of its own, or ask for more time when you are warned.",
+        "Resume it on its page, or with gpuyard idle resume. Do work that needs no GPU in a job of its own.",
     ),
 }
 _IMAGE_STEPS = (

@@ -13,7 +13,8 @@ _NAMES = {"gpu": "GPU work", "gpu_memory": "GPU memory", "cpu": "CPUs", "memory"
 
 def advice_context(job: Job) -> dict[str, Any]:
     report = efficiency_of(job) if job.has_ended and job.started_at else None
-    uses = [_in_words(use) for use in report.uses] if report else []
+    is_telling = report and (report.advice or any(use.mean is not None for use in report.uses))
+    uses = [_in_words(use) for use in report.uses] if report and is_telling else []
     return {"failure": explain_failure(job), "efficiency": report, "uses": uses}
 
 

@@ -26,7 +26,7 @@ _ENDINGS: dict[str, tuple[str, str]] = {
     Reason.GPU_FAILED: ("GPU failed", "red"),
     Reason.TIME_LIMIT: ("Time limit", "red"),
     Reason.OUT_OF_MEMORY: ("Out of RAM", "red"),
-    "gpus_idle": ("Stopped, idle", "amber"),
+    Reason.GPUS_IDLE: ("Stopped, idle", "amber"),
 }
 _Phase = tuple[str, datetime, datetime]
 
@@ -91,7 +91,7 @@ def timeline_of(job: Job, attempts: Sequence[Attempt]) -> Timeline:
         lanes.append(lane(name, [("waiting", waiting_since, end)], [], outcome, ended=job.has_ended))
     length_s = (end - start).total_seconds()
     pattern = "%H:%M:%S" if length_s < 600 else "%H:%M" if length_s < 86_400 else "%d %b %H:%M"
-    shares = [number / (_MARKS - 1) for number in range(_MARKS)]
+    shares = [number / (_MARKS - 1) for number in range(_MARKS)] if length_s >= _MARKS else [0]
     return Timeline(lanes, [(percent(share), _clock(start + (end - start) * share, pattern)) for share in shares])
 
 

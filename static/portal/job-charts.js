@@ -65,7 +65,7 @@ function drawStrip(figure, lines, [least, most], kind) {
     }),
   );
   strip.style.height = `${lines.length * Math.max(1, Math.min(6, Math.floor(128 / lines.length)))}px`;
-  const hint = `A row for each of ${lines.length}; stronger is higher.`;
+  const hint = `Each of the ${lines.length} has a row, stronger where higher. Point at one for its name.`;
   const caption = make("div", { className: "usage-pointed", textContent: hint });
   strip.addEventListener("pointermove", ({ offsetX, offsetY }) => {
     const line = lines[Math.floor((offsetY / strip.clientHeight) * lines.length)];
@@ -113,10 +113,10 @@ function draw(figure) {
       ]
     : lines;
   const tones = drawn.map((_, place) => colour(`--series-${isMany ? 0 : place}`));
-  const [live, average] = ["running" in part("facts").dataset, lines.length > 1 ? " on average" : ""];
+  const live = "running" in part("facts").dataset;
   const headline = live ? means.at(-1) : mean(known(means));
   const of = limit && figure.dataset.usage !== "utilisation" ? ` of ${kind.write(limit)}` : "";
-  figure.querySelector(".usage-now").textContent = headline === null ? "unknown now" : `${kind.write(headline)}${of}${live ? `${average} now` : " on average"}`;
+  figure.querySelector(".usage-now").textContent = headline === null ? "unknown now" : `${live && lines.length === 1 ? "" : "mean "}${kind.write(headline)}${of}${live ? " now" : ""}`;
 
   const axis = { stroke: colour("--tblr-secondary"), font: "11px Inter, sans-serif", ticks: { show: false } };
   const half = readings.step_s / 2;
@@ -130,7 +130,7 @@ function draw(figure) {
     legend: { markers: { width: 0, fill: (_, place) => (drawn[place - 1].width === 0 ? faded(tones[0], 0.25) : tones[place - 1]) } },
     scales: { x: { range: [readings.times[0] - half, readings.times.at(-1) + half] }, y: { range } },
     axes: [
-      { ...axis, size: 26, space: 90, grid: { show: false }, values: (_, ticks) => ticks.map((at) => clock(at)) },
+      { ...axis, size: 26, space: readings.times.at(-1) - readings.times[0] > 86_400 ? 100 : 64, grid: { show: false }, values: (_, ticks) => ticks.map((at) => clock(at)) },
       { ...axis, size: AXIS_WIDTH, space: 28, grid: { stroke: colour("--tblr-border-color"), width: 1 }, values: (_, ticks) => ticks.map(kind.write) },
     ],
     bands: isMany ? [{ series: [1, 3], fill: faded(tones[0], 0.18) }] : [],

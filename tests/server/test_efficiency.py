@@ -36,7 +36,9 @@ def test_the_saving_is_what_the_smaller_job_then_really_costs_less(api, host, cl
 
 def test_a_job_that_never_used_its_gpu_is_told_to_ask_for_none(api, host, clock):
     job = finished_job(api, host, clock, [0], resources={"gpus": 1, "gpu_models": ["H100"], "cuda": "12.0"})
-    smaller = api.owner.create("/jobs", **apply_change(api.owner.job(job)["spec"], advice_of(api, job)["gpu"]["change"]))
+    smaller = api.owner.create(
+        "/jobs", **apply_change(api.owner.job(job)["spec"], advice_of(api, job)["gpu"]["change"])
+    )
     assert [smaller["resources"][key] for key in ("gpus", "cpus", "memory_mib")] == [0, 8, 65_536]
 
 

@@ -1,3 +1,4 @@
+# ruff: noqa: F811 - `clock` is a fixture.
 import importlib
 
 from django.db import connection
@@ -6,6 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from scheduler.control.tick import tick
 from scheduler.models import Attempt
 from scheduler.telemetry.sampling import keep_history
+from tests.server.conftest import clock  # noqa: F401
 from tests.support.callers import Caller
 from tests.support.finished import finished_job
 from tests.support.readings import readings
@@ -41,7 +43,10 @@ def run_and_lose(api, host, clock, **keys):
 def test_the_timeline_shows_each_attempt_s_phases_its_checkpoints_and_its_end(web, api, host, clock):
     job = run_and_lose(api, host, clock)
     page = web.viewer.get(f"/jobs/{job}/")
-    assert lanes(page) == ["Attempt 1: waiting 30s, starting 10s, running 1m, 3 checkpoints", "Next attempt: waiting 5s"]
+    assert lanes(page) == [
+        "Attempt 1: waiting 30s, starting 10s, running 1m, 3 checkpoints",
+        "Next attempt: waiting 5s",
+    ]
     assert "Node lost" in text_of(page)
     tick()
     clock.advance(7)
