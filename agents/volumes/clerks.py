@@ -27,9 +27,11 @@ _FAILURE = "The host could not open the folder"
 
 
 def clerks_for(driver: Driver) -> RunClerk:
-    if not isinstance(driver, DockerDriver):  # Its jobs run as the agent's own user.
+    if isinstance(driver, DockerDriver) and os.geteuid():
+        return partial(run_in_engine, driver.programs)
+    if driver.name == "process":  # Its jobs run as the agent's own user.
         return lambda folder, orders, connection: run_here(folder, orders | {"uid": None}, connection)
-    return run_here if os.geteuid() == 0 else partial(run_in_engine, driver.programs)
+    return run_here
 
 
 def run_here(folder: Path, orders: dict[str, Any], connection: socket.socket) -> None:
