@@ -189,6 +189,7 @@ class Charge(models.Model):
             models.Index(fields=["project", "ended_at"]),
             models.Index(fields=["month", "project"]),
             models.Index(fields=["month"], condition=Q(kind=Kind.USAGE, rate=None), name="unpriced_usage"),
+            models.Index(fields=["id"], condition=Q(kind=Kind.CORRECTION), name="corrections"),
             models.Index(fields=["started_at", "id"], name="charge_by_start"),
             models.Index(fields=["ended_at"], condition=IS_LONG, name="long_charge"),
         ]

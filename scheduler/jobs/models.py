@@ -113,6 +113,7 @@ class Job(models.Model):
         indexes = [
             models.Index(fields=["state", "-id"]),
             models.Index(fields=["project", "-id"]),
+            models.Index(fields=["owner", "-id"], name="jobs_of_owner"),
             models.Index(fields=["id"], condition=Q(held=True), name="held_jobs"),
             models.Index(fields=["id"], condition=Q(is_service=True, ended_at=None), name="live_services"),
             models.Index(fields=["started_at"], name="jobs_by_start"),
