@@ -35,7 +35,7 @@ class Hub:
         finally:
             self._ears.remove(ear)
             if not self._ears and self._listener:
-                self._listener.cancel()
+                _cancel(self._listener)
 
     async def _listen(self) -> None:
         layer = get_channel_layer()
@@ -63,6 +63,12 @@ class Hub:
         for ear in self._ears:
             if topics is None or not topics.isdisjoint(ear.topics):
                 ear.changed.set()
+
+
+def _cancel(task: asyncio.Task[None]) -> None:
+    """Until it has ended: before Python 3.12, redis-py can swallow a cancellation."""
+    if task.cancel():
+        task.get_loop().call_later(1, _cancel, task)
 
 
 hub = Hub()

@@ -62,6 +62,18 @@ def excesses(standings: Sequence[Standing], stock: Sequence[Stock]) -> Iterator[
             yield Excess(name, guaranteed, total)
 
 
+def guaranteed_gpus(standing: Standing, stock: Sequence[Stock]) -> tuple[float, float]:
+    """The whole GPUs that it is guaranteed, of all models together, and how many of those it uses."""
+    promised: dict[Kinds, float] = defaultdict(float)
+    used: dict[Kinds, float] = defaultdict(float)
+    for holding in standing.holdings:
+        if holding.guarantee and not holding.mig_profile and (kinds := kinds_in(holding, stock)):
+            promised[kinds] = max(promised[kinds], holding.guarantee)
+            used[kinds] = max(used[kinds], holding.used - holding.borrowed)
+    whole = frozenset(kind for kind in stock if not kind.mig_profile)
+    return _guaranteed(promised, whole), _guaranteed(used, whole)
+
+
 def _guaranteed(amounts: dict[Kinds, float], kinds: Kinds) -> float:
     """An owner's guarantee of one model is part of its guarantee of any."""
     narrower = [part for part in amounts if part < kinds]

@@ -33,7 +33,9 @@ class Step(NamedTuple):
 
 
 def next_steps(actor: Actor, budgets: Sequence[dict[str, Any]], month: Month, *, oversees: bool) -> list[Step]:
-    steps = [*_alerts(actor), *_own_jobs(actor), *_requests(actor), *_budgets(budgets)]
+    steps = list(_alerts(actor))
+    alerted = {step.link for step in steps}
+    steps += [*_own_jobs(actor), *_requests(actor), *(step for step in _budgets(budgets) if step.link not in alerted)]
     if oversees:
         steps += _waste(month)
     return sorted(steps, key=lambda step: ("red", "amber", "blue").index(step.tone))
@@ -70,13 +72,17 @@ def _requests(actor: Actor) -> Iterator[Step]:
 
 
 def _budgets(bars: Sequence[dict[str, Any]]) -> Iterator[Step]:
-    for bar in [bar for bar in bars if bar["verdict"] and bar["verdict"][1] == "red"][:2]:
-        budget = bar["budget"]
-        advice = "No job starts until it is raised or renews." if budget.hard else "It is soft, so jobs go on."
-        title = f"The budget of {budget.owner_name} is {bar['verdict'][0].lower()}"
-        yield Step(
-            "red" if budget.hard else "amber", "wallet", title, advice, reverse("budget", args=[budget.pk]), "Open it"
-        )
+    for bar in [bar for bar in bars if bar["verdict"]][:2]:
+        budget, balance = bar["budget"], bar["balance"]
+        if not balance.unspent:
+            tone, state = "red" if budget.hard else "amber", "is used up"
+            advice = "No job starts until it is raised or renews." if budget.hard else "It is soft, so jobs go on."
+        elif (bar["forecast"] or 0) > balance.amount:
+            tone, state, advice = "amber", "is heading for an overrun", "See what spends it, or ask for more."
+        else:
+            continue
+        title = f"The budget of {budget.owner_name} {state}"
+        yield Step(tone, "wallet", title, advice, reverse("budget", args=[budget.pk]), "Open it")
 
 
 def _waste(month: Month) -> Iterator[Step]:

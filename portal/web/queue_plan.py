@@ -127,7 +127,7 @@ def plan_ahead(actor: Actor, waiting: Sequence[Waiting], span: str) -> dict[str,
         "horizon": horizon,
         "sections": [section for section in sections if section[2]],
         "capacity": capacity,
-        "has_simulated": bool(simulated),
+        "simulated": simulated,
         **_skyline(horizon, running, planned, capacity),
     }
 
@@ -136,12 +136,13 @@ def _running(now: datetime) -> list[_Stretch]:
     """One for each job, so an array's tasks are together."""
     rows = Attempt.objects.filter(ended_at=None).order_by()
     found: dict[int, _Stretch] = {}
+    soonest = now + timedelta(seconds=1)  # One that has outlasted its forecast still runs.
     for job_id, project_id, owner_id, needs, deadline, made_at, finish in rows.values_list(
         *("job", "job__project", "job__owner", "job__needs", "deadline"),
         *("job__forecast__made_at", "job__forecast__finish_likely"),
     ):
         end = min(finish, deadline) if finish and made_at > now - SHOWN_FOR else deadline
-        stretch = found.setdefault(job_id, _Stretch(job_id, project_id, owner_id, 0, now, now, now))
+        stretch = found.setdefault(job_id, _Stretch(job_id, project_id, owner_id, 0, now, soonest, soonest))
         stretch.gpus += gpus_in(needs)
         stretch.end, stretch.latest = max(stretch.end, end), max(stretch.latest, deadline)
     return list(found.values())

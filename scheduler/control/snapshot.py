@@ -23,12 +23,12 @@ class Loaded:
     unfunded: dict[int, Wait]  # waiting tasks that are left out, since no hard budget could pay for them
 
 
-def load_snapshot(now: datetime, *, history: History | None = None, with_waiting: bool = True) -> Loaded:
+def load_snapshot(now: datetime, *, history: History | None = None) -> Loaded:
     """Reads need no transaction: only the tick takes resources, so whatever changes meanwhile only frees some."""
     pool = load_pool()
     models = models_in(pool)
     # Waiting tasks come first, so that one that is requeued meanwhile is not listed twice.
-    waiting = load_waiting(models) if with_waiting else []
+    waiting = load_waiting(models)
     runs = load_runs(Attempt.objects.filter(ended_at=None), models)
     projects, teams = load_accounts(models)
     bookings = load_bookings(now)

@@ -2,7 +2,7 @@
 
 import uPlot from "../vendor/uplot/uPlot.esm.js";
 
-const HEIGHT = 240;
+const LEGEND_PX = 32;
 const COLOURS = 6;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const drawn = new Map();
@@ -42,7 +42,7 @@ function draw(figure) {
   const axis = { stroke: resolve(figure, "--tblr-secondary"), font: "11px Inter, sans-serif", ticks: { show: false } };
   const options = {
     width: picture.clientWidth,
-    height: HEIGHT,
+    height: parseFloat(getComputedStyle(picture).minHeight) - LEGEND_PX,
     cursor: { y: false, drag: { x: false }, points: { show: false }, bind: { click: () => null } },
     legend: { markers: { width: 0, fill: (_, place) => layers[place - 1].colour } },
     scales: {

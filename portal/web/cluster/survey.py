@@ -70,6 +70,7 @@ class Host:
     gpus: list[Gpu] = field(default_factory=list)
     holders: list[Holder] = field(default_factory=list)
     gpus_out: int = 0
+    gpu_trouble: str = ""  # of one of those
     is_ready: bool = True
 
     @property
@@ -93,14 +94,17 @@ def survey(actor: Actor, node_id: int | None = None) -> list[Host]:
     devices = Device.objects.filter(**_on("node", node_id)).exclude(present=False, missing=False)
     columns = "id", "node", "uuid", "index", "model", "mig_profile", "missing", "out_of_service", "fault", "recut"
     sliced = set()
-    for pk, on, uuid, index, model, profile, *reasons in devices.values_list(*columns):
+    for pk, on, uuid, index, model, profile, missing, withdrawn, fault, recut in devices.values_list(*columns):
         if (host := hosts.get(on)) is None:
             continue
         own = claims.get(pk, [])
         held = sum(milli for milli, _ in own) / WHOLE if own else 0
         load, temperature_c = readings.get((on, uuid), (None, None))
-        host.gpus.append(Gpu(pk, index, model, profile, any(reasons), load, temperature_c, own, held))
-        host.gpus_out += any(reasons)
+        is_out = bool(missing or withdrawn or fault or recut)
+        host.gpus.append(Gpu(pk, index, model, profile, is_out, load, temperature_c, own, held))
+        if is_out:
+            host.gpus_out += 1
+            host.gpu_trouble = Device(missing=missing, out_of_service=withdrawn, fault=fault, recut=recut).reason
         if profile:
             sliced.add(on)
     for on in sliced:

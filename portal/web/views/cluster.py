@@ -81,6 +81,7 @@ def cluster_page(request: HttpRequest, actor: Actor) -> HttpResponse:
         "has_slices": any(gpu.mig_profile for host in hosts for gpu in host.gpus),
         "use": sum_of(list(models.values())),
         "models": [(model, simulated, use) for (simulated, model), use in models.items()],
+        "all_simulated": all(simulated for simulated, _ in models),
         "simulated": sum(host.simulated for host in hosts),
         "fragments": fragmentation(hosts),
         "ready": states[NodeState.READY],

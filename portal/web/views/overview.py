@@ -39,6 +39,7 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
         "refresh_s": 15,
         **_jobs(actor),
         "stock": stock,
+        "all_simulated": all(kind.simulated for kind in stock),
         "gpus": {
             "free": sum(kind.free for kind in stock),
             "total": sum(kind.total for kind in stock),

@@ -1,4 +1,4 @@
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +10,10 @@ from django.utils import timezone
 
 from marketplace.quoting.forecasts import current_forecast, with_forecasts
 from portal.web.formats import percent
+from portal.web.guarantees import guaranteed_gpus
 from portal.web.pages import page, paginate
 from portal.web.queue_plan import SPANS, Waiting, gpus_in, plan_ahead
-from portal.web.summaries import job_rows
+from portal.web.summaries import Stock, gpu_stock, job_rows
 from projects import changes
 from projects.access import allowed_projects, require_user
 from projects.actor import Actor
@@ -40,8 +41,8 @@ def queue_page(request: HttpRequest, actor: Actor) -> HttpResponse:
     whose = asked if (asked := request.GET.get("whose")) in lists else ""
     span = asked if (asked := request.GET.get("span")) in SPANS else "24h"
     shown = paginate(request, lists[whose])
-    counts = _job_counts()
-    shares = _shares(visible_standings(actor))
+    counts, oldest = _job_counts(), min((job.submitted_at for job in waiting), default=None)
+    shares = _shares(visible_standings(actor), gpu_stock(actor))
     context = {
         "live": [changes.POOL],
         "refresh_s": 15,
@@ -49,7 +50,7 @@ def queue_page(request: HttpRequest, actor: Actor) -> HttpResponse:
         "totals": {name or "pool": len(jobs) for name, jobs in lists.items()},
         "asked_gpus": sum(gpus_in(job.needs) for job in waiting),
         "running": sum(count for (_, waits), count in counts.items() if not waits),
-        "oldest": min((job.submitted_at for job in waiting), default=None),
+        "oldest_s": oldest and (timezone.now() - oldest).total_seconds(),
         "next_of_mine": next(iter(_rows(actor, lists["mine"][:1])), None),
         "page": shown,
         "rows": _rows(actor, shown),
@@ -94,31 +95,34 @@ def _job_counts() -> Counter[tuple[int, bool]]:
     return counts
 
 
-def _shares(standings: Sequence[Standing]) -> list[dict[str, Any]]:
+def _shares(standings: Sequence[Standing], stock: Sequence[Stock]) -> list[dict[str, Any]]:
     """Teams, and projects that have none, on one scale. A team is guaranteed at least what its projects are."""
-    tops = [it for it in standings if not (it.team and it.project)]
-    of_projects: Counter[str | None] = Counter()
+    of_projects: dict[str | None, list[tuple[float, float]]] = defaultdict(list)
     for it in standings:
         if it.team and it.project:
-            of_projects[it.team] += it.holdings[0].guarantee  # type: ignore[assignment]
-    figures = [(it, it.holdings[0].used, max(it.holdings[0].guarantee, of_projects[it.team])) for it in tops]
-    most_gpus = max((max(used, guarantee) for _, used, guarantee in figures), default=0) or 1
-    most_share = 1.1 * max((max(it.recent_share, it.entitled_share) for it in tops), default=0) or 1
+            of_projects[it.team].append(guaranteed_gpus(it, stock))
+    rows = []
+    for it in standings:
+        if not (it.team and it.project):
+            (guarantee, own), parts, used = guaranteed_gpus(it, stock), of_projects[it.team], it.holdings[0].used
+            guarantee, own = max(guarantee, sum(part[0] for part in parts)), max(own, sum(part[1] for part in parts))
+            rows.append((it, used, guarantee, used - own if guarantee else 0))
+    most_gpus = max((max(used, guarantee + borrowed) for _, used, guarantee, borrowed in rows), default=0) or 1
+    most_share = 1.1 * max((max(it.recent_share, it.entitled_share) for it, *_ in rows), default=0) or 1
     return [
         {
             "standing": it,
             "used": used,
             "guarantee": guarantee,
-            "borrowed": max(used - guarantee, 0) if guarantee else 0,
-            "unused": max(guarantee - used, 0),
+            "borrowed": round(borrowed, 3),
             "is_over": it.recent_share > it.entitled_share,
             "widths": {
-                "used": percent(used / most_gpus),
-                "own": percent((min(used, guarantee) if guarantee else used) / most_gpus),
+                "own": percent((used - borrowed) / most_gpus),
                 "guarantee": percent(guarantee / most_gpus),
+                "borrowed": percent(borrowed / most_gpus),
                 "recent": percent(it.recent_share / most_share),
                 "entitled": percent(it.entitled_share / most_share),
             },
         }
-        for it, used, guarantee in sorted(figures, key=lambda row: (-row[1], -row[2]))
+        for it, used, guarantee, borrowed in sorted(rows, key=lambda row: (-row[1], -row[2]))
     ]
