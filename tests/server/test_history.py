@@ -134,3 +134,25 @@ def test_a_simulated_past_can_be_written_at_once(clock, api, host, add_host):
     assert summary.cpu == Stat(mean=3, peak=3, measured_s=2 * 86_400 + 90)
     with pytest.raises(ValueError, match="is real"):
         backfill([Node.objects.get(name=host.name)], use)
+
+
+def test_the_api_gives_a_job_s_and_a_node_s_history(clock, api, host):
+    host.start(job := api.owner.submit(gpus=1))
+    route = f"/jobs/{job}/telemetry"
+    assert api.viewer.read(f"{route}/summary")["results"][0]["cpus"] is None
+    sample(clock, host, 0.5, None, 1)
+
+    history = api.viewer.read(f"{route}/history?from=2030-01-01T00:00:15Z")
+    assert (history["times"], history["members_left_out"]) == (["2030-01-01T00:00:15Z", "2030-01-01T00:00:30Z"], 0)
+    (member,) = history["members"]
+    assert (member["node"], member["cpus"], member["gpus"][0]["utilisation"]) == ("gpu-1", [2, 2], [None, 1])
+    assert api.viewer.read(f"{route}/history?rank=1")["members"] == []
+    assert api.viewer.get(f"{route}/history?from=2031-01-01&to=2030-01-01").status_code == 400
+    (summary,) = api.viewer.read(f"{route}/summary")["results"]
+    assert summary["gpus"][0]["utilisation"] == {"mean": 0.75, "peak": 1, "measured_s": 30}
+
+    node = api.outsider.read("/nodes/gpu-1/history")
+    assert node.keys() == {"simulated", "step_s", "times", "cpu_load", "memory_used_mib", "gpus"}
+    assert (len(node["gpus"]), node["gpus"][0]["utilisation"][-4:]) == (8, [None, 0.5, None, 1])
+    for query, most in [("from=1970-01-01&points=50", 50), ("from=8000-01-01", 0), ("to=1970-01-01", 0)]:
+        assert len(api.outsider.read(f"/nodes/gpu-1/history?{query}")["times"]) <= most

@@ -70,9 +70,7 @@ def won(as_json: bool) -> None:
     rows = [[*_named(it), _words.minute(it.stopped_at), f"{it.won_gpu_seconds / 3600:,.1f}"] for it in stops]
     table(["JOB", "NAME", "OWNER", "GPUS", "STOPPED", "GPU-HOURS"], rows, empty="No job has been stopped as idle.")
     simulated = f" {sums.simulated_gpu_hours:,.1f} are simulated." if sums.simulated_gpu_hours else ""
-    note(
-        f"{sums.won_gpu_hours:,.1f} GPU-hours won back, of which other jobs used {sums.reused_gpu_hours:,.1f}.{simulated}"
-    )
+    note(f"{sums.won_gpu_hours:,.1f} GPU-hours won back; other jobs used {sums.reused_gpu_hours:,.1f}.{simulated}")
 
 
 @idle.command("policies")
