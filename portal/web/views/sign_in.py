@@ -43,7 +43,8 @@ class SignIn(LoginView):
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         # As the form will read it, or each spelling of a name would get tries of its own.
-        name = SignInForm.base_fields["username"].to_python(request.POST.get("username", "")[:1000].replace("\0", ""))
+        typed = request.POST.get("username", "").replace("\0", "").strip()[:150]
+        name = SignInForm.base_fields["username"].to_python(typed)
         try:
             self.this_try = begin_try(name or "", address_of(request))
         except RateLimited as refusal:
