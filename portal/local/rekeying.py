@@ -10,6 +10,8 @@ from portal.local.data_folder import DataFolder, Saved
 from portal.local.errors import StackError
 from portal.local.files import write_private
 
+SOME_UNREADABLE = 3  # An exit status: no listed key but the first is needed, but one that is not listed is.
+
 
 def add_key(saved: Saved, given: Mapping[str, str]) -> None:
     if given.get("GPUYARD_ENCRYPTION_KEYS"):
@@ -37,7 +39,10 @@ class Rekeying:
     def is_over(self) -> bool:
         if self.child.running:
             return False
-        if self.child.process and self.child.process.returncode == 0:
+        status = self.child.process and self.child.process.returncode
+        if status == SOME_UNREADABLE:
+            self.say(f"Warning: some data is under a key that is missing. {self.child.last_words()}")
+        if status in (0, SOME_UNREADABLE):
             self._retire_older_keys()
         else:
             self.say(f"The old key is still needed, and the next start tries again. {self.child.last_words()}")
@@ -49,4 +54,4 @@ class Rekeying:
         write_private(retired, "".join(f"{key}\n" for key in dict.fromkeys(saved.older_encryption_keys + earlier)))
         saved.older_encryption_keys = []
         self.data.save(saved)
-        self.say(f"Everything is under the new key. The old one is in {retired}: delete that once no backup needs it.")
+        self.say(f"The new key has replaced the old one, which is in {retired}: delete that once no backup needs it.")

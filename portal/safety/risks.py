@@ -33,9 +33,15 @@ def _secret_key() -> Iterator[Risk]:
     except ImproperlyConfigured:
         yield Risk("", "GPUYARD_SECRET_KEY is not set.", f"Make one with: {_NEW_KEY}")
         return
-    if len(key) < 32 or len(set(key)) < 10:
+    if _is_weak(key):
         reason = "GPUYARD_SECRET_KEY is short or repetitive. Whoever guesses it can forge job tokens and enter any job."
-        yield Risk("weak-secret-key", reason, f"Make another with: {_NEW_KEY}")
+        yield Risk("weak-secret-key", reason, f"Keep it last in GPUYARD_AUDIT_KEYS, and make another with: {_NEW_KEY}")
+
+
+def _audit_key() -> Iterator[Risk]:
+    if any(map(_is_weak, settings.GPUYARD_AUDIT_KEYS[:1])):
+        reason = "The first of GPUYARD_AUDIT_KEYS is short or repetitive. Whoever guesses it can forge the audit trail."
+        yield Risk("weak-audit-key", reason, f"Put a new key in front. Make it with: {_NEW_KEY}")
 
 
 def _encryption_keys() -> Iterator[Risk]:
@@ -64,7 +70,7 @@ def _portal() -> Iterator[Risk]:
     fix = "Serve the portal with TLS, and set GPUYARD_PUBLIC_URL to its https:// address."
     if _is_plain(url):
         yield Risk("plain-portal", "GPUYARD_PUBLIC_URL is not https://, so passwords and tokens travel in plain.", fix)
-    elif not url and not all(map(is_local, settings.ALLOWED_HOSTS)):
+    elif not url.lower().startswith("https://") and not all(map(is_local, settings.ALLOWED_HOSTS)):
         yield Risk("plain-portal", "Other machines can reach the portal, and nothing says that they use TLS.", fix)
     try:
         authority_pem()
@@ -128,6 +134,10 @@ def _mail() -> Iterator[Risk]:
         yield Risk("plain-mail", reason, "Begin it with smtp+tls:// or smtp+ssl://.")
 
 
+def _is_weak(key: str) -> bool:
+    return len(key) < 32 or len(set(key)) < 10
+
+
 def _is_plain(url: str) -> bool:
     parts = urlsplit(url if "://" in url else f"//{url}")
     return parts.scheme != "https" and not is_local(parts.hostname)
@@ -145,6 +155,7 @@ def is_local(host: str | None) -> bool:
 
 CHECKS: tuple[Callable[[], Iterator[Risk]], ...] = (
     _secret_key,
+    _audit_key,
     _encryption_keys,
     _portal,
     _proxies,

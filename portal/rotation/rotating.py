@@ -1,0 +1,107 @@
+"""Brings all that is stored under the first key. It keeps no notes: each thing says which key it is under."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+from django.apps import apps
+from django.conf import settings
+from django.db import connection
+from django.db.models import FileField
+
+from portal.config.connections import APPLICATION, application_name
+from portal.rotation.columns import COLUMNS
+from portal.rotation.items import Item, files
+from projects.actor import SYSTEM
+from projects.audit import record
+from projects.errors import Refusal
+from projects.sealing.keys import CannotOpen, all_keys
+from projects.sealing.storage import SealedStorage
+
+_LOCK = "hashtextextended('gpuyard.rotation', 0)"
+
+
+@dataclass
+class Census:
+    """How many things are under each key, with the name of one."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)
+
+
+def rotate(say: Callable[[str], None]) -> Census:
+    storage, first = SealedStorage(), all_keys()[0].id
+    with _alone():
+        _require_whole_view(storage)
+        storage.forget_drafts()
+        total = 0
+        for label, items in _places(storage):
+            done = failed = 0
+            for item in items():
+                if item.key_id != first:
+                    try:
+                        item.rewrite()
+                        done += 1
+                    except CannotOpen:
+                        failed += 1
+            if done or failed:
+                say(f"{label}: {done:,} encrypted anew" + (f", {failed:,} cannot be opened" if failed else ""))
+            total += done
+        storage.forget_drafts()
+        if total:
+            record(SYSTEM, "encryption_key.rotated", target=f"key:{first}", items=total)
+        return take_census()
+
+
+def take_census() -> Census:
+    storage, census = SealedStorage(), Census()
+    _require_whole_view(storage)
+    for _, items in _places(storage):
+        for item in items():
+            census.counts[item.key_id] += 1
+            census.examples.setdefault(item.key_id, item.name)
+    _require_same_first_key()
+    return census
+
+
+def _places(storage: SealedStorage) -> list[tuple[str, Callable[[], Iterator[Item]]]]:
+    # Files come last, so that a log which is archived meanwhile is met in one place or the other.
+    return [*((column.label, column.items) for column in COLUMNS), ("files", partial(files, storage))]
+
+
+def _require_whole_view(storage: SealedStorage) -> None:
+    """Or else this would call a key needless that is still in use."""
+    _require_same_first_key()
+    columns = [it for model in apps.get_models() for it in model._meta.fields if isinstance(it, FileField)]
+    some = (it.model._base_manager.exclude(**{it.name: ""}).values_list(it.name, flat=True)[:20] for it in columns)
+    if (names := [name for found in some for name in found]) and not any(map(storage.exists, names)):
+        raise Refusal(f"The stored files are not in {storage.location}. Run this with the server's GPUYARD_DATA_DIR.")
+
+
+def _require_same_first_key() -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_stat_clear_snapshot()")
+        cursor.execute(
+            """SELECT count(*) FROM pg_stat_activity
+               WHERE datname = current_database() AND starts_with(application_name, %s) AND application_name <> %s""",
+            [APPLICATION, application_name(settings.GPUYARD_ENCRYPTION_KEYS)],
+        )
+        if cursor.fetchone()[0]:
+            raise Refusal(
+                "A running process of GPUyard has another first key than this command. Give all of them the same "
+                "GPUYARD_ENCRYPTION_KEYS, restart them, and run this again."
+            )
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT pg_try_advisory_lock({_LOCK})")
+        if not cursor.fetchone()[0]:
+            raise Refusal("Another rotation is running. Wait for it to end.")
+        try:
+            yield
+        finally:
+            cursor.execute(f"SELECT pg_advisory_unlock({_LOCK})")
