@@ -13,17 +13,24 @@ from django.utils import timezone
 from benchmarks.reports import load_lines
 from billing.reports.summing import sum_new_charges
 from billing.services import add_example_rates
+from billing.statements.closing import close_months
+from billing.statements.models import Statement
+from marketplace.catalogue.services import save_template
 from marketplace.quoting.models import JobForecast, Outcome
 from marketplace.quoting.results import Range
-from projects.actor import SYSTEM
-from projects.models import AuditRecord, Project, Team, User
+from projects.actor import SYSTEM, Actor
+from projects.models import AuditRecord, DataSet, Project, Storage, Team, User
 from projects.services.roles import set_role
+from projects.services.volumes import create_volume
+from projects.webhooks.models import Webhook
+from scheduler.alerts.models import Alert
+from scheduler.budgets.models import Budget
 from scheduler.control.budgets import set_budget
 from scheduler.inventory.models import Agent, Cluster, Device, Node
 from scheduler.jobs.models import Attempt, Claim, Job, JobEvent, JobLog, Member, Queue, Task
 from scheduler.jobs.needs import encode_needs
 from scheduler.jobs.spec import parse_spec
-from scheduler.sharing.models import Quota
+from scheduler.sharing.models import Quota, Reservation
 from scheduler.telemetry.backfill import backfill
 from scheduler.telemetry.layout import GpuUse, Use
 
@@ -40,8 +47,8 @@ FROM billing_charge WHERE meter = 'gpu' AND reference <> 'job:0' ORDER BY 1
 """
 
 
-def fill(database_url: str, nodes: int, jobs: int) -> None:
-    """100 projects in 20 teams. About 85% of the GPUs are held, and two jobs wait for each node."""
+def fill(database_url: str, nodes: int, jobs: int) -> dict[str, Any]:
+    """100 projects in 20 teams. Most GPUs are held, and two jobs wait for each node. It gives `_examples`."""
     dice = random.Random(0)
     add_example_rates(actor=SYSTEM)
     teams = Team.objects.bulk_create(Team(slug=f"team-{n}") for n in range(20))
@@ -57,12 +64,45 @@ def fill(database_url: str, nodes: int, jobs: int) -> None:
         database.execute("ANALYZE")
         while sum_new_charges():
             pass
+        database.execute("DELETE FROM billing_closedmonth WHERE month = (SELECT max(month) FROM billing_closedmonth)")
+        close_months()  # The last one properly, so that there are statements.
         _add_present(pool, list(zip(users, cycle(projects))), dice)
         for team in teams:
             Quota.objects.create(team=team, guarantee=max(nodes * GPUS_PER_NODE // 25, 1))
         for owner in (*teams, *projects):
             set_budget(actor=SYSTEM, owner=owner, amount=max(jobs // 10, 100), period="month", hard=False)
         database.execute("VACUUM ANALYZE")
+    return _examples(projects[0], users[0])
+
+
+def _examples(project: Project, member: User) -> dict[str, Any]:
+    """For `address_of`: one of each thing that has a page, and that the member may see."""
+    now, team = timezone.now(), project.team
+    assert team is not None
+    later = {"starts_at": now + timedelta(hours=9), "ends_at": now + timedelta(hours=12)}
+    alert = {"kind": "budget_burn", "severity": "warning", "began_at": now, "fired_at": now}
+    storage = Storage.objects.create(name="shared", path="/mnt/shared")
+    things = {
+        "jobs#": Job.objects.filter(state="running").earliest("id"),
+        "budgets#": Budget.objects.get(project=project),
+        "quotas#": Quota.objects.get(team=team),
+        "alerts#": Alert.objects.create(project=project, subject="budget:1", title="A budget burns fast", **alert),
+        "reservations#": Reservation.objects.create(project=project, resources={"gpus": 8}, placements=[], **later),
+        "templates#": save_template(actor=Actor.of(member), name="a", document={"command": "x"}, project=project.slug),
+        "webhooks#": Webhook.objects.create(project=project, url="http://127.0.0.1/", events=[], enabled=False),
+    }
+    return {key: thing.pk for key, thing in things.items()} | {
+        "nodes#": 1,
+        "nodes": "node-0",
+        "projects": project.slug,
+        "teams": team.slug,
+        "queues": "normal",
+        "policies": "normal",
+        "catalogue": "training",
+        "volumes": create_volume(actor=SYSTEM, project=project, name="data").name,
+        "datasets": DataSet.objects.create(name="images", storage=storage, everyone=True).name,
+        "statements#": Statement.objects.filter(project=project).values_list("number", flat=True).first() or 1,
+    }
 
 
 def _add_nodes(count: int, dice: random.Random) -> list[tuple[Node, list[Device]]]:

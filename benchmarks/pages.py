@@ -9,6 +9,7 @@ The exit status is 1 if any takes over 300 ms at p95, or answers with a server e
 import argparse
 import math
 import os
+import re
 import sys
 import time
 from typing import Any
@@ -52,14 +53,13 @@ def main() -> int:
         settings.GPUYARD_REQUESTS_PER_MINUTE = settings.GPUYARD_DEAR_REQUESTS_PER_MINUTE = 0
         call_command("migrate", verbosity=0)
         began = time.monotonic()
-        fill(database_url, given.nodes, given.jobs)
+        examples = fill(database_url, given.nodes, given.jobs)
         print(f"Made {given.nodes:,} nodes and {given.jobs:,} past jobs in {time.monotonic() - began:.0f} s.")
-        return 0 if measure(given.repeats, given.only) else 1
+        return 0 if measure(examples, given.repeats, given.only) else 1
 
 
-def measure(repeats: int, only: str = "") -> bool:
-    known = examples()
-    found = {route: address_of(route, known) for route in routes()}
+def measure(examples: dict[str, Any], repeats: int, only: str = "") -> bool:
+    found = {route: address_of(route, examples) for route in routes()}
     addresses = [address for address in (*filter(None, found.values()), *_VARIATIONS) if only in address]
     print(f"{'p50 ms':>7} {'p95 ms':>7} {'queries':>7} {'kB':>6}  reader    address")
     timed, faults = [], []
@@ -80,29 +80,10 @@ def measure(repeats: int, only: str = "") -> bool:
                 f"{median:7.0f} {p95:7.0f} {count:7} {len(first.content) / 1000:6.0f}  {name:9} {address}", flush=True
             )
     faults += [f"{what} took {p95:.0f} ms" for p95, what in sorted(timed, reverse=True) if p95 > TARGET_MS]
-    print("No example for:", ", ".join(route for route, address in found.items() if address is None))
+    print("No example for:", ", ".join(route for route, address in found.items() if not address and _is_read(route)))
     print(f"{len(timed)} were timed, at a load of {os.getloadavg()[0]:.1f}. The slowest p95 is {max(timed)[0]:.0f} ms.")
     print("\n".join(faults) or f"All are within {TARGET_MS} ms.")
     return not faults
-
-
-def examples() -> dict[str, Any]:
-    """Things that the member may see too."""
-    from scheduler.budgets.models import Budget
-    from scheduler.jobs.models import Job
-    from scheduler.sharing.models import Quota
-
-    return {
-        "jobs#": Job.objects.filter(state="running").earliest("id").pk,
-        "budgets#": Budget.objects.get(project__slug="project-0").pk,
-        "quotas#": Quota.objects.get(team__slug="team-0").pk,
-        "nodes#": 1,
-        "nodes": "node-0",
-        "projects": "project-0",
-        "teams": "team-0",
-        "queues": "normal",
-        "catalogue": "training",
-    }
 
 
 def readers() -> dict[str, tuple[Client, Client]]:
@@ -122,6 +103,11 @@ def readers() -> dict[str, tuple[Client, Client]]:
         clients[name] = Client(raise_request_exception=False), Client(False, False, headers=_bearing(token))
         clients[name][0].force_login(user)
     return clients
+
+
+def _is_read(route: str) -> bool:
+    """A button's address refuses a GET before it asks who is there."""
+    return Client().get("/" + re.sub(r"<[^>]+>", "1", route)).status_code != 405
 
 
 def _bearing(token: str) -> dict[str, str]:

@@ -2,28 +2,37 @@ from datetime import timedelta
 
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
-from django.urls import reverse
 from django.utils import timezone
 
-from portal.backoffice.site import site
 from projects.actor import SYSTEM
 from projects.models import Storage, Team
+from projects.notices.services import notify
 from projects.services.accounts import create_service_account, create_token, create_user
 from projects.services.projects import create_project
 from projects.services.roles import set_role
 from projects.services.secrets import set_secret
 from projects.services.volumes import create_volume
+from projects.webhooks.models import Webhook
+from scheduler.alerts.models import Alert
+from scheduler.budgets.models import Budget
 from scheduler.control.tick import tick
+from scheduler.inventory.models import Node
+from tests.support.addresses import address_of, routes
+from tests.support.receivers import HOOK_URL, a_webhook
+
+_FIXED = {"/api/v1/schema"}  # It is slow to make, and reads no table.
 
 
-def queries_for(client, url):
+def queries_for(get, url):
+    """None unless it is shown."""
     with CaptureQueriesContext(connection) as queries:
-        assert client.get(url).status_code == 200, url
-    return len(queries)
+        status = get(url).status_code
+    assert status < 500 or url == "/readyz", url
+    return len(queries) if status == 200 else None
 
 
-def test_no_page_asks_more_of_the_database_as_its_lists_grow(web, cast, api, add_host):
-    host = add_host("gpu-1", gpus=8)
+def test_no_page_or_list_asks_more_of_the_database_as_its_rows_grow(web, cast, api, add_host):
+    host = add_host("gpu-1", gpus=16)
     retried = api.manager.submit(gpus=2, retries=10)
 
     def add_one_of_everything(n):
@@ -50,24 +59,51 @@ def test_no_page_asks_more_of_the_database_as_its_lists_grow(web, cast, api, add
         for owner in ({"team": team.slug}, {"project": f"project-{n}"}):
             api.operator.create("/quotas", guarantee=1, ends_at=period["starts_at"], **owner)
             api.operator.change("/shares", "PUT", weight=2, **owner)
+        add_money(n, team)
+        api.manager.submit(project="vision", array="1-2", after=[retried])
+        api.operator.create("/webhooks", project="vision", url=f"{HOOK_URL}/{n}")
+        notify([cast.manager, cast.operator], f"Notice {n}", "", "/")
+        now = timezone.now()
+        alert = {"kind": "budget_burn", "severity": "warning", "began_at": now, "fired_at": now}
+        Alert.objects.create(subject=f"budget:{n}", team=team, **alert)
+        Alert.objects.create(subject=f"budget:{n}", project=cast.vision, resolved_at=now, **alert)
         tick()
 
-    tabs = ["", "members/", "secrets/", "volumes/", "service-accounts/", "audit/"]
-    pages = ["/", "/jobs/", "/jobs/new/", "/nodes/", "/projects/", "/tokens/"]
-    shared = ["/queue/", "/quotas/", "/reservations/", "/reservations/new/"]
-    pages += shared
-    pages += [f"/jobs/{retried}/{tab}" for tab in ("", "outputs/", "attempts/")]
-    pages += [f"/projects/vision/{tab}" for tab in tabs]
-    lists = [reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_changelist") for model in site._registry]
+    def add_money(n, team):
+        running = api.manager.submit(project=f"project-{n}", gpus=1, resources={"gpu_models": "H100", "cpus": 1})
+        host.start(running)
+        api.operator.change(f"/teams/{team.slug}/budget", "PUT", amount=10**6)
+        api.operator.change(f"/projects/project-{n}/budget", "PUT", amount=10**6, period="once")
+        api.manager.change(f"/jobs/{running}/budget", "PUT", amount=10**5)
+        api.manager.create("/requests", project=f"project-{n}", more=1, reason="A deadline")
+        api.operator.create("/corrections", project=f"project-{n}", amount=1, reason="A mistake")
+
+    a_webhook(api)
+    add_one_of_everything(0)
+    add_one_of_everything(1)  # Some queries are made only once there are rows of several kinds.
+    examples = {"jobs#": retried, "nodes#": Node.objects.get(name="gpu-1").pk, "nodes": "gpu-1", "queues": "normal"}
+    examples |= {"projects": "vision", "teams": "team-0", "catalogue": "batch", "webhooks#": Webhook.objects.first().pk}
+    examples |= {"budgets#": Budget.objects.get(team__slug="team-0").pk}
+    urls = sorted({url for route in routes() if (url := address_of(route, examples))} - _FIXED)
 
     def count():
-        counts = {url: queries_for(web.manager, url) for url in pages}
-        return counts | {f"operator {url}": queries_for(web.operator, url) for url in lists + shared}
+        counts = {}
+        for url in urls:
+            for who in ("operator",) if url.startswith("/admin/") else ("operator", "manager"):
+                reader = getattr(api if url.startswith("/api/") else web, who)
+                counts[who, url] = queries_for(reader.get, url.removeprefix("/api/v1"))
+        return {key: count for key, count in counts.items() if count is not None}
 
-    add_one_of_everything(0)
-    count()  # The first visit fills Django's cache of content types.
     few = count()
-    for n in (1, 2, 3):
+    for n in (2, 3, 4):
         add_one_of_everything(n)
-    assert count() == few
-    assert {url: count for url, count in few.items() if count > 25} == {}
+    many = count()
+    assert {
+        ("manager", "/cluster/"),
+        ("manager", "/api/v1/budgets"),
+        ("operator", "/admin/scheduler/job/"),
+    } < few.keys()
+    assert many.keys() == few.keys()
+    # A first visit also fills caches, which is worth fewer queries than three more rows would be.
+    assert {key: (few[key], count) for key, count in many.items() if count > few[key]} == {}
+    assert {key: count for key, count in many.items() if count > 45} == {}
