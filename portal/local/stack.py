@@ -31,6 +31,7 @@ from portal.local.servers import Postgres, Redis, ServerTls
 from portal.local.supervisor import Supervisor
 
 SERVER_ONLY = {"DATABASE_URL", "REDIS_URL", "GPUYARD_SECRET_KEY", "GPUYARD_ENCRYPTION_KEYS"}
+KEYS = {"GPUYARD_SECRET_KEY", "GPUYARD_ENCRYPTION_KEYS"}
 SLOW_START_S = 60
 
 
@@ -148,7 +149,10 @@ class Stack:
         chosen |= self.proxy.settings if self.proxy else {"GPUYARD_GATEWAY_URL": ""}
         chosen |= {"GPUYARD_CA_FILE": self.certificates.ca_file} if self.certificates else {}
         chosen |= {"GPUYARD_DEMO": "1"} if self.demo else {}
-        write_private(self.data / "stack.env", "".join(f"{n}={shlex.quote(v)}\n" for n, v in chosen.items()))
+        # Keys that were kept away from the data stay away from it.
+        withheld = KEYS & given.keys() if self.production else set()
+        lines = (f"{name}={shlex.quote(value)}\n" for name, value in chosen.items() if name not in withheld)
+        write_private(self.data / "stack.env", "".join(lines))
         own = {"GPUYARD_DATA_DIR": str(self.data.path), "DJANGO_SETTINGS_MODULE": "portal.config.settings"}
         return self.given | chosen | own
 

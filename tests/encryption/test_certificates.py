@@ -80,7 +80,7 @@ def test_certificates_are_renewed_a_month_before_they_expire(plan, clock):
 def test_a_damaged_authority_is_never_replaced_unasked(plan, tmp_path):
     plan()
     (tmp_path / "tls" / FILE).write_text("")
-    with pytest.raises(StackError, match="is damaged. Restore it"):
+    with pytest.raises(StackError, match="Restore it from a backup"):
         plan()
 
 

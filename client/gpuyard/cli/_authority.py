@@ -31,7 +31,12 @@ def choose_authority(url: str, fingerprint: str | None, file: str | None) -> str
     if file := file or _config.from_environment("CA_FILE"):
         return read_authority(file)
     known = _config.saved_authority(url, config_file())
-    if not can_ask() or _vouches(known, url):
+    if not (known or can_ask()):
+        return None
+    for authority in dict.fromkeys([known, None]):  # The server may have moved to a public one.
+        if _vouches(authority, url):
+            return authority
+    if not can_ask():
         return known
     # The fingerprint is asked for and not shown, since nobody compares 64 digits before saying yes.
     note(f"The certificate of {url} comes from an authority that is not known here.", "yellow")
