@@ -103,6 +103,8 @@ class Node:
             log.info("%s is in touch with the server again.", self.name)
         self._trouble, self._pauses = "", clock.backoff()
         self._accepted_inventory = findings.inventory
+        if self._door:
+            self._door.stays.end(reply.lapsed_stays)
         if self._door and reply.door_keys:
             self._door.take_keys(reply.door_keys)
         if self._firewall and reply.network:  # Before the orders, as no job may start ahead of its rules.

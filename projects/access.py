@@ -55,6 +55,13 @@ def require(actor: Actor, right: Right, project: Project) -> None:
         raise Forbidden(f"This takes the {_LEAST_ROLE[right]} role in {project}. Ask one of its managers.")
 
 
+def require_manager(actor: Actor, scope: Project | Team) -> None:
+    if isinstance(scope, Project):
+        require(actor, Right.MANAGE, scope)
+    elif not managed_teams(actor).contains(scope):
+        raise Forbidden(f"This takes the manager role in the team {scope}.")
+
+
 def require_operator(actor: Actor) -> None:
     if not actor.is_operator:
         raise Forbidden("Only an operator can do this.")

@@ -12,24 +12,25 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 def record(actor: Actor, action: str, *, target: object, project: Project | None = None, **details: Any) -> None:
     """Call it in the transaction of the change. Never pass a secret, a token or a password."""
-    write(actor, action, target, project, details)
+    signed_record(actor, action, target, project.pk if project else None, details).save()
 
 
-def write(
-    actor: Actor, action: str, target: object, project: Project | None, details: dict[str, Any], refused: bool = False
-) -> None:
+def signed_record(
+    actor: Actor, action: str, target: object, project_id: int | None, details: dict[str, Any], *, refused: bool = False
+) -> AuditRecord:
+    """Not saved yet."""
     entry = AuditRecord(
         actor=actor.name,
         address=_address(actor.address),
         token_id=actor.token_id,
         action=action,
         refused=refused,
-        project=project,
+        project_id=project_id,
         target=_storable(str(target)[:300]),
         details=_storable(details),
     )
     entry.signature = sign(entry)
-    entry.save()
+    return entry
 
 
 def _address(text: str | None) -> str | None:

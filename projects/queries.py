@@ -4,7 +4,7 @@ from projects.access import Right, allowed_projects, get_project, granted_projec
 from projects.actor import Actor
 from projects.crypto import decrypt
 from projects.errors import Forbidden, Invalid
-from projects.models import ApiToken, AuditRecord, Membership, Project, Secret, User
+from projects.models import ApiToken, Membership, Project, Secret, Team, User
 
 
 def only_project(actor: Actor) -> Project:
@@ -23,9 +23,12 @@ def project_to_submit_in(actor: Actor, slug: str) -> Project:
     return project
 
 
-def memberships_of(project: Project) -> QuerySet[Membership]:
-    """The project's own roles, and those that come from its team."""
-    scope = Q(project=project) | Q(team=project.team_id) if project.team_id else Q(project=project)
+def memberships_of(place: Project | Team) -> QuerySet[Membership]:
+    """A project's own roles, and those that come from its team."""
+    if isinstance(place, Team):
+        scope = Q(team=place)
+    else:
+        scope = Q(project=place) | Q(team=place.team_id) if place.team_id else Q(project=place)
     return Membership.objects.filter(scope).select_related("user", "team").order_by("user__username", "id")
 
 
@@ -39,11 +42,6 @@ def own_tokens(actor: Actor) -> QuerySet[ApiToken]:
     if actor.user is None:
         return ApiToken.objects.none()
     return ApiToken.objects.filter(user=actor.user, revoked_at=None).order_by("-id")
-
-
-def visible_audit(actor: Actor) -> QuerySet[AuditRecord]:
-    records = AuditRecord.objects.select_related("project").order_by("-id")
-    return records if actor.is_operator else records.filter(project__in=allowed_projects(actor, Right.MANAGE))
 
 
 def secret_values(project: Project, names: list[str]) -> dict[str, str]:

@@ -21,6 +21,7 @@ from weakref import WeakKeyDictionary
 
 from agents.door.files import serve_files
 from agents.door.sessions import BLOCK_BYTES, CONNECT_S, serve_session
+from agents.door.stays import Stay, Stays
 from agents.errors import AgentError
 from agents.protocol import DOOR_PORT, FILES_NAME, SESSION_NAME, Door, DoorKeys
 from agents.runtimes.execution import Execution
@@ -49,6 +50,7 @@ class Listener:
         self._executions = executions
         self._socket = _listen(address, port)
         self._keys_id = ""
+        self.stays = Stays()
         self._asked: WeakKeyDictionary[object, str] = WeakKeyDictionary()
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._context.minimum_version = ssl.TLSVersion.TLSv1_3
@@ -63,7 +65,7 @@ class Listener:
 
     def report(self) -> Door:
         address, port = self._socket.getsockname()
-        return Door(address=address, port=port, keys_id=self._keys_id)
+        return Door(address=address, port=port, keys_id=self._keys_id, stays=self.stays.stamps())
 
     def take_keys(self, keys: DoorKeys) -> None:
         with tempfile.TemporaryFile("w", dir=self._state) as file:
@@ -101,7 +103,7 @@ class Listener:
                 await serve_files(reader, writer, self.keeper.connect())
             elif execution := self._serving(label):
                 with execution.traffic.request():
-                    await _relay(execution, reader, writer)
+                    await _relay(execution, reader, writer, self.stays)
         except (OSError, asyncio.IncompleteReadError):
             pass  # One side has left.
         except Exception:
@@ -110,7 +112,9 @@ class Listener:
             writer.close()
 
 
-async def _relay(execution: Execution, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _relay(
+    execution: Execution, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, stays: Stays
+) -> None:
     try:
         connection = await asyncio.to_thread(execution.connect, timeout_s=CONNECT_S)
     except OSError:
@@ -118,9 +122,10 @@ async def _relay(execution: Execution, reader: asyncio.StreamReader, writer: asy
         writer.write(_BAD_GATEWAY + _NO_ANSWER)
         return
     job_reader, job_writer = await asyncio.open_connection(sock=connection)
+    stay = stays.open(writer, job_writer)
 
     async def pass_request() -> None:
-        await _copy(reader, job_writer)
+        await _copy(reader, job_writer, stay)
         if reader.at_eof() or reader.exception():  # Otherwise the job has answered early, and its reply is still due.
             job_writer.transport.abort()
 
@@ -128,13 +133,16 @@ async def _relay(execution: Execution, reader: asyncio.StreamReader, writer: asy
     try:
         await _copy(job_reader, writer)
     finally:
+        stays.close(stay)
         request.cancel()
         job_writer.transport.abort()
 
 
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, stay: Stay | None = None) -> None:
     with suppress(OSError):
         while data := await reader.read(BLOCK_BYTES):
+            if stay:
+                stay.hear(data)
             writer.write(data)
             await writer.drain()
 

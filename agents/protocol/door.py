@@ -12,6 +12,8 @@ DOOR_PORT = 14_790  # TCP
 SESSION_NAME = "session"
 FRAME_HEAD = struct.Struct(">BI")  # a frame's channel and length
 MAX_FRAME_BYTES = 2**20
+STAY_HEADER = "X-GPUyard-Stay"
+MAX_STAYS = 200
 
 
 class Door(Message):
@@ -20,6 +22,8 @@ class Door(Message):
     address: Address  # 0.0.0.0 stands for that of the node's uplink
     port: Port
     keys_id: Label = ""
+    # The values of STAY_HEADER in the requests that have been open for a while.
+    stays: Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=MAX_STAYS)] = []
 
 
 class DoorKeys(Message):

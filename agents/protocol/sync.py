@@ -96,5 +96,6 @@ class SyncReply(Message):
     orders: list[Order] = []
     recuts: list[Recut] = []
     sync_every_s: float = 5
+    lapsed_stays: list[str] = []  # of `Door.stays`: it cuts the requests that carry them
     door_keys: DoorKeys | None = None  # when the request named others, or none
     network: NetworkRules | None = None  # with any order, unless the request named these

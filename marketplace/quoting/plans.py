@@ -86,7 +86,8 @@ def world_mark() -> Mark:
         all=Count("id"), last=Max("id"), usable=Count("id", filter=USABLE)
     )
     # Quotas, budgets, bookings and the policy change only with an audit record.
-    latest = [model.objects.aggregate(last=Max("id"))["last"] for model in (AuditRecord, JobEvent, Attempt)]
+    changes = AuditRecord.objects.filter(refused=False)
+    latest = [rows.aggregate(last=Max("id"))["last"] for rows in (changes, JobEvent.objects, Attempt.objects)]
     work = [nodes["open"], gpus["usable"], Attempt.objects.filter(ended_at=None).count(), *latest]
     return Mark(f"{nodes['all']} {nodes['last']} {gpus['all']} {gpus['last']}", " ".join(map(str, work)))
 

@@ -24,6 +24,7 @@ from agents.protocol import (
 from portal.api.base import content_length
 from portal.api.job_views import file_reply
 from portal.api.problems import handle_exception
+from portal.gateway import stays
 from portal.identity.tokens import address_of, bearer_token
 from projects.errors import Invalid, NotFound, TooLarge
 from scheduler.control.sync import live_member, sync_node
@@ -68,7 +69,9 @@ def enrol(request: HttpRequest) -> Message:
 
 @_route("POST")
 def sync(request: HttpRequest) -> Message:
-    return sync_node(_agent(request), _read(request, SyncRequest), server_url=request.build_absolute_uri("/"))
+    agent, report = _agent(request), _read(request, SyncRequest)
+    reply = sync_node(agent, report, server_url=request.build_absolute_uri("/"))
+    return reply.model_copy(update={"lapsed_stays": stays.lapsed(report.door.stays if report.door else ())})
 
 
 @_route("POST")

@@ -6,13 +6,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from portal.api.base import View
-from projects.access import Right, allowed_projects, get_project, managed_teams, require, visible_teams
+from projects.access import allowed_projects, get_project, managed_teams, visible_teams
 from projects.errors import NotFound, quoted, suggest
-from projects.models import Membership, Project, Secret, Team, User
-from projects.queries import memberships_of
+from projects.models import Project, Secret, Team
 from projects.services.projects import change_project, create_project
 from projects.services.records import save_setting
-from projects.services.roles import remove_role, set_role
 from projects.services.secrets import delete_secret, set_secret
 
 
@@ -31,17 +29,6 @@ class ProjectSerializer(ProjectChangeSerializer):
 class TeamSerializer(serializers.Serializer[Any]):
     slug = serializers.CharField()
     name = serializers.CharField(required=False, allow_blank=True)
-
-
-class MembershipSerializer(serializers.ModelSerializer[Membership]):
-    username = serializers.CharField(source="user.username", read_only=True)
-    team = serializers.CharField(
-        read_only=True, allow_null=True, help_text="The team that the role comes from, if any."
-    )
-
-    class Meta:
-        model = Membership
-        fields = ["username", "role", "team"]
 
 
 class SecretSerializer(serializers.ModelSerializer[Secret]):
@@ -104,34 +91,6 @@ class OneProject(_ProjectView):
     def patch(self, request: Request, slug: str) -> Response:
         changed = change_project(actor=self.actor, project=self.project, **self.read(ProjectChangeSerializer))
         return Response(ProjectSerializer(changed).data)
-
-
-class Members(_ProjectView):
-    ordering = "id"
-
-    @extend_schema(summary="List a project's members", responses=MembershipSerializer(many=True))
-    def get(self, request: Request, slug: str) -> Response:
-        return self.page(memberships_of(self.project), MembershipSerializer)
-
-
-class OneMember(_ProjectView):
-    @extend_schema(summary="Give a user a role", request=MembershipSerializer, responses=MembershipSerializer)
-    def put(self, request: Request, slug: str, username: str) -> Response:
-        membership = set_role(
-            actor=self.actor, user=self._user(username), scope=self.project, **self.read(MembershipSerializer)
-        )
-        return Response(MembershipSerializer(membership).data)
-
-    @extend_schema(summary="Take a user's role away", responses={204: None})
-    def delete(self, request: Request, slug: str, username: str) -> Response:
-        remove_role(actor=self.actor, user=self._user(username), scope=self.project)
-        return Response(status=204)
-
-    def _user(self, username: str) -> User:
-        require(self.actor, Right.MANAGE, self.project)  # Others are not to learn which names exist.
-        if "\0" not in username and (user := User.objects.filter(username=username).first()):
-            return user
-        raise NotFound(f"There is no user {quoted(username)}. An operator adds users in the admin.", field="username")
 
 
 class Secrets(_ProjectView):

@@ -15,10 +15,9 @@ from billing.exports.export import FORMATS, export
 from billing.reports.report import GROUPINGS, make_report
 from billing.reports.selecting import NONE, select
 from portal.api.base import View
-from portal.api.downloads import export_reply
+from portal.api.downloads import audited_export
 from portal.api.fields import Moment, Money, PeriodQuery
 from projects.access import costed_projects, get_project
-from projects.audit import record
 
 
 def _filter(help_text: str) -> serializers.CharField:
@@ -139,7 +138,5 @@ class UsageDownload(View):
     def get(self, request: Request) -> StreamingHttpResponse:
         query = self.read_query(ExportQuery)
         file = export(select(self.actor, query), query["format"], by=query.get("by"), month=query.get("month"))
-        asked = {name: str(value) for name, value in query.items() if value is not None}
         project = get_project(self.actor, query["project"], costed_projects) if "project" in query else None
-        record(self.actor, "usage.exported", target=file.file_name, project=project, query=asked)
-        return export_reply(request, file)
+        return audited_export(request, self.actor, "usage.exported", file, project, query)

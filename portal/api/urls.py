@@ -4,9 +4,11 @@ from django.views.decorators.csrf import csrf_exempt
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
 from portal.api import (
+    access_views,
     account_views,
     advice_views,
     alert_views,
+    audit_views,
     billing_views,
     budget_views,
     catalogue_views,
@@ -105,8 +107,7 @@ urlpatterns = [
     path("teams", project_views.Teams.as_view()),
     path("projects", project_views.Projects.as_view()),
     path("projects/<str:slug>", project_views.OneProject.as_view()),
-    path("projects/<str:slug>/members", project_views.Members.as_view()),
-    path("projects/<str:slug>/members/<str:username>", project_views.OneMember.as_view()),
+    *access_views.routes,
     path("isolation", isolation_views.PoolIsolation.as_view()),
     path("projects/<str:slug>/egress", isolation_views.ProjectEgress.as_view()),
     path("projects/<str:slug>/secrets", project_views.Secrets.as_view()),
@@ -132,7 +133,7 @@ urlpatterns = [
     path("webhooks/<int:id>/test", webhook_views.WebhookTest.as_view()),
     path("webhooks/<int:id>/deliveries", webhook_views.Deliveries.as_view()),
     path("webhooks/<int:id>/deliveries/<int:delivery_id>/resend", webhook_views.DeliveryResend.as_view()),
-    path("audit", account_views.Audit.as_view()),
+    *audit_views.routes,
     path("rates", ledger_views.Rates.as_view()),
     path("rates/<int:id>", ledger_views.OneRate.as_view()),
     path("corrections", ledger_views.Corrections.as_view()),

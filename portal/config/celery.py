@@ -30,6 +30,8 @@ _EVERY_S = {
     "chores.count_won_back": 60,
     "chores.check_alerts": 5,
     "chores.check_slow_alerts": 120,
+    "chores.link_audit": 5,
+    "chores.remind_of_reviews": 3600,
     "chores.tidy": 60,
 }
 

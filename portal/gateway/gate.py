@@ -12,12 +12,17 @@ from django.http.response import HttpResponseBase
 from django.template.loader import render_to_string
 from django.urls import reverse
 
+from agents.protocol import STAY_HEADER
 from portal.api.problems import handle_exception
 from portal.gateway.origins import job_at
 from portal.gateway.passes import ENTRANCE, LIFE_S, Pass, cookie_name
+from portal.gateway.stays import stamp_for
 from portal.identity.headers import with_its_style_sheet
+from portal.identity.refusals import note_refusal
 from portal.identity.tokens import actor_for_token, bearer_token
+from projects.actor import Actor
 from projects.errors import Forbidden, NotFound, Refusal, Unauthenticated
+from projects.trail.refusals import stranger
 from scheduler.errors import AlreadyEnded, NotServing
 from scheduler.gateway.access import require_calling
 from scheduler.gateway.keys import notebook_token
@@ -55,6 +60,12 @@ class _Asked:
         return self.method == "GET" and "text/html" in self.request.headers.get("Accept", "")
 
 
+@dataclass
+class _RefusedTo(Exception):
+    actor: Actor
+    refusal: Refusal
+
+
 def answer(request: HttpRequest, routed_job_id: int | None) -> HttpResponseBase:
     """`routed_job_id` is the job that the proxy would send the request to, if it has an endpoint."""
     asked = _Asked.of(request)
@@ -86,16 +97,20 @@ def _admit(asked: _Asked, routed_job_id: int | None) -> HttpResponse:
     if cookie:
         _require_own_origin(asked)
     try:
-        job, username = _job_and_user(job_id, token, cookie, time.time() // TRUST_S)
-    except Unauthenticated:
+        job, username, stamp = _job_and_user(job_id, token, cookie, time.time() // TRUST_S)
+    except _RefusedTo as refused:
+        _note(asked, job_id, refused.actor, refused.refusal)
+        raise refused.refusal from None
+    except Unauthenticated as refusal:
         if site_id and not token and asked.is_for_a_page and settings.GPUYARD_PUBLIC_URL:
             back = f"{reverse('open-job', args=[job_id])}?{urlencode({'path': asked.uri})}"
             return HttpResponseRedirect(settings.GPUYARD_PUBLIC_URL + back)
+        _note(asked, job_id, stranger(None), refusal)
         raise
     if routed_job_id != job_id:
         raise _why_unrouted(job)
 
-    response = HttpResponse(headers={USER_HEADER: username})
+    response = HttpResponse(headers={USER_HEADER: username, STAY_HEADER: stamp})
     if is_notebook(job):
         response["Authorization"] = f"token {notebook_token(job_id)}"
         if asked.method != "GET" and "/api/contents" in unquote(asked.uri):
@@ -104,14 +119,22 @@ def _admit(asked: _Asked, routed_job_id: int | None) -> HttpResponse:
 
 
 @lru_cache(maxsize=4096)
-def _job_and_user(job_id: int, token: str | None, cookie: str | None, _period: float) -> tuple[Job, str]:
+def _job_and_user(job_id: int, token: str | None, cookie: str | None, _period: float) -> tuple[Job, str, str]:
     browser = Pass.unseal("cookie", cookie, job_id) if cookie else None
     actor = actor_for_token(token) if token else browser.actor() if browser else None
     if actor is None:
         raise Unauthenticated("Send a GPUyard token as `Authorization: Bearer TOKEN`, or open the job from the portal.")
-    job = get_job(actor, job_id)
-    require_calling(actor, job)
-    return job, actor.name
+    try:
+        require_calling(actor, job := get_job(actor, job_id))
+    except Refusal as refusal:
+        raise _RefusedTo(actor, refusal) from None
+    return job, actor.name, stamp_for(job_id, actor.name, actor.token_id, browser.session_key if browser else None)
+
+
+def _note(asked: _Asked, job_id: int, actor: Actor, refusal: Refusal) -> None:
+    # The proxy has shown its key, and writes this header itself.
+    address = asked.request.headers.get("X-Forwarded-For", "").rpartition(",")[2].strip()
+    note_refusal(replace(actor, address=address or None), "gateway.refused", f"/jobs/{job_id}", refusal.status)
 
 
 def _swap_ticket(asked: _Asked, job_id: int) -> HttpResponse:

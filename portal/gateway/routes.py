@@ -10,6 +10,7 @@ from typing import Any
 from django.conf import settings
 from django.utils import timezone
 
+from agents.protocol import STAY_HEADER
 from portal.gateway.origins import hosts_of
 from projects.authority import authority_pem
 from scheduler.gateway.endpoints import offer_endpoints
@@ -128,6 +129,6 @@ def _router(rule: str, service: str, middlewares: list[str], *, priority: int) -
 def _gate(url: str) -> dict[str, Any]:
     # Traefik takes these headers from the gate's reply, and removes from the request those that the reply lacks.
     # Some servers read an underscore as a hyphen.
-    replaced = ["Authorization", "Cookie", *(f"X{one}GPUyard{two}User" for one in "-_" for two in "-_")]
+    replaced = ["Authorization", "Cookie", STAY_HEADER, *(f"X{one}GPUyard{two}User" for one in "-_" for two in "-_")]
     options = {"trustForwardHeader": False, "preserveLocationHeader": True, "maxResponseBodySize": 2**20}
     return {"forwardAuth": {"address": url, "authResponseHeaders": replaced, **options}}

@@ -29,12 +29,21 @@ def actor_for_token(token: str, address: str | None = None) -> Actor | None:
         if attempt is None or not is_leased(attempt):
             return None
         return Actor(name=f"job:{attempt.job_id}", job_id=attempt.job_id, attempt_id=attempt.pk, address=address)
+    return _actor_for(Q(digest=digest(token)), address)
+
+
+def actor_for_token_id(token_id: int) -> Actor | None:
+    """For a request that showed the token earlier, and is still going on."""
+    return _actor_for(Q(pk=token_id), None, counts_as_use=False)
+
+
+def _actor_for(which: Q, address: str | None, *, counts_as_use: bool = True) -> Actor | None:
     now = timezone.now()
     usable = ApiToken.objects.filter(Q(expires_at=None) | Q(expires_at__gt=now), revoked_at=None, user__is_active=True)
-    found = usable.select_related("user__identity").filter(digest=digest(token)).first()
+    found = usable.select_related("user__identity").filter(which).first()
     if found is None or not _is_vouched_for(found.user):
         return None
-    if found.last_used_at is None or now - found.last_used_at > _LAST_USE_PRECISION:
+    if counts_as_use and (found.last_used_at is None or now - found.last_used_at > _LAST_USE_PRECISION):
         ApiToken.objects.filter(pk=found.pk).update(last_used_at=now, last_used_from=address)
     scopes = None if found.scopes is None else implied(found.scopes)
     return replace(Actor.of(found.user, address), expires_at=found.expires_at, token_id=found.pk, scopes=scopes)

@@ -68,6 +68,11 @@ def unread_notices(user: User) -> int:
 
 
 @register.filter
+def reviews_access(user: User) -> bool:
+    return user.audits or user.memberships.filter(role="manager").exists()
+
+
+@register.filter
 def tone(state: str) -> str:
     return f"tone-{_TONES.get(state, 'grey')}"
 

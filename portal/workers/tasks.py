@@ -15,6 +15,9 @@ from portal.sign_on.standing import lapse_unconfirmed
 from portal.workers import outbox
 from portal.workers.volumes import start_visits
 from projects.notices.services import forget_old_notices
+from projects.review.services import remind_of_reviews
+from projects.trail.chain import link_new_records
+from projects.trail.refusals import summarise_refusals
 from projects.webhooks.outbox import forget_old_deliveries
 from scheduler import nudges
 from scheduler.alerts import watching
@@ -151,6 +154,16 @@ def check_slow_alerts() -> None:
     watching.watch(watching.SLOW)
 
 
+@app.task(name="chores.link_audit")
+def link_audit() -> None:
+    link_new_records()
+
+
+@app.task(name="chores.remind_of_reviews")
+def remind_of_access_reviews() -> None:
+    remind_of_reviews()
+
+
 @app.task(name="chores.tidy")
 def tidy() -> None:
     archive_logs()
@@ -163,5 +176,6 @@ def tidy() -> None:
     thin_unordered_quotes()
     forget_old_deliveries()
     forget_old_notices()
+    summarise_refusals()
     watching.forget_old_alerts()
     SessionStore.clear_expired()

@@ -11,6 +11,7 @@ from projects.crypto import digest, new_token
 from projects.errors import Forbidden, Invalid, validate
 from projects.models import ApiToken, Project, User
 from projects.scopes import OutOfScope, Scope, checked_scopes
+from projects.services.platform_roles import match_grants_to_flags
 from projects.services.records import save_named
 from projects.services.roles import remove_role, set_role
 
@@ -29,9 +30,11 @@ def create_user(*, actor: Actor, username: str, password: str | None, email: str
 def save_user(*, actor: Actor, user: User, changed: Sequence[str] = ()) -> None:
     require_operator(actor)
     action = "user.created" if user._state.adding else "user.changed"
-    user.is_staff = user.is_superuser  # The admin is for operators, and for all of them.
+    user.is_staff = user.is_superuser
     save_named(user, field="username")
-    record(actor, action, target=user, changed=list(changed), operator=user.is_superuser, active=user.is_active)
+    match_grants_to_flags(user)
+    standing = {"operator": user.is_superuser, "finance": user.is_finance, "auditor": user.is_auditor}
+    record(actor, action, target=user, project=None, changed=list(changed), active=user.is_active, **standing)
 
 
 @transaction.atomic

@@ -3,17 +3,17 @@ from typing import Any
 from django.contrib.auth.models import Permission
 from django.db import transaction
 
-from projects.access import ROLE_RIGHTS, Right, managed_teams, require
+from projects.access import ROLE_RIGHTS, Right, require_manager
 from projects.actor import Actor
 from projects.audit import record
-from projects.errors import Forbidden, Invalid, quoted, suggest
+from projects.errors import Invalid, quoted, suggest
 from projects.models import BY_HAND, Membership, Project, ProjectPermission, Role, Team, User
 from projects.queries import memberships_of
 
 
 @transaction.atomic
 def set_role(*, actor: Actor, user: User, scope: Project | Team, role: str, group: str = BY_HAND) -> Membership:
-    _require_manager(actor, scope)
+    require_manager(actor, scope)
     if role not in Role.values:
         raise Invalid(f"{quoted(role)} is not a role. {suggest(role, Role.values)}", field="role")
     if user.service_of_id and user.service_of != scope:
@@ -26,7 +26,7 @@ def set_role(*, actor: Actor, user: User, scope: Project | Team, role: str, grou
 @transaction.atomic
 def remove_role(*, actor: Actor, user: User, scope: Project | Team, group: str | None = None) -> None:
     """Whatever its source, unless a group is named."""
-    _require_manager(actor, scope)
+    require_manager(actor, scope)
     held = Membership.objects.filter(user=user, **_key(scope))
     if (held if group is None else held.filter(group=group)).delete()[0]:
         _changed(actor, "role.removed", user, scope, group)
@@ -53,13 +53,6 @@ def rebuild_grants(project: Project) -> None:
 
 def _key(scope: Project | Team) -> dict[str, Any]:
     return {"project" if isinstance(scope, Project) else "team": scope}
-
-
-def _require_manager(actor: Actor, scope: Project | Team) -> None:
-    if isinstance(scope, Project):
-        require(actor, Right.MANAGE, scope)
-    elif not managed_teams(actor).filter(pk=scope.pk).exists():
-        raise Forbidden(f"This takes the manager role in the team {scope}.")
 
 
 def _changed(actor: Actor, action: str, user: User, scope: Project | Team, group: str | None, **details: Any) -> None:

@@ -1,14 +1,14 @@
 """Refusals go in the audit trail too, but only so many an hour, so that a flood cannot fill the disk."""
 
 from datetime import UTC, datetime
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 from typing import Any
 
 from django.db import connection, transaction
 from django.utils import timezone
 
 from projects.actor import SYSTEM, Actor
-from projects.audit import write
+from projects.audit import signed_record
 from projects.models import Project
 from projects.trail.models import RefusalTally
 
@@ -29,7 +29,7 @@ def record_refusal(
 ) -> None:
     """Call it outside the transaction that the refusal rolls back."""
     if _has_room(actor):
-        write(actor, action, target, project, details, refused=True)
+        signed_record(actor, action, target, project.pk if project else None, details, refused=True).save()
 
 
 @transaction.atomic
@@ -39,7 +39,7 @@ def summarise_refusals() -> None:
         limit = STRANGERS_AN_HOUR if tally.source == _ALL_STRANGERS else EACH_AN_HOUR
         if tally.count > limit:
             left_out = {"hour": tally.hour.isoformat(), "count": tally.count - limit}
-            write(SYSTEM, "refusals.left_out", tally.source, None, left_out, refused=True)
+            signed_record(SYSTEM, "refusals.left_out", tally.source, None, left_out, refused=True).save()
         tally.delete()
 
 
@@ -55,9 +55,12 @@ def _has_room(actor: Actor) -> bool:
 
 def _network(address: str | None) -> str:
     """One IPv6 machine may have a whole /64."""
-    if address and ":" in address and "." not in address:
-        return str(ip_network(f"{address}/64", strict=False))
-    return address or "an unknown address"
+    try:
+        found = ip_address((address or "").partition("%")[0])
+    except ValueError:
+        return "an unknown address"
+    is_one = found.version == 4 or getattr(found, "ipv4_mapped", None)
+    return str(found if is_one else ip_network((found, 64), strict=False))
 
 
 def _count(source: str) -> int:

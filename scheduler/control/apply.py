@@ -12,7 +12,8 @@ from django.utils import timezone
 
 from projects import changes
 from projects.actor import SYSTEM
-from projects.audit import record
+from projects.audit import record, signed_record
+from projects.models import AuditRecord
 from scheduler import nudges
 from scheduler.control.checkpoints import Storages
 from scheduler.control.funding import Holds
@@ -21,6 +22,7 @@ from scheduler.core.types import Cause, Eviction, Start, Wait
 from scheduler.inventory.models import USABLE, Device, Node, takes_jobs
 from scheduler.jobs.models import Attempt, Claim, Job, Member, Task
 from scheduler.jobs.moves import lock_jobs, move_task, under_way
+from scheduler.jobs.resources import placed_on, things_used
 from scheduler.jobs.states import Reason, State
 from scheduler.jobs.stopping import stop_attempt
 from scheduler.serving.replicas import end_of
@@ -121,6 +123,7 @@ def _start(batch: Sequence[Start], job_of: Mapping[int, int]) -> None:
     attempts: list[Attempt] = []
     members: list[Member] = []
     claims: list[Claim] = []
+    records: list[AuditRecord] = []
     for start in batch:
         still_there = all(
             placement.node in nodes and all((placement.node, uuid) in device_ids for uuid in placement.gpus)
@@ -154,6 +157,11 @@ def _start(batch: Sequence[Start], job_of: Mapping[int, int]) -> None:
             nudges.ask_to_sync(node.agent_id, node.name)
         where = start.placements[0].node if len(start.placements) == 1 else f"{len(start.placements)} nodes"
         move_task(job, task, to=State.STARTING, reason=Reason.PLACED, message=f"Placed on {where}.")
+        used = (
+            {"attempt": task.attempt_count, "task": task.index} | placed_on(start.placements) | things_used(job, task)
+        )
+        records.append(signed_record(SYSTEM, "job.placed", job, job.project_id, used))
     Attempt.objects.bulk_create(attempts)
     Member.objects.bulk_create(members)
     Claim.objects.bulk_create(claims)
+    AuditRecord.objects.bulk_create(records)

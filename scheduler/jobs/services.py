@@ -18,6 +18,7 @@ from scheduler.jobs.announcing import announce_submission
 from scheduler.jobs.dependencies import links_of, waiting_message
 from scheduler.jobs.models import Job, JobEvent, JobLog, Queue, Task, UnlearnedJob, Upload
 from scheduler.jobs.moves import lock_jobs
+from scheduler.jobs.resources import things_used
 from scheduler.jobs.spec import JobSpec
 from scheduler.jobs.states import Reason, State
 from scheduler.jobs.stopping import stop_job
@@ -80,7 +81,8 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
     JobLog.objects.create(job=job)
     UnlearnedJob.objects.create(job=job)
     JobEvent.objects.create(job=job, state=job.state, reason=Reason.SUBMITTED, message=f"Submitted by {actor.name}.")
-    record(actor, "job.submitted", target=job, project=project, resources=job.spec.get("resources", {}))
+    asked = {"resources": job.spec.get("resources", {}), **things_used(job)}
+    record(actor, "job.submitted", target=job, project=project, **asked)
     announce_submission(job)
     changes.announce(changes.project_topic(project.pk))
     nudges.ask_for_tick()

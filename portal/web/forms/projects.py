@@ -4,8 +4,7 @@ from django import forms
 from django.db.models import QuerySet
 
 from portal.web.forms.text import TextArea, optional
-from projects.errors import quoted
-from projects.models import Role, Team, User
+from projects.models import Role, Team
 
 _ROLES = "A viewer sees jobs, logs and costs. A member also submits jobs. A manager also runs the project."
 
@@ -34,12 +33,6 @@ class ProjectForm(ProjectSettingsForm):
 class MemberForm(forms.Form):
     username = forms.CharField(widget=forms.TextInput({"autocomplete": "off", "autocapitalize": "none"}))
     role = forms.ChoiceField(choices=Role.choices, initial=Role.MEMBER, help_text=_ROLES)
-
-    def clean_username(self) -> User:
-        name = self.cleaned_data["username"]
-        if user := User.objects.filter(username=name).first():
-            return user
-        raise forms.ValidationError(f"There is no user {quoted(name)}. An operator adds users in the admin.")
 
 
 class _WriteOnly(TextArea):

@@ -12,7 +12,8 @@ from projects.access import Right, allowed_projects, get_project, require
 from projects.actor import Actor
 from projects.models import Project
 from projects.queries import memberships_of
-from projects.services.roles import remove_role, set_role
+from projects.services.members import add_member
+from projects.services.roles import remove_role
 from projects.services.secrets import delete_secret, set_secret
 
 
@@ -22,9 +23,8 @@ def members(request: HttpRequest, actor: Actor, slug: str) -> HttpResponse:
     project, form = context["project"], MemberForm(posted(request))
     if form.is_valid():
         with refusals_on(form):
-            user, role = form.cleaned_data["username"], form.cleaned_data["role"]
-            set_role(actor=actor, user=user, scope=project, role=role)
-            messages.success(request, f"{user} is a {role} of {project}.")
+            membership = add_member(actor=actor, scope=project, **form.cleaned_data)
+            messages.success(request, f"{membership.user} is a {membership.role} of {project}.")
             return redirect("members", project.slug)
     return render_form(
         request, "projects/members.html", form, page=paginate(request, memberships_of(project)), **context
@@ -34,7 +34,7 @@ def members(request: HttpRequest, actor: Actor, slug: str) -> HttpResponse:
 @page("POST")
 def remove_member(request: HttpRequest, actor: Actor, slug: str, user_id: int) -> HttpResponse:
     project = _managed_project(actor, slug)
-    user = get_object_or_404(project.memberships, user=user_id).user
+    user = get_object_or_404(project.memberships.filter(user=user_id)[:1]).user
     remove_role(actor=actor, user=user, scope=project)
     messages.success(request, f"{user} no longer has a role of their own in {project}.")
     still_visible = allowed_projects(actor).filter(pk=project.pk).exists()

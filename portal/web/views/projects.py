@@ -3,7 +3,7 @@ from typing import Any
 from django.contrib import messages
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 
 from portal.web.budget_bars import budget_bars
 from portal.web.forms.projects import ProjectForm, ProjectSettingsForm
@@ -13,7 +13,6 @@ from projects.access import Right, allowed_projects, get_project, granted_projec
 from projects.actor import Actor
 from projects.errors import Forbidden
 from projects.models import Role
-from projects.queries import visible_audit
 from projects.services.projects import change_project, create_project
 from scheduler.budgets.balances import balances_for
 from scheduler.jobs.queries import visible_jobs
@@ -74,11 +73,3 @@ def project_page(request: HttpRequest, actor: Actor, slug: str) -> HttpResponse:
     context["budget_bars"] = budget_bars(balances_for(project), with_forecast=False)
     context["rows"] = job_rows(actor, visible_jobs(actor).filter(project=project)[:_RECENT_JOBS])
     return render_form(request, "projects/project.html", form, **context)
-
-
-@page("GET")
-def audit(request: HttpRequest, actor: Actor, slug: str) -> HttpResponse:
-    context = open_project(request, actor, slug)
-    require(actor, Right.MANAGE, context["project"])
-    context["page"] = paginate(request, visible_audit(actor).filter(project=context["project"]))
-    return render(request, "projects/audit.html", context)
