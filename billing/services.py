@@ -101,11 +101,15 @@ def withdraw_rate(*, actor: Actor, rate: Rate) -> None:
 
 
 def add_example_rates(*, actor: Actor) -> None:
+    add_rates(actor=actor, rates=example_rates())
+
+
+def example_rates() -> list[Rate]:
     others = [Rate(meter=meter, per_hour=Decimal(price)) for meter, price in _EXAMPLE_RATES.items()]
     gpus = [
         Rate(meter=Meter.GPU, gpu_model=name, per_hour=Decimal(price)) for name, price in _EXAMPLE_GPU_RATES.items()
     ]
-    add_rates(actor=actor, rates=others + gpus)
+    return others + gpus
 
 
 def _own_faults(rate: Rate, now: datetime) -> Iterator[tuple[str, str]]:

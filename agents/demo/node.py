@@ -11,7 +11,6 @@ from pydantic import BaseModel, ValidationError
 from agents import clock
 from agents.demo.parts import AT_REST, STEP_S, GpuState, Part
 from agents.node import Findings
-from agents.probes.activity import BUSY_FROM
 from agents.protocol import (
     MAX_BATCH_LINES,
     Action,
@@ -120,7 +119,11 @@ class DemoNode:
 
     def admit(self, member_id: int, launch: Launch, action: Action, wake: Wake) -> Member:
         kept = launch.model_dump(include={"job_id", "gpus", "cpu_milli", "memory_mib"})
-        casting = Casting(part=Part.from_env(launch.env), began_at=clock.now(), **kept)
+        part, now = Part.from_env(launch.env), clock.now()
+        began_at = min(part.began_at, now) if part.began_at and launch.attempt == 1 else now
+        casting = Casting(part=part, began_at=began_at, **kept)
+        if launch.simulate_s is not None:
+            launch = launch.model_copy(update={"simulate_s": max(launch.simulate_s - (now - began_at), 0)})
         write_private(self._path(member_id), casting.model_dump_json())
         player = Player(member_id, self._runtime.admit(member_id, launch, action, wake), self._path(member_id), wake)
         self.players = (*self.players, player)
@@ -136,7 +139,7 @@ class DemoNode:
             state = holder.part.gpu(gpu.uuid, gpu.model, gpu.memory_mib or 0, job_id=holder.job_id, at=now)
             hot = state._replace(temperature_c=_OVERHEATED_C + round(4 * state.utilisation))
             gpus[gpu.uuid] = hot if gpu.uuid == self._hot else state
-        members = [_reading(player, gpus, now) for player in self.players]
+        members = [_reading(player, inventory, gpus, now) for player in self.players]
         telemetry = Telemetry(
             cpu_load=min(0.01 + sum(member.cpus or 0 for member in members) * 1000 / max(inventory.cpu_milli, 1), 1),
             memory_used_mib=sum(member.memory_used_mib or 0 for member in members),
@@ -172,17 +175,16 @@ def start_demo_nodes(server: Server, folder: Path, inventories: Mapping[str, Inv
     return nodes
 
 
-def _reading(player: Player, gpus: dict[str, GpuState], now: float) -> MemberReading:
+def _reading(player: Player, inventory: Inventory, gpus: dict[str, GpuState], now: float) -> MemberReading:
     casting, part = player.casting, player.casting.part
-    own = [gpus[uuid] for uuid in casting.gpus if uuid in gpus]
-    ran_s = max(now - casting.began_at, 0)
-    busy = part.load >= BUSY_FROM
-    return MemberReading(
+    reading = MemberReading(
         id=player.id,
         cpus=part.cpus(casting.cpu_milli, job_id=casting.job_id, at=now),
         memory_used_mib=part.memory_mib(casting.memory_mib, job_id=casting.job_id, at=now),
-        gpu_memory_used_mib=sum(gpu.memory_used_mib for gpu in own) if own else None,
-        gpu_energy_j=sum(gpu.power_w for gpu in own) * ran_s if own else None,
-        gpu_busy_s=ran_s * busy if own else None,
-        gpu_idle_s=ran_s * (not busy) if own else None,
     )
+    own = [gpu for gpu in inventory.gpus if gpu.uuid in casting.gpus]
+    # Totals must never fall, so the power is that of one moment.
+    watts = sum(part.gpu(gpu.uuid, gpu.model, 0, job_id=casting.job_id, at=casting.began_at).power_w for gpu in own)
+    totals = part.totals(max(now - casting.began_at, 0), watts)
+    totals["gpu_memory_used_mib"] = sum(gpus[gpu.uuid].memory_used_mib for gpu in own)
+    return reading.model_copy(update=totals) if own else reading

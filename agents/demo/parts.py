@@ -35,12 +35,13 @@ class GpuState(NamedTuple):
 
 
 class Part(BaseModel, frozen=True):
-    """Each number is a share of what the job holds."""
+    """`load`, `gpu_memory` and `host` are shares of what the job holds."""
 
     load: float = Field(default=0.9, ge=0, le=1)
     gpu_memory: float = Field(default=0.7, ge=0, le=1)
     host: float = Field(default=0.5, ge=0, le=1)
     fault: Literal["", "gpu_memory", "bug"] = ""
+    began_at: float | None = None  # of a job that was already running when the demo was made
 
     @classmethod
     def from_env(cls, env: Mapping[str, str]) -> Self:
@@ -68,6 +69,11 @@ class Part(BaseModel, frozen=True):
 
     def memory_mib(self, held_mib: int, *, job_id: int, at: float) -> int:
         return round(held_mib * self.host * (0.78 + 0.02 * _drift(at, job_id)))
+
+    def totals(self, seconds: float, watts: float) -> dict[str, float]:
+        """What an agent would have counted by then."""
+        idle_s = seconds * max(0.02, (1 - self.load) ** 4)
+        return {"gpu_busy_s": seconds - idle_s, "gpu_idle_s": idle_s, "gpu_energy_j": watts * seconds}
 
     def line(self, step: int) -> str:
         if step == 0:

@@ -6,7 +6,6 @@ from decimal import Decimal
 from django.utils import timezone
 
 from billing.fleet.models import Hardware, SiteCost
-from billing.models import Rate
 from portal.demo.fleet import SERVERS
 from portal.demo.workload import MEMBERS_PER_TEAM, TEAM_OF, member_name
 from projects.actor import SYSTEM
@@ -58,7 +57,7 @@ def found_company(password_hash: str, *, since: datetime) -> None:
     save_queue(actor=SYSTEM, queue=Queue(name="spot", priority=-10, preemptible=True))
     interactive = save_queue(actor=SYSTEM, queue=Queue(name="interactive", priority=10))
     save_setting(actor=SYSTEM, item=IdlePolicy(queue=interactive, **IDLE_TIMES_S))
-    _price_the_past(since)
+    _list_hardware(since)
 
 
 def make_plans() -> None:
@@ -86,11 +85,7 @@ def make_plans() -> None:
     drain_node(actor=SYSTEM, node=Node.objects.get(name="l40s-04"), reason="A fan is to be replaced.")
 
 
-def _price_the_past(since: datetime) -> None:
-    # The service that adds rates refuses the past, as it should for real money.
-    for rate in list(Rate.objects.all()):
-        rate.pk, rate.effective_from, rate.effective_until = None, since, rate.effective_from
-        rate.save(force_insert=True)
+def _list_hardware(since: datetime) -> None:
     bought_on = since.date() - timedelta(days=300)
     for server in SERVERS:
         item = Hardware(name=f"{server.word} server", quantity=server.quantity, gpus=server.gpus, life_months=60)

@@ -1,12 +1,14 @@
 """Writes the demo's past as the rows that the live system would have left. What has not ended goes on live."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from agents.demo.parts import STEP_S, Part, steps_in
+from agents.demo.parts import STEP_S, steps_in
 from agents.protocol import Ending, LogBatch, LogLine, Phase
 from billing.reports.summing import sum_new_charges
+from portal.demo.company import IDLE_TIMES_S
 from portal.demo.month import Run
 from projects.models import User
 from scheduler.control.metering import meter
@@ -27,7 +29,7 @@ _Held = tuple[Run, list[Device]]
 
 def write_history(runs: Sequence[Run], node_names: Collection[str], now: datetime) -> None:
     users = User.objects.in_bulk(field_name="username")
-    jobs = Job.objects.bulk_create(_job(run, users[run.order.username], now) for run in runs)
+    jobs = Job.objects.bulk_create(_job(run, users[run.order.username]) for run in runs)
     JobLog.objects.bulk_create(JobLog(job=job) for job in jobs)
     UnlearnedJob.objects.bulk_create(UnlearnedJob(job=job) for job in jobs)
     JobEvent.objects.bulk_create(event for run, job in zip(runs, jobs, strict=True) for event in _events(run, job))
@@ -37,8 +39,9 @@ def write_history(runs: Sequence[Run], node_names: Collection[str], now: datetim
     started = [(run, _attempt(run, task, now)) for run, task in zip(runs, tasks, strict=True) if run.started_at]
     Attempt.objects.bulk_create(attempt for _, attempt in started)
     UnlearnedAttempt.objects.bulk_create(UnlearnedAttempt(attempt=attempt) for run, attempt in started if run.ended_at)
+    idle_s = IDLE_TIMES_S["stop_after_s"]
     IdleWatch.objects.bulk_create(
-        IdleWatch(attempt=attempt, job=attempt.job, gpus=run.order.kind.gpus, stopped_at=run.ended_at)
+        IdleWatch(attempt=attempt, job=attempt.job, gpus=run.order.kind.gpus, idle_s=idle_s, stopped_at=run.ended_at)
         for run, attempt in started
         if run.stopped_idle
     )
@@ -51,17 +54,17 @@ def write_history(runs: Sequence[Run], node_names: Collection[str], now: datetim
     backfill(list(nodes.values()), lambda member, at: _use(member, *by_id[member.pk], at))
 
 
-def _job(run: Run, owner: User, now: datetime) -> Job:
-    document, submission = run.order.document, run.submission
-    if run.started_at and not run.ended_at:  # Its node counts from the moment that it hears of it.
-        document["simulate"] = f"{run.order.run_s - int((now - run.started_at).total_seconds())}s"
+def _job(run: Run, owner: User) -> Job:
+    order, submission = run.order, run.submission
+    if run.started_at and not run.ended_at:
+        order = replace(order, part=order.part.model_copy(update={"began_at": round(run.started_at.timestamp())}))
     state, reason, message, exit_code = _standing(run)
     return Job(
         name=run.order.name,
         project=submission.project,
         owner=owner,
         queue=submission.queue,
-        spec=parse_spec(document).standard(),
+        spec=parse_spec(order.document).standard(),
         needs=submission.needs,
         image=submission.project.image,
         simulated=True,
@@ -150,16 +153,10 @@ def _charge(members: dict[Member, _Held], now: datetime) -> None:
     for member, (run, devices) in members.items():
         seconds = ((run.ended_at or now) - member.metered_until).total_seconds()
         watts = sum(gpu.power_w for gpu in _use(member, run, devices, member.metered_until).gpus)
-        idle_s = seconds * _idle_share(run.order.part)
-        member.counted = {"gpu_busy_s": seconds - idle_s, "gpu_idle_s": idle_s, "gpu_energy_j": watts * seconds}
+        member.counted = run.order.part.totals(seconds, watts)
     meter({member: run.ended_at or now for member, (run, _) in members.items()})
-    Member.objects.filter(released=False).update(counted={}, counts_posted={})  # Their nodes count from zero.
     while sum_new_charges():
         pass
-
-
-def _idle_share(part: Part) -> float:
-    return max(0.02, (1 - part.load) ** 4)
 
 
 def _print(members: dict[Member, _Held]) -> None:

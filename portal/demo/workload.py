@@ -79,11 +79,11 @@ _EXPLORING: dict[str, Any] = {"queue": "interactive", "scenario": "notebook"}
 
 FORGOTTEN = Kind("scratch-session", "detection", "A100", 2, 6, 1.2, part=_FORGOTTEN, **_EXPLORING)
 LONG_KINDS = (
-    Kind("pretrain-7b", "pretraining", "H100", 8, 16, 15, nodes=2, part=_FULL),
-    Kind("ablation", "pretraining", "H100", 8, 9, 11, part=_FULL),
+    Kind("pretrain-7b", "pretraining", "H100", 8, 12, 12, nodes=2, part=_FULL),
+    Kind("ablation", "pretraining", "H100", 8, 7, 9, part=_FULL),
     Kind("preference-tuning", "alignment", "H200", 4, 9, 12, part=Part(load=0.84, gpu_memory=0.86)),
     Kind("reward-model", "alignment", "H100", 2, 5, 4, queue="spot", part=Part(load=0.78)),
-    Kind("train-detector", "detection", "A100", 4, 9, 15, part=Part(load=0.88)),
+    Kind("train-detector", "detection", "A100", 4, 9, 17, part=Part(load=0.88)),
     Kind("video-encoder", "video", "H100", 4, 8, 8, part=_STARVED),
     Kind("finetune-asr", "transcription", "A100", 2, 7, 8, part=Part(load=0.81, gpu_memory=0.6)),
     Kind("lr-sweep", "transcription", "A100", 1, 6, 5, queue="spot", part=_OVERSIZED),

@@ -56,6 +56,8 @@ def provide(request: BootstrapRequest) -> BootstrapReply:
 
     # Files are written before the commit, so a start that is cut short never leaves a password that nobody knows.
     with transaction.atomic():
+        if unfurnished:
+            furnishing.set_rates()
         administrator = _operator() or _first_start(data / "admin-password")
         token = _client_token(administrator, data / "client.toml", request.url)
 

@@ -26,6 +26,11 @@ from tests.access.trying import url_of
 EXAMPLES, SEED = int(os.environ.get("FUZZ_EXAMPLES", "6")), int(os.environ.get("FUZZ_SEED", "0"))
 
 
+@schemathesis.serializer("application/gzip", "text/csv")
+def as_bytes(context, value):
+    return value.data if hasattr(value, "data") else str(value).encode(errors="replace")
+
+
 def shape(method, path):
     return method.upper(), re.sub(r"<[^>]+>|\{[^}]+\}", "*", path).strip("/")
 
