@@ -24,6 +24,7 @@ from agents.probes.nvml import Card, Nvml
 from agents.probes.uplink import find_uplink
 from agents.protocol import TUNNEL_PORT, URL_PREFIX, Credentials
 from agents.runtimes.docker.engine import ENGINE_ERRORS, connect, explain
+from agents.runtimes.docker.host_programs import HOST_PATH
 from agents.state import CREDENTIALS_FILE, load_credentials
 from agents.trust import ADVICE, tls_context
 
@@ -49,7 +50,7 @@ def examine(state: Path, server: str | None, options: Options) -> Iterator[Verdi
     if cards:
         yield _toolkit(cards, options)
     folders = [next(folder for folder in (state, *state.parents) if os.path.exists(folder))]
-    yield from _engine(folders)
+    yield from _engine(folders, options)
     yield _disk(folders, options)
     yield from _rdma(options)
     if options.dcgm:
@@ -115,7 +116,7 @@ def _toolkit(cards: list[Card], options: Options) -> Verdict:
     return Verdict("Toolkit", "ok", f"Version {version or 'unknown'}.")
 
 
-def _engine(folders: list[Path]) -> Iterator[Verdict]:
+def _engine(folders: list[Path], options: Options) -> Iterator[Verdict]:
     """Adds the engine's folder to `folders`."""
     try:
         with connect(TIMEOUT_S) as api:
@@ -135,6 +136,16 @@ def _engine(folders: list[Path]) -> Iterator[Verdict]:
     if not facts.get("LiveRestoreEnabled"):
         fix = 'Set "live-restore": true in /etc/docker/daemon.json, and reload Docker.'
         yield Verdict("Engine", "warning", "Restarting it would stop every job.", fix)
+    yield _firewall(options)
+
+
+def _firewall(options: Options) -> Verdict:
+    if options.no_firewall:
+        return Verdict("Firewall", "warning", "Jobs reach all that this host does.", "Leave out --no-firewall.")
+    for program in ("iptables-restore", "ip6tables-restore"):
+        if not shutil.which(program, path=HOST_PATH):
+            return Verdict("Firewall", "problem", f"There is no {program}, so no job would run.", "Install iptables.")
+    return Verdict("Firewall", "ok", "iptables is installed.")
 
 
 def _disk(folders: list[Path], options: Options) -> Verdict:

@@ -104,6 +104,7 @@ def test_an_engine_that_does_not_answer_is_a_fault_of_the_node(start, engine, tm
     report = CliRunner().invoke(main, ["doctor", "--state", str(tmp_path)]).output
     assert f"Docker {engine.api.version()['Version']}" in report
     assert "live-restore" in report
+    assert "iptables is installed" in report
     socket.unlink()
     agent.driver._impatient_api.close()  # A dead engine would have dropped the connection.
     agent.monitor.look()

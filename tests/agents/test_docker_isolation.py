@@ -1,17 +1,19 @@
 """What keeps projects apart on one engine: networks, images, and a container's settings."""
 
 import os
-from contextlib import closing, suppress
+import socket
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 from docker.errors import APIError
 
 from agents.errors import CannotStart, Interrupted
-from agents.protocol import Action, Ending, NetworkRules, Phase
+from agents.protocol import Action, Destination, Ending, NetworkRules, Phase
 from agents.runtimes.docker import firewall, images
 from agents.runtimes.docker.images import Images
 from agents.runtimes.docker.networks import SPARE_ADDRESSES
 from tests.support.images import busybox_image
+from tests.support.namespaces import inside
 from tests.support.registry import LOGIN, Registry
 
 pytestmark = pytest.mark.docker
@@ -46,6 +48,22 @@ def test_more_projects_than_the_engine_has_addresses_for_are_kept_apart(start, s
         networks.release(-number)
     networks.remove_unused()
     assert list(networks.bridges()) == [own]
+
+
+def test_the_rules_hold_after_the_engine_restarts(start, small_server, engine):
+    with ExitStack() as held:
+        opened, closed = (
+            held.enter_context(inside(engine.namespace, socket.create_server, ("", 0))).getsockname()[1] for _ in "12"
+        )
+        small_server.network = NetworkRules(id="1", opened=[Destination(host="localhost", ports=(opened, opened))])
+        agent = start()
+        command = f"""host=$(ip route | awk '/default/ {{print $3}}')
+            for port in {opened} {closed}; do nc -w 1 $host $port -e true && echo $port; done"""
+        agent.ended(before := small_server.submit(command))
+        engine.stop_engine()
+        engine.start_engine()
+        agent.ended(after := small_server.submit(command))
+        assert before.texts("stdout") == after.texts("stdout") == [str(opened)]
 
 
 def test_a_host_that_cannot_set_its_firewall_runs_nothing_unless_told_to(start, small_server, monkeypatch):

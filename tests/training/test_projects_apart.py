@@ -161,26 +161,28 @@ def test_a_host_s_credentials_reach_only_its_own_queue_and_jobs(cluster_stack, o
 def test_an_upload_s_links_lead_nowhere_on_the_host(cluster_stack, on_one_host, tmp_path):
     (outside := tmp_path / "outside").write_text("the host's")
 
-    def run(command, *entries):
+    def upload(*entries):
         with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w:gz") as tar:
             for name, target in entries:
                 entry = tarfile.TarInfo(name)
                 entry.type, entry.linkname = (tarfile.SYMTYPE, target) if target else (tarfile.REGTYPE, "")
                 tar.addfile(entry)
         headers = {"Content-Type": "application/gzip"}
-        upload = cluster_stack.request("POST", "projects/default/uploads", data=archive.getvalue(), headers=headers)
-        assert upload.ok, upload.text
-        body = {"project": "default", "command": command, "resources": SMALL}
-        return cluster_stack.api("POST", f"jobs?upload={upload.json()['id']}", body)["id"]
+        return cluster_stack.request("POST", "uploads?project=default", data=archive.getvalue(), headers=headers).json()
 
-    reads = run(f"cat link || echo kept >kept; ln -s {outside} output; ln -s {tmp_path} folder", ("link", str(outside)))
-    writers = [
-        run("true", ("folder", str(tmp_path)), ("folder/outside", None)),
-        run("true", ("../" * 20 + str(outside), None)),
-    ]
-    cluster_stack.wait_for_job(reads, "succeeded")
-    assert [output["path"] for output in cluster_stack.all(f"jobs/{reads}/outputs")] == ["kept"]
-    assert [cluster_stack.wait_for_job(job, "failed")["reason"] for job in writers] == ["start_failed"] * 2
+    def run(command, *entries):
+        job = {"project": "default", "command": command, "resources": SMALL}
+        return cluster_stack.api("POST", f"jobs?upload={upload(*entries)['id']}", job)["id"]
+
+    for entry in [("link", str(outside)), ("../outside", None)]:
+        assert "leads outside" in upload(entry)["detail"]
+    # As text this stays inside, so the server takes it. Followed on a disk, it leads out.
+    way_out = [("here", "."), ("out", "here/" * 20 + "../" * 20 + str(tmp_path).lstrip("/"))]
+    reader = run(f"cat out/outside || echo kept >kept; ln -s {outside} file; ln -s {tmp_path} folder", *way_out)
+    writer = run("true", *way_out, ("out/outside", None))
+    cluster_stack.wait_for_job(reader, "succeeded")
+    assert [output["path"] for output in cluster_stack.all(f"jobs/{reader}/outputs")] == ["kept"]
+    assert cluster_stack.wait_for_job(writer, "failed")["reason"] == "start_failed"
     assert (outside.read_text(), outside.stat().st_uid) == ("the host's", 0)
 
 

@@ -16,6 +16,7 @@ from agents.errors import CannotStart
 from agents.runtimes.docker.engine import OWNER_LABEL
 
 EMPTY_IMAGE = "gpuyard.invalid/empty:1"
+HOST_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 HOST_PROGRAMS = ("/bin", "/etc/alternatives", "/lib", "/lib64", "/sbin", "/usr")
 
 
@@ -51,7 +52,7 @@ class HostPrograms:
             EMPTY_IMAGE,
             list(command),
             user="0:0",
-            environment={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "NVIDIA_VISIBLE_DEVICES": "void"},
+            environment={"PATH": HOST_PATH, "NVIDIA_VISIBLE_DEVICES": "void"},
             labels={OWNER_LABEL: self._agent_id},
             host_config=settings,
             network_disabled=network_mode == "none",

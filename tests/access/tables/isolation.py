@@ -1,9 +1,10 @@
 from scheduler.models import EgressPolicy, Isolation
-from tests.access.expecting import AUDIT, MANAGE, OPERATE, READ, admin, api, page
+from tests.access.expecting import AGENTS, AUDIT, MANAGE, OPERATE, READ, admin, api, page, route
 
 
 def prepare(scene):
     EgressPolicy.objects.create(project=scene.cast.speech)
+    scene.values["members"] = scene.host.member_of(scene.world.job)
 
 
 ROUTES = [
@@ -15,6 +16,7 @@ ROUTES = [
     page("POST project-network", MANAGE, {"mode": "open"}),
     page("GET isolation", AUDIT),
     page("POST isolation", OPERATE, {"floor_mode": "open"}),
+    route("POST agent/v1/members/<int:member_id>/key", AGENTS, audited=False),
     admin(EgressPolicy),
     admin(Isolation),
 ]
