@@ -16,6 +16,7 @@ from gpuyard._errors import (
     WaitTimeoutError,
 )
 from gpuyard._forward import Forward
+from gpuyard._governing import AuditRecord, AuditVerdict, Member
 from gpuyard._inside import report_checkpoint, report_progress
 from gpuyard._isolation import EgressPolicy, Isolation
 from gpuyard._ledger import Correction, Rate, Statement, StatementLine
@@ -61,6 +62,8 @@ __all__ = [
     "Alert",
     "AlertRule",
     "ApiError",
+    "AuditRecord",
+    "AuditVerdict",
     "AuthenticationError",
     "Budget",
     "Client",
@@ -89,6 +92,7 @@ __all__ = [
     "LimitRequest",
     "LogLine",
     "Maintenance",
+    "Member",
     "NewServiceAccount",
     "Node",
     "NotFoundError",

@@ -12,6 +12,7 @@ from gpuyard._batch import Batch
 from gpuyard._budgets import Budgets
 from gpuyard._config import StrPath
 from gpuyard._errors import ConfigError, WaitTimeoutError
+from gpuyard._governing import Governing
 from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
 from gpuyard._isolation import Isolating
 from gpuyard._ledger import Ledger
@@ -31,7 +32,20 @@ LONGEST_PAUSE_S = 1.0
 
 
 class Client(
-    Watching, Volumes, Ledger, Reports, Budgets, Services, Sharing, Batch, Advising, Templates, Tokens, Isolating, Reach
+    Governing,
+    Watching,
+    Volumes,
+    Ledger,
+    Reports,
+    Budgets,
+    Services,
+    Sharing,
+    Batch,
+    Advising,
+    Templates,
+    Tokens,
+    Isolating,
+    Reach,
 ):
     """One account on one GPUyard server.
 

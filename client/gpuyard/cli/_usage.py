@@ -36,7 +36,7 @@ def usage(by: str | None, form: str | None, month: str | None, output: Path | No
         if as_json and form not in (None, "json"):
             raise click.UsageError(f"Give --json or --format {form}, not both.")
         form = form or ("json" if as_json or (output and output.suffix == ".json") else "csv")
-        _save(client.export_usage(form, by=by, month=month, **only), output)
+        save_export(client.export_usage(form, by=by, month=month, **only), output)
     elif as_json:
         print_json((client.cost_report(by, **only) if by else client.usage(**only)).raw)
     elif by:
@@ -45,7 +45,7 @@ def usage(by: str | None, form: str | None, month: str | None, output: Path | No
         _show_usage(client.usage(**only), only["project"])
 
 
-def _save(pieces: Iterator[bytes], output: Path | None) -> None:
+def save_export(pieces: Iterator[bytes], output: Path | None) -> None:
     if output is None:
         sys.stdout.buffer.writelines(pieces)
     elif output.exists() and not output.is_file():  # A pipe or a device must not be replaced.
