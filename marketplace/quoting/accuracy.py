@@ -16,6 +16,7 @@ from scheduler.jobs.states import State
 # A pass and a sync lie between room coming free and a start, so no forecast is finer than this.
 LEEWAY = timedelta(seconds=15)
 MAX_DAYS = 366
+_ALL = Q()
 
 
 class _Median(Aggregate):
@@ -73,7 +74,16 @@ def accuracy(actor: Actor, *, days: int = 30, simulated: bool | None = None) -> 
     outcomes = recent.filter(job__simulated=simulated)
     succeeded = Q(job__state=State.SUCCEEDED)
     costed = succeeded & Q(expected__gt=0)
+    learned_wait = Q(starts_now=False, learned=True)
+    scores = {
+        "immediate_starts": _scoring("start", "job__started_at", now, Q(starts_now=True)),
+        "starts": _scoring("start", "job__started_at", now, learned_wait),
+        "starts_by_limits": _scoring("start", "job__started_at", now, Q(starts_now=False, learned=False)),
+        "finishes": _scoring("finish", "job__ended_at", now, succeeded & Q(learned=True)),
+    }
+    # All in one pass, as a month may have 100,000 jobs.
     totals = outcomes.aggregate(
+        **{f"{name}_{part}": figure for name, parts in scores.items() for part, figure in parts.items()},
         jobs=Count("job"),
         ordered_from_quotes=Count("quote"),
         costs=Count("job", filter=costed),
@@ -81,20 +91,11 @@ def accuracy(actor: Actor, *, days: int = 30, simulated: bool | None = None) -> 
         # A job that was given more time has had its ceiling raised on purpose.
         over_ceiling=Count("job", filter=Q(job__cost__gt=F("ceiling")) & Q(job__cost__gt=F("job__ceiling"))),
     )
-    starts, waited = _scoring("start", "job__started_at", now), outcomes.filter(starts_now=False)
-    days_seen = waited.filter(learned=True).values(day=TruncDate("made_at")).annotate(**starts).order_by("day")
-    return Accuracy(
-        days=days,
-        simulated=simulated,
-        immediate_starts=Score(**outcomes.filter(starts_now=True).aggregate(**starts)),
-        starts=Score(**waited.filter(learned=True).aggregate(**starts)),
-        starts_by_limits=Score(**waited.filter(learned=False).aggregate(**starts)),
-        finishes=Score(
-            **outcomes.filter(succeeded, learned=True).aggregate(**_scoring("finish", "job__ended_at", now))
-        ),
-        by_day=[Day(day, Score(*figures)) for day, *figures in days_seen.values_list("day", *starts)],
-        **totals,
-    )
+    figures = {name: Score(*(totals.pop(f"{name}_{part}") for part in parts)) for name, parts in scores.items()}
+    starts = _scoring("start", "job__started_at", now)
+    days_seen = outcomes.filter(learned_wait).values(day=TruncDate("made_at")).annotate(**starts).order_by("day")
+    by_day = [Day(day, Score(*counts)) for day, *counts in days_seen.values_list("day", *starts)]
+    return Accuracy(days=days, simulated=simulated, by_day=by_day, **figures, **totals)
 
 
 def visible_outcomes(actor: Actor) -> QuerySet[Outcome]:
@@ -103,7 +104,7 @@ def visible_outcomes(actor: Actor) -> QuerySet[Outcome]:
     return outcomes.select_related("job__project").order_by("-job")
 
 
-def _scoring(forecast: str, real: str, now: datetime) -> dict[str, Any]:
+def _scoring(forecast: str, real: str, now: datetime, among: Q = _ALL) -> dict[str, Any]:
     earliest, latest = F(f"{forecast}_early") - LEEWAY, F(f"{forecast}_late") + LEEWAY
     # A job that is still waiting past its range has missed it. Leaving it out would flatter the figure.
     overdue = Q(**{real: None, "job__ended_at": None, f"{forecast}_late__lt": now - LEEWAY})
@@ -111,8 +112,8 @@ def _scoring(forecast: str, real: str, now: datetime) -> dict[str, Any]:
         F(real) - F(f"{forecast}_likely"), template="EXTRACT(EPOCH FROM %(expressions)s)", output_field=FloatField()
     )
     return {
-        "early": Count("job", filter=Q(**{f"{real}__lt": earliest})),
-        "inside": Count("job", filter=Q(**{f"{real}__gte": earliest, f"{real}__lte": latest})),
-        "late": Count("job", filter=Q(**{f"{real}__gt": latest}) | overdue),
-        "median_error_s": _Median(Abs(error)),
+        "early": Count("job", filter=among & Q(**{f"{real}__lt": earliest})),
+        "inside": Count("job", filter=among & Q(**{f"{real}__gte": earliest, f"{real}__lte": latest})),
+        "late": Count("job", filter=among & (Q(**{f"{real}__gt": latest}) | overdue)),
+        "median_error_s": _Median(Abs(error), filter=among or None),
     }

@@ -1,7 +1,7 @@
 from django.http import HttpRequest, JsonResponse
 from django.urls import path, re_path
 from django.views.decorators.csrf import csrf_exempt
-from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
+from drf_spectacular.views import SpectacularSwaggerSplitView
 
 from portal.api import (
     access_views,
@@ -38,6 +38,7 @@ from portal.api import (
     webhook_views,
 )
 from portal.api.problems import problem
+from portal.api.schema_view import SchemaView
 from projects.errors import NotFound
 
 
@@ -173,7 +174,7 @@ urlpatterns = [
     path("alerts/<int:id>/silence", alert_views.AlertSilence.as_view()),
     path("alert-rules", alert_views.AlertRules.as_view()),
     path("alert-rules/<str:kind>", alert_views.OneAlertRule.as_view()),
-    path("schema", SpectacularJSONAPIView.as_view(), name="schema"),
+    path("schema", SchemaView.as_view(), name="schema"),
     path("docs", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
     re_path("", no_such_route),
 ]

@@ -20,14 +20,14 @@ from scheduler.inventory.models import Node
 from tests.support.addresses import address_of, routes
 from tests.support.receivers import HOOK_URL, a_webhook
 
-_FIXED = {"/api/v1/schema"}  # It is slow to make, and reads no table.
+_FIXED = {"/api/v1/schema", "/readyz"}  # They list no rows.
 
 
 def queries_for(get, url):
     """None unless it is shown."""
     with CaptureQueriesContext(connection) as queries:
         status = get(url).status_code
-    assert status < 500 or url == "/readyz", url
+    assert status < 500, url
     return len(queries) if status == 200 else None
 
 
