@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from agents.errors import CannotStart
+from agents.files.hard_limits import make_folder, set_limit
 from agents.files.owner import Owner
 from agents.files.workspace import remove_tree
 from agents.protocol import Launch, Mount
@@ -87,11 +88,13 @@ def volume_folder(mount: Mount, owner: Owner, uid: int, gid: int) -> Path:
     if mount.create:
         make_parents(folder)
         with suppress(FileExistsError):
-            folder.mkdir(mode=0o700)
+            make_folder(folder, mount.quota_bytes)
         if _unclaimed(folder):
             owner.hand_over([folder], uid, gid)
     if not folder.is_dir():
         raise missing_folder(mount)
+    if mount.quota_bytes:
+        set_limit(folder, mount.quota_bytes)
     return folder
 
 

@@ -21,6 +21,7 @@ class Mount(Message):
     read_only: bool = False
     # Set if the folder is encrypted. The key is not part of a launch, which the agent writes to its disk.
     vault: Name | None = None
+    quota_bytes: int | None = None  # for a file system that can hold it
     note: str = ""  # for the job's log
 
 

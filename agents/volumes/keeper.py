@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agents.errors import CannotStart
+from agents.files.hard_limits import set_limit
 from agents.files.storage import make_parents, missing_folder, stored_folder, volume_folder
 from agents.files.workspace import remove_tree
 from agents.protocol import FileRequest, Mount, VolumeFeature
@@ -71,6 +72,7 @@ class Keeper:
         elif action == "measure":
             if not stored.is_dir():
                 raise missing_folder(mount)
+            set_limit(stored, mount.quota_bytes)  # Every change of a quota is followed by a measurement.
             line.reply(done=True, size=_patiently(line, lambda: self._owner.size_of(stored)))
         else:
             with self._folder(request) as folder:
@@ -105,6 +107,7 @@ class Keeper:
             if not mount.create and not stored.parent.is_dir():
                 raise missing_folder(mount)
             return
+        set_limit(stored, None)
         self._owner.take_back(stored)
         remove_tree(stored)
         if stored.exists():

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from agents import clock
 from agents.errors import CannotStart
+from agents.files.hard_limits import make_folder, set_limit
 from agents.files.storage import make_parents, missing_folder, stored_folder
 from agents.files.workspace import remove_tree
 from agents.protocol import Mount
@@ -102,8 +103,9 @@ class Vaults:
         # Several hosts may do this at once, and the folder gets its name only when it is whole.
         make_parents(stored)
         draft = stored.with_name(f".{stored.name}.{secrets.token_hex(4)}")
-        draft.mkdir(mode=0o700)
+        make_folder(draft, mount.quota_bytes)
         try:
+            set_limit(draft, mount.quota_bytes)
             _gocryptfs(mount, key, "-init", "-scryptn", "10", draft)  # The key is random, and needs no stretching.
             if self._for_others:
                 os.chown(draft, uid, uid)

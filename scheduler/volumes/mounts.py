@@ -50,7 +50,7 @@ def mount_of(source: Source, target: str = "") -> Mount:
         return Mount(**place, path=folder_of(source), create=is_unfilled(source), read_only=True)
     # The id tells it from an earlier volume of its name, which a host may still have open.
     vault = f"volume-{source.pk}" if source.encrypted else None
-    return Mount(**place, path=source.path, create=not source.folder_made, vault=vault)
+    return Mount(**place, path=source.path, create=not source.folder_made, vault=vault, quota_bytes=source.quota_bytes)
 
 
 def mounts_for(member: Member, targets: Mapping[str, str]) -> list[Mount]:

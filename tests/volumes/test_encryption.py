@@ -7,6 +7,7 @@ import pytest
 from projects.crypto import decrypt
 from projects.models import AuditRecord, Volume
 from scheduler.control.tick import tick
+from tests.support.stack import wait_until
 from tests.volumes.conftest import FEATURES, Browser, visit_now
 
 JOB = {"command": "true", "volumes": {"vault": "/data"}}
@@ -68,7 +69,7 @@ def test_the_browser_works_on_it_and_the_storage_holds_no_plain_text(api, vault,
     assert key() not in str([daemon.cmdline(), daemon.environ()])
 
     daemon.send_signal(signal.SIGKILL)
-    daemon.wait()
+    wait_until(lambda: not daemons(), "gocryptfs to die")
     assert vault.read("patients/records.txt") == b"marked plain text " * 1_000
     assert vault.rm("patients", recursive=True).status_code == 204
     (daemon,) = daemons()
@@ -84,4 +85,4 @@ def test_the_browser_works_on_it_and_the_storage_holds_no_plain_text(api, vault,
     door.vaults.sweep((), linger_s=0)
     assert vault.read("new") == b"under a new key"
     door.vaults.sweep((), linger_s=0)
-    assert psutil.wait_procs(daemons(), timeout=60)[1] == []
+    wait_until(lambda: not daemons(), "gocryptfs to end")
