@@ -5,7 +5,6 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
-from django.core.exceptions import PermissionDenied
 from django.db.models import Model, QuerySet
 from django.forms import Form, ModelForm
 from django.http import HttpRequest, HttpResponse
@@ -47,11 +46,6 @@ class BaseAdmin(admin.ModelAdmin):
 
     def get_actions(self, request: HttpRequest) -> Any:
         return super().get_actions(request) if self._may_write(request) else {}
-
-    def get_object(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        if not self.has_view_permission(request):  # Django would first say whether the record exists.
-            raise PermissionDenied
-        return super().get_object(request, *args, **kwargs)
 
     def _may_write(self, request: HttpRequest) -> bool:
         return bool(getattr(request.user, "keeps_books" if self.for_finance else "is_superuser", False))

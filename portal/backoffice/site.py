@@ -1,3 +1,4 @@
+from functools import wraps
 from typing import Any
 
 from django.contrib import admin
@@ -22,6 +23,18 @@ class OperatorSite(admin.AdminSite):
 
     def has_permission(self, request: HttpRequest) -> bool:
         return isinstance(request.user, User) and (request.user.keeps_books or request.user.audits)
+
+    def admin_view(self, view: Any, cacheable: bool = False) -> Any:
+        """A model's pages are refused before any of their code runs, so that none need think of other roles."""
+        page = getattr(view, "__self__", None)
+
+        @wraps(view)
+        def checked(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(page, admin.ModelAdmin) and not page.has_view_permission(request):
+                raise PermissionDenied
+            return view(request, *args, **kwargs)
+
+        return super().admin_view(checked, cacheable)
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         if not request.user.is_authenticated:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -49,7 +49,7 @@ class GuardedSocket(AsyncJsonWebsocketConsumer):
             await self.close()
             return
         await self.accept()
-        self._tasks = tuple(asyncio.create_task(self._close_after(work)) for work in (self.serve(), self._guard()))
+        self._tasks = tuple(asyncio.create_task(self._close_after(work)) for work in (self.serve, self._guard))
 
     async def receive(self, *_: Any, **__: Any) -> None:
         """The stream goes one way."""
@@ -66,9 +66,9 @@ class GuardedSocket(AsyncJsonWebsocketConsumer):
             await until_refused(self.scope, self._admit)
         return NO_ACCESS
 
-    async def _close_after(self, work: Coroutine[Any, Any, int | None]) -> None:
+    async def _close_after(self, work: Callable[[], Awaitable[int | None]]) -> None:
         try:
-            code = await work
+            code = await work()
         except OSError:
             return  # The reader has left.
         except Exception:

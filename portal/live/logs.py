@@ -27,6 +27,8 @@ _readers = ThreadPoolExecutor(max_workers=4, thread_name_prefix="log-reader")
 
 
 class NoSuchSocket(AsyncWebsocketConsumer):
+    channel_layer_alias = None  # Redis's client can swallow the cancellation that should end the consumer.
+
     async def connect(self) -> None:
         await self.close()
 

@@ -30,7 +30,7 @@ from portal.local.rekeying import Rekeying, add_key
 from portal.local.servers import Postgres, Redis, ServerTls
 from portal.local.supervisor import Supervisor
 
-SERVER_ONLY = {"DATABASE_URL", "REDIS_URL", "GPUYARD_SECRET_KEY", "GPUYARD_ENCRYPTION_KEYS"}
+SERVER_ONLY = {"DATABASE_URL", "REDIS_URL", "GPUYARD_SECRET_KEY", "GPUYARD_ENCRYPTION_KEYS", "GPUYARD_AUDIT_KEYS"}
 KEYS = {"GPUYARD_SECRET_KEY", "GPUYARD_ENCRYPTION_KEYS"}
 SLOW_START_S = 60
 

@@ -21,7 +21,7 @@ def scene(cast, api, web, host, add_host, world, monkeypatch, settings):  # noqa
     cast.lab = Team.objects.create(slug="lab")
     change_project(actor=SYSTEM, project=cast.vision, team=cast.lab)
     for role in ("manager", "member", "viewer"):
-        setattr(cast, f"team_{role}", user := create_user(actor=SYSTEM, username=f"team_{role}", password=None))
+        setattr(cast, f"team_{role}", user := create_user(actor=SYSTEM, username=f"team_{role}", password=role))
         set_role(actor=SYSTEM, user=user, scope=cast.lab, role=role)
     api.job = Caller(host.launch_of(world.job)["secrets"]["GPUYARD_TOKEN"])
     api.agent = Caller(host.credentials.token)

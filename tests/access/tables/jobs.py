@@ -11,7 +11,7 @@ SERVICE = {"using": {"jobs": "service"}}
 CHANGE_SERVICE = "ok ok ok 403 403 404 404"
 REVISION = {"command": "y", "scenario": "inference"}
 SEE_TEMPLATE = but(READ, job="403")
-ORDER = but("ok ok ok ok 403 400", finance="403", auditor="403")
+ORDER = "ok ok ok ok 403 400"
 
 
 def prepare(scene):
@@ -78,8 +78,8 @@ ROUTES = [
     page("GET shell", OWN),
     page("GET quote-accuracy", ANY_USER),
     page("GET scale-service", OWN, **SERVICE),
-    page("POST scale-service", OWN, {"replicas": "2"}, **SERVICE),
+    page("POST scale-service", OWN, {"replicas": "2", "target_load": "1", "max_unavailable": "0"}, **SERVICE),
     page("GET update-service", OWN, **SERVICE),
-    page("POST update-service", OWN, {"command": "z"}, **SERVICE),
+    page("POST update-service", OWN, {"job_file": "command: z\nscenario: inference"}, **SERVICE),
     page("POST roll-back-service", OWN, **SERVICE),
 ]

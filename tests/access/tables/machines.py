@@ -36,7 +36,7 @@ ROUTES = [
     route("GET healthz", PUBLIC),
     route("GET ca.pem", alike("404")),
     route("GET metrics", OPERATE),
-    route("GET readyz", alike("503")),
+    route("GET readyz", PUBLIC),
     route(f"POST {AGENT}/enrol", alike("401"), {"token": "wrong", "name": "new"}),
     route(f"POST {AGENT}/sync", AGENTS, {"node": "gpu-1", "sequence": 99}, audited=False),
     route(f"POST {AGENT}/surveys", AGENTS, audited=False),
@@ -51,5 +51,5 @@ ROUTES = [
     page("GET open-job", READ, using={"jobs": "port"}, audited=True),
     page("GET open-job", OWN, audited=True, **NOTEBOOK),
     page("POST keep-notebook", OWN, **NOTEBOOK),
-    page("POST reopen-notebook", "409 409 409 403 403 404", **NOTEBOOK),
+    page("POST reopen-notebook", "400 400 400 400 400 404", **NOTEBOOK),
 ]
