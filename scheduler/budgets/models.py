@@ -28,7 +28,7 @@ class Level(models.IntegerChoices):
     MEMBER = 1, "the job's owner"
     PROJECT = 2, "a manager of the project"
     TEAM = 3, "a manager of the team"
-    OPERATOR = 4, "an operator"
+    OPERATOR = 4, "an operator or finance"
 
 
 def usual_thresholds() -> list[int]:

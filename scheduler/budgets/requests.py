@@ -126,8 +126,8 @@ def _locked(request: LimitRequest) -> LimitRequest:
 def _locked_for_answer(actor: Actor, request: LimitRequest) -> LimitRequest:
     request = _locked(request)
     if not may_decide(actor, request):
-        level = Level(request.budget.level) if request.budget else Level.OPERATOR
-        raise Forbidden(f"The {request.limit_name} was set by {level.label}, so the answer must come from there.")
+        setter = Level(request.budget.level).label if request.budget else "an operator"
+        raise Forbidden(f"The {request.limit_name} was set by {setter}, so the answer must come from there.")
     return request
 
 

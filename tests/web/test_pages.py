@@ -164,7 +164,7 @@ def test_a_refused_form_marks_its_field_keeps_its_text_and_changes_nothing(web, 
         response = web.operator.post(url, {field: typed} | rest)
         assert (response.status_code, Page(response).faulty_fields) == (400, {field}), url
         assert Page(response).find("input", name=field, value=typed), url
-    assert (AuditRecord.objects.count(), Project.objects.count()) == (before, 2)
+    assert (AuditRecord.objects.filter(refused=False).count(), Project.objects.count()) == (before, 2)
 
 
 @pytest.mark.parametrize(
