@@ -34,7 +34,8 @@ def fill(path, most_mib):
             for _ in range(most_mib):
                 file.write(bytes(MIB))
         except OSError as error:
-            assert error.errno == errno.EDQUOT
+            if error.errno != errno.EDQUOT:
+                raise
         os.fsync(file.fileno())
     return path.stat().st_size // MIB
 
