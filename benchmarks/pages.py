@@ -20,6 +20,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
+from django.urls import get_resolver
 
 from tests.support import throwaway
 from tests.support.addresses import address_of, routes
@@ -48,6 +49,7 @@ def main() -> int:
         os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
         django.setup()
         from benchmarks.large_pool import fill
+        from portal.config.startup import settle_memory
 
         settings.ALLOWED_HOSTS = ["testserver"]
         settings.GPUYARD_REQUESTS_PER_MINUTE = settings.GPUYARD_DEAR_REQUESTS_PER_MINUTE = 0
@@ -55,6 +57,8 @@ def main() -> int:
         began = time.monotonic()
         examples = fill(database_url, given.nodes, given.jobs)
         print(f"Made {given.nodes:,} nodes and {given.jobs:,} past jobs in {time.monotonic() - began:.0f} s.")
+        get_resolver().check()
+        settle_memory()  # As a web process does once it has loaded its views.
         return 0 if measure(examples, given.repeats, given.only) else 1
 
 

@@ -17,7 +17,7 @@ from django.urls import get_resolver  # noqa: E402
 from agents.protocol import URL_PREFIX  # noqa: E402
 from portal.config.proxies import believing  # noqa: E402
 from portal.config.stalls import serve_unless_stalled  # noqa: E402
-from portal.config.startup import begin_heartbeat, require_keys, require_ledger_s_currency  # noqa: E402
+from portal.config.startup import begin_heartbeat, require_keys, require_ledger_s_currency, settle_memory  # noqa: E402
 from portal.identity.origins import own_pages_only  # noqa: E402
 from portal.live.routing import sockets  # noqa: E402
 from portal.safety.verdict import require_safety  # noqa: E402
@@ -33,6 +33,7 @@ _syncs, _gate, _agents_transfers, _transfers, _volumes, _everything_else = (
     WSGIMiddleware(_handler, workers=workers) for workers in (6, 4, 12, 12, 8, 12)
 )
 _sockets = own_pages_only(sockets)
+settle_memory()
 begin_heartbeat()
 begin_watchdog()
 

@@ -1,5 +1,6 @@
 """What a web process does as it starts."""
 
+import gc
 import logging
 import threading
 import time
@@ -54,3 +55,9 @@ def _beat_forever() -> None:
         except DatabaseError as error:
             log.warning("The database cannot be reached: %s", error)
         time.sleep(3)
+
+
+def settle_memory() -> None:
+    """Takes all that is loaded so far out of the collector's sight. A large page would otherwise wait on a walk of it."""
+    gc.collect()
+    gc.freeze()

@@ -176,12 +176,14 @@ def _windows(horizon: Horizon, seen: set[int]) -> list[dict[str, Any]]:
 def _skyline(horizon: Horizon, running: list[_Stretch], planned: list[_Stretch], capacity: int) -> dict[str, Any]:
     """Two filled outlines in a box of `_COLUMNS` by 100: the running jobs' GPUs, and the planned ones on top."""
 
+    now, width = horizon.now, (horizon.end - horizon.now) / _COLUMNS
+
     def heights(stretches: list[_Stretch]) -> list[float]:
-        steps = [0.0] * (_COLUMNS + 2)
+        steps = [0.0] * (_COLUMNS + 1)
         for it in stretches:
             # A column shows its first moment, so a job and the one that follows it never count together.
-            steps[math.ceil(horizon.share(it.start) * _COLUMNS)] += it.gpus
-            steps[math.ceil(horizon.share(it.end) * _COLUMNS)] -= it.gpus
+            steps[min(math.ceil((it.start - now) / width), _COLUMNS)] += it.gpus
+            steps[min(math.ceil((it.end - now) / width), _COLUMNS)] -= it.gpus
         return list(accumulate(steps))[:_COLUMNS]
 
     lower = heights(running)
