@@ -9,7 +9,8 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import partial
 
-from django.db.models import Count, Q
+from django.conf import settings
+from django.db.models import Count, Max, Min, Q
 from django.utils import timezone
 
 from billing.days import ONE_DAY, day_of, start_of
@@ -61,7 +62,7 @@ Findings = Mapping[str, Finding | None]
 
 def _lost_nodes(asked: Question) -> Findings:
     nodes = Node.objects.filter(lost=True, retired=False).only("name", "runtime", "rack", "last_seen_at")
-    return {
+    return _blackout(asked) | {
         f"node:{node.pk}": Finding(
             _named(node),
             f"The node {_named(node)} is lost",
@@ -70,6 +71,21 @@ def _lost_nodes(asked: Question) -> Findings:
         )
         for node in nodes
     }
+
+
+def _blackout(asked: Question) -> dict[str, Finding | None]:
+    """When several hosts all fall silent, none is declared lost for an hour. Nobody should wait that long to hear."""
+    pool = Node.objects.filter(lost=False, retired=False).aggregate(
+        hosts=Count("agent", distinct=True), heard=Max("last_seen_at")
+    )
+    cutoff = asked.now - timedelta(seconds=settings.GPUYARD_NODE_LOST_AFTER_S)
+    if pool["hosts"] < 2 or pool["heard"] > cutoff:
+        return {}
+    since = _watched_since(asked.now)
+    if "pool" not in asked.open and (since is None or since > cutoff):
+        return {}
+    detail = f"The last report came at {_clock(pool['heard'])}. The fault is more likely in the network or the proxy."
+    return {"pool": Finding("all nodes", "No node is reporting", detail, "/nodes/")}
 
 
 def _unhealthy_gpus(asked: Question) -> Findings:
@@ -188,19 +204,22 @@ def _burning_budgets(asked: Question) -> Findings:
 
 
 def _stalled(subject: str, title: str, parts: dict[str, str], asked: Question) -> Findings:
-    """After an outage of the whole every part looks stalled, so only the time that somebody was watching counts."""
-    beats = Heartbeat.objects.in_bulk()
-    watchers = [beats[name] for name in (health.WEB, health.ALERTS) if name in beats]
-    watched = [it.since for it in watchers if asked.now - it.at < health.BREAK]
-    if not watched:
+    if (watched := _watched_since(asked.now)) is None:
         return {subject: None}
+    beats = Heartbeat.objects.in_bulk()
     for part, work in parts.items():
         last = beats[part].at if part in beats else None
-        silent_since = last if last and subject in asked.open else max(last or min(watched), min(watched))
+        silent_since = last if last and subject in asked.open else max(last or watched, watched)
         if (asked.now - silent_since).total_seconds() > asked.threshold or (subject in asked.open and not last):
             detail = f"Its last {work} ended at {_clock(last)}." if last else f"It has finished no {work} yet."
             return {subject: Finding(subject, title, detail, "/alerts/")}
     return {}
+
+
+def _watched_since(now: datetime) -> datetime | None:
+    """After an outage of the whole every part looks silent, so only the time that somebody was watching counts."""
+    watchers = Heartbeat.objects.filter(name__in=[health.WEB, health.ALERTS], at__gt=now - health.BREAK)
+    return watchers.aggregate(first=Min("since"))["first"]
 
 
 def _named(node: Node) -> str:

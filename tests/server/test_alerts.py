@@ -69,6 +69,15 @@ def test_a_node_that_comes_and_goes_fires_once_and_resolves_once(api, cast, cloc
     assert [it["state"] for it in events("alert.fired", "alert.resolved")] == ["firing", "resolved"]
 
 
+def test_the_silence_of_all_hosts_fires_before_any_is_declared_lost(api, clock, host, add_host, after):
+    add_host("gpu-2")
+    after(3600)  # We were away ourselves.
+    assert firing(api.operator) == []
+    clock.run_for(200)
+    after(0)
+    assert firing(api.operator) == ["No node is reporting"]
+
+
 def test_a_rack_s_loss_is_one_mail(api, cast, add_host, after, pool_hook, settings):
     settings.GPUYARD_SENDS_EMAIL = True
     cast.operator.email = "operator@example.com"
