@@ -8,7 +8,7 @@ from portal.identity.rates import Allowance, RateLimited, take
 from projects.actor import Actor
 
 # Each of these plays the schedule forward, or reads or writes many rows.
-_DEAR = re.compile(r"api/v1/(quotes(/accuracy)?|fleet|usage/(report|download)|.*/(import|export|verify)|audit/.+)$")
+_DEAR = re.compile(r"api/v1/(quotes(/accuracy)?|fleet|[a-z]+/(report|download|import|verify))$")
 
 
 def count_request(actor: Actor, route: str) -> Allowance | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import timedelta
 from functools import wraps
 from typing import Any
 
@@ -35,6 +36,7 @@ _TITLES = {502: "Single sign-on is not set up right", 503: "Single sign-on is un
 class SignIn(LoginView):
     template_name = "account/sign_in.html"
     form_class = SignInForm
+    http_method_names = ["get", "head", "post"]
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         sign_on = settings.GPUYARD_OIDC_NAME if provider.is_on() else None
@@ -123,7 +125,7 @@ def come_back(request: HttpRequest) -> HttpResponse:
     target = request.session.pop("oidc_login_next", None) or settings.LOGIN_REDIRECT_URL
     user.refresh_from_db()
     auth.login(request, user, "django.contrib.auth.backends.ModelBackend")
-    request.session.set_expiry(min(settings.SESSION_COOKIE_AGE, settings.GPUYARD_OIDC_LAPSE_AFTER_S))
+    request.session.set_expiry(timedelta(seconds=min(settings.SESSION_COOKIE_AGE, settings.GPUYARD_OIDC_LAPSE_AFTER_S)))
     record(session_actor(request), "user.signed_in", target=user, method="sign-on", subject=claims.subject)
     if claims.groups is None:
         messages.error(request, "You are in too many groups for the provider to list, so roles may be missing.")
