@@ -83,6 +83,8 @@ def verify(actor: Actor, *, start: int = 1, head: str = "") -> Verdict:
             before = None
         verdict.findings += _faults(record, before)
         before, expected = record.link, record.position + 1
+    for record in AuditRecord.objects.filter(position__lt=1)[:MAX_FINDINGS] if start == 1 else ():
+        verdict.findings.append(Finding("inserted", f"Record {record.pk} stands before the chain.", None, record.pk))
     if len(records) == SPAN:
         verdict.next = expected
     else:

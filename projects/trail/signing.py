@@ -28,7 +28,10 @@ def sign(record: Any) -> str:
 
 
 def is_signed(record: Any) -> bool:
-    return _holds(record.signature, _content(record))
+    try:
+        return _holds(record.signature, _content(record))
+    except (ValueError, ArithmeticError):  # PostgreSQL holds values that we never write, such as a network's address.
+        return False
 
 
 def link(position: int, before: str, record_id: int, signature: str) -> str:

@@ -53,7 +53,8 @@ def _patterns():
 
 def unstated():
     stated = {(route.method, pattern_of(route)) for route in ROUTES if route.kind in ("token", "page")}
-    stated |= {("GET", url) for route in ROUTES if route.kind == "admin" for url in admin_urls(route.body)}
+    in_admin = [url for route in ROUTES if route.kind == "admin" for url in admin_urls(route.body)]
+    stated |= {(method, url) for url in in_admin for method in _METHODS}
     offered = [(method, pattern, name) for pattern, name, view in urls() for method in methods_of(view)]
     missing = [f"{method} {pattern} ({name})" for method, pattern, name in offered if (method, pattern) not in stated]
     paths = [route.address.format_map(_Ones()) for route in ROUTES if route.kind == "socket"]

@@ -70,8 +70,10 @@ def test_what_postgresql_respells_still_verifies(trail):
             f"DELETE FROM {TABLE} WHERE position = 5; UPDATE {TABLE} SET position = 5 WHERE position = 6",
             [("moved", 5), ("cut_off", 6)],
         ),
+        (f"INSERT INTO {TABLE} ({COPIED}, position) SELECT {COPIED}, 0 FROM {TABLE} LIMIT 1", [("inserted", None)]),
+        (f"UPDATE {TABLE} SET address = '10.0.0.0/8' WHERE position = 2", [("changed", 2)]),
     ],
-    ids=["actor", "time", "first", "middle", "end", "all", "forged", "copied", "closed up"],
+    ids=["actor", "time", "first", "middle", "end", "all", "forged", "copied", "closed up", "in front", "network"],
 )
 def test_tampering_shows_and_later_records_do_not_hide_it(trail, monkeypatch, span, sql, expected):
     monkeypatch.setattr(chain, "SPAN", span)
