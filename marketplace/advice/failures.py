@@ -124,7 +124,8 @@ def explain_failure(job: Job) -> Failure | None:
     """Of a job that has failed; or, while it goes on, of its latest attempt that did and has not been made good."""
     attempts = with_members(job.attempts.select_related("task").exclude(ended_at=None))
     if not job.has_ended:
-        if job.is_service and job.state == State.RUNNING and job.reason != Reason.UPDATE_HALTED:
+        serves_well = job.is_service and job.state == State.RUNNING and job.reason != Reason.UPDATE_HALTED
+        if serves_well or job.reason == Reason.CANCELLED:
             return None
         attempt = attempts.filter(reason__in=_FAULTS).exclude(task__state=State.SUCCEEDED).last()
         return _of_attempt(job, attempt) if attempt else None
@@ -178,6 +179,8 @@ def _of_program(job: Job, attempt: Attempt, member: Member) -> Failure:
     texts = [line.text for line in lines] or (attempt.failure or {}).get("last_lines", [])
     sign, place = signs.find_cause(texts)
     evidence, code = Evidence(attempt.message), attempt.exit_code
+    if code == _KILLED and sign is not signs.MEMORY:  # It had no time for last words, so an error was an earlier one.
+        sign = place = None
     if place is not None:
         text = plain(texts[place]).strip()[:_EVIDENCE_CHARS]
         evidence = Evidence(text, lines[place].seq if lines else None, member.rank, attempt.task.index)

@@ -1,8 +1,9 @@
 """What a program's last lines say of why it failed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from scheduler.jobs.error_lines import is_aside, is_error, plain
 
@@ -141,22 +142,26 @@ _NO_CAUSE = re.compile(
 
 def find_cause(texts: Sequence[str]) -> tuple[Sign | None, int | None]:
     """The sign, if it is a known one, and the index of the line that is the evidence."""
-    errors: list[tuple[Sign | None, int]] = []
-    for place, whole in enumerate(texts):
-        text = plain(whole[:_READ_CHARS])
-        sign = next((sign for sign, pattern in _PATTERNS if pattern.search(text)), None)
-        if (is_error(text) or (sign and not is_aside(text))) and not _NO_CAUSE.search(text):
-            errors.append((sign, place))
-    own = [error for error in errors if error[0] is not PEER]
-    if not own:
-        return errors[0] if errors else (None, None)
-    last_sign, last = own[-1]
-    if last_sign is None:
+    errors = _errors_from_the_end(texts)
+    found: tuple[Sign | None, int | None] = (None, None)
+    for found in errors:
+        if found[0] is not PEER:
+            break
+    last_sign, last = found
+    if last_sign is None and last is not None:
         # An error that the program survived, and then went on printing, is not the cause.
-        for sign, place in reversed(own[-1 - _CHAINED : -1]):
+        for sign, place in islice(errors, _CHAINED):
             if sign and any(_is_chained(text) for text in texts[place:last]):
                 return sign, place
-    return last_sign, last
+    return found
+
+
+def _errors_from_the_end(texts: Sequence[str]) -> Iterator[tuple[Sign | None, int]]:
+    for place in reversed(range(len(texts))):
+        text = plain(texts[place][:_READ_CHARS])
+        sign = next((sign for sign, pattern in _PATTERNS if pattern.search(text)), None)
+        if (is_error(text) or (sign and not is_aside(text))) and not _NO_CAUSE.search(text):
+            yield sign, place
 
 
 def _is_chained(text: str) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 # An error names itself early, and this bounds the work on a long line.
 _JUDGED_CHARS = 1_000
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]?")
-_A_NUMBER = r"\s*-?[0-9.]+(?:e-?[0-9]+)?%?\s*(?:$|[,|;]|\w+[:=])"
+_A_NUMBER = r"\s{0,8}-?[0-9.]{1,24}(?:e-?[0-9]{1,3})?%?(?:\s*$|\s?[,|;]|\s{1,8}\w{1,40}[:=])"
 _PHRASES = (
     "traceback (most recent call last)",
     "out of memory",
@@ -23,6 +23,7 @@ _PHRASES = (
     "permission denied",
     "no such file or directory",
     "command not found",
+    "no module named",
     "terminate called",
     "could not be pulled",
 )

@@ -11,6 +11,7 @@ function setFilter(changes) {
   for (const name of ["rank", "task"]) if (part(name)) part(name).value = filter[name];
   part("errors").setAttribute("aria-pressed", filter.errors);
   card.classList.toggle("shows-errors", filter.errors);
+  card.classList.toggle("is-filtered", Object.values(filter).some(Boolean));
   download.search = new URLSearchParams(Object.entries(filter).filter(([, value]) => value));
   searchAfresh();
 }

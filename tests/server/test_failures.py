@@ -127,6 +127,11 @@ def test_each_ending_has_its_next_step(api, host, ending, code, detail, cause, s
     assert (detail or str(code)) in failure["evidence"]["text"]
 
 
+def test_a_killed_program_is_not_blamed_on_an_error_that_it_survived(api, host):
+    failure = failure_of(api, fail(api, host, "cp: x: No such file or directory", "epoch 1", exit_code=137))
+    assert (failure["cause"], failure["evidence"]["seq"]) == ("killed", None)
+
+
 def test_a_retried_job_explains_its_failed_attempt_until_it_succeeds(api, host):
     job = fail(api, host, "KeyError: 1", retries=1)
     host.start(job)

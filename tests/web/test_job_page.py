@@ -33,7 +33,7 @@ def run_and_lose(api, host, clock, **keys):
     for _ in range(3):
         clock.advance(20)
         host.sync()
-        assert Caller(host.launch_of(job)["env"]["GPUYARD_TOKEN"]).post(f"/jobs/{job}/checkpoint").status_code < 300
+        assert Caller(host.launch_of(job)["secrets"]["GPUYARD_TOKEN"]).post(f"/jobs/{job}/checkpoint").status_code < 300
     host.finish(job, exit_code=None, ending="vanished")
     clock.advance(5)
     host.sync()
