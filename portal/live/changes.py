@@ -11,7 +11,7 @@ from portal.live.hub import Ear, hub
 from projects import changes
 from projects.access import allowed_projects
 from projects.actor import Actor
-from projects.errors import NotFound
+from projects.errors import Forbidden
 from projects.webhooks.queries import managed_webhooks
 from scheduler.jobs.queries import visible_jobs
 
@@ -39,7 +39,7 @@ class ChangesSocket(GuardedSocket):
     def admit(self, actor: Actor) -> None:
         asked = parse_qs(self.scope["query_string"].decode("latin-1")).get("topics", [""])[0]
         if (topics := audible_topics(actor, filter(None, asked.split(",")))) is None:
-            raise NotFound("There is no such topic that you can see.")
+            raise Forbidden("There is no such topic that you can see.")
         self._topics = topics
 
     async def serve(self) -> None:
