@@ -28,6 +28,7 @@ pytestmark = pytest.mark.usefixtures("files")
 WRITERS = {
     "portal/config/startup.py": [],
     "portal/gateway/passes.py": [],  # Cookies, which are made anew when their key has gone.
+    "portal/gateway/stays.py": [],  # Stamps of open requests, which hosts hold until those end.
     "portal/idempotency.py": ["portal.StoredReply.ciphertext"],
     "portal/rotation/items.py": [],
     "portal/sign_on/standing.py": ["portal.Identity.refresh_ciphertext"],

@@ -32,10 +32,11 @@ from portal.local.programs import ensure_proxy
 from portal.local.proxy import Proxy
 from portal.tls.authority import Authority
 from tests.encryption.company import Company
-from tests.gateway.conftest import ECHO, SMALL
 from tests.support.gateway import service_url, wait_for_service
 from tests.support.stack import BIN, PATIENCE_S, ROOT, Stack, clean_environment, wait_until
 
+ECHO = [sys.executable, str(ROOT / "tests/gateway/echo.py")]
+SMALL = {"cpus": 0.1, "memory": "256MB"}
 REPORTING = "import gpuyard; print('heard', gpuyard.report_progress(1, 1), open('data.txt').read())"
 MISNAMED = "127.1"  # It leads to the same socket as 127.0.0.1, and is in no certificate.
 
