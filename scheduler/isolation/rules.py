@@ -9,6 +9,7 @@ from ipaddress import IPv4Network, collapse_addresses
 from urllib.parse import urlsplit
 
 from django.conf import settings
+from django.db import connection
 from django.utils import timezone
 
 from agents.protocol import Destination, NetworkRules
@@ -28,7 +29,7 @@ def network_rules(projects: Collection[int], server_url: str) -> NetworkRules:
     )
     server = urlsplit(server_url).hostname or ""
     rules = NetworkRules(
-        sealed=list(_database_and_broker(server)),
+        sealed=list(dict.fromkeys(_database_and_broker(server))),
         api=[*_of_url(server_url), *_of_url(settings.GPUYARD_PUBLIC_URL)],
         opened=[*map(parse_destination, pool.opened), *_gateway(server)],
         closed=[
@@ -57,6 +58,8 @@ def _database_and_broker(server: str) -> Iterator[Destination]:
     for host in str(database.get("HOST") or "").split(","):
         for port in re.findall("[0-9]+", str(database.get("PORT") or 5432)):
             yield from _service(host, int(port), server)
+    # Hosts never connect to the database, so its name may mean nothing to them.
+    yield from _service(connection.connection.info.hostaddr, connection.connection.info.port, server)
     yield from _service(redis.hostname or "", redis.port or 6379, server)
     if address := settings.GPUYARD_AGENT_REDIS_ADDRESS:
         yield from _of_url(f"redis://{address}", 6379)

@@ -133,6 +133,8 @@ class DockerContainer:
 
     def start(self) -> None:
         try:
+            if self._driver.firewall:  # The rules may have changed while it waited for its order.
+                self._driver.networks.ensure(self._launch.project)
             show_unfinished_lines(self._api, self._name, self._log, midway=False)
             self._attached = True
             self._api.start(self._name)

@@ -31,6 +31,7 @@ class _Seen(BaseModel):
 class Names:
     def __init__(self, state: Path) -> None:
         self._seen = Kept(state / "names.json", _Seen)
+        self._first_asked_at: dict[str, float] = {}
         self._asked_at: dict[str, float] = {}
         self._asking: dict[str, threading.Thread] = {}
         self._lock = threading.Lock()
@@ -44,18 +45,18 @@ class Names:
     def refresh(self, hosts: Collection[str]) -> None:
         """Waits only for a new name, and not for long, so that one project's slow name holds up no other."""
         names, now = {host for host in hosts if not _as_network(host)}, clock.now()
-        new = []
         with self._lock:
+            self._first_asked_at = {name: self._first_asked_at.get(name, now) for name in names}
             self._asked_at = {name: at for name, at in self._asked_at.items() if name in names}
             self._seen.value.names = {name: it for name, it in self._seen.value.names.items() if name in names}
             for name in names - self._asking.keys():
                 if name not in self._asked_at or now - self._asked_at[name] >= ASK_EVERY_S:
-                    thread = self._asking[name] = threading.Thread(target=self._ask, args=[name], daemon=True)
-                    new += [] if name in self._asked_at else [thread]
                     self._asked_at[name] = now
-                    thread.start()
-        for thread in new:
-            thread.join(max(0, now + WAIT_S - clock.now()))
+                    self._asking[name] = threading.Thread(target=self._ask, args=[name], daemon=True)
+                    self._asking[name].start()
+            waits = [(it, self._first_asked_at[name] + WAIT_S) for name, it in self._asking.items() if name in names]
+        for thread, until in waits:
+            thread.join(max(0, until - clock.now()))
 
     def _ask(self, name: str) -> None:
         found = []
