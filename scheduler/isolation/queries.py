@@ -36,4 +36,4 @@ def registry_fault(image: str, registries: Collection[str]) -> str | None:
     if not registries or comes_from(image, registries):
         return None
     allowed = ", ".join(list(registries)[:10]) + (", ..." if len(registries) > 10 else "")
-    return f"This pool runs images only from {allowed}, and {image} is from {repository_of(image)}."
+    return f"The image {image} is from {repository_of(image)}. This pool runs images only from {allowed}."

@@ -14,6 +14,7 @@ from agents.logs.lines import LineAssembler, Pending
 from agents.logs.masking import Masker
 from agents.protocol import Action, Ending, Phase
 from agents.runtimes.docker.output import PIECE_BYTES
+from agents.runtimes.docker.visit import DockerVisit
 from tests.agents.rig import until
 from tests.agents.test_logs import lines_of
 from tests.support.images import busybox_image
@@ -113,5 +114,7 @@ def test_the_engine_stores_no_secret_even_for_an_image_without_a_shell(yard, eng
     assert files_with("PYTHONUNBUFFERED", engine.folder / "data/containers")
     assert "marked" not in json.dumps(engine.api.inspect_container(container))
     assert files_with("marked-7f3a", engine.folder / "data/containers") == []
+    visit = DockerVisit(engine.api, container["Id"], ["env"], None)
+    assert f"KEY={VALUE}" in b"".join(data for _, data in iter(visit.read, None)).decode().splitlines()
     job.action = Action.STOP
     assert job.ended().exit_code == 143
