@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Mapping
+from functools import cache
 from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, ValidationError
@@ -52,15 +53,15 @@ class Part(BaseModel, frozen=True):
             return cls()
 
     def gpu(self, uuid: str, model: str, memory_mib: int, *, job_id: int, at: float) -> GpuState:
-        own = zlib.crc32(uuid.encode()) % 100
+        own, watts = _traits(uuid, model)
         saving = math.sin(at / 300 + job_id) > 0.985  # All of a job's GPUs pause together for a checkpoint.
         load = self.load * (0.3 if saving else 1) * (1 + 0.03 * math.sin(at / 23 + own) + 0.04 * _drift(at, job_id))
         load = min(load, 1)
-        watts = next((watts for word, watts in _FULL_WATTS.items() if word in model), 300)
+        wander = _drift(at, own)
         return GpuState(
             utilisation=round(load, 2),
-            memory_used_mib=round(memory_mib * self.gpu_memory * (0.98 + 0.02 * _drift(at, own))),
-            temperature_c=round(31 + own / 15 + 38 * load + _drift(at, own)),
+            memory_used_mib=round(memory_mib * self.gpu_memory * (0.98 + 0.02 * wander)),
+            temperature_c=round(31 + own / 15 + 38 * load + wander),
             power_w=round(watts * (0.12 + 0.82 * load)),
         )
 
@@ -92,6 +93,12 @@ AT_REST = Part(load=0, gpu_memory=0, host=0)
 
 def steps_in(seconds: float) -> int:
     return round(seconds / STEP_S) * 50
+
+
+@cache
+def _traits(uuid: str, model: str) -> tuple[int, int]:
+    """A number that sets one GPU's readings apart from its neighbours', and its power at full load."""
+    return zlib.crc32(uuid.encode()) % 100, next((watts for word, watts in _FULL_WATTS.items() if word in model), 300)
 
 
 def _drift(at: float, seed: int) -> float:
