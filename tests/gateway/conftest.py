@@ -7,7 +7,7 @@ from portal.local.ports import free_port
 from tests.server.conftest import clock  # noqa: F401 - these are fixtures.
 from tests.support.gateway import wait_for_service
 from tests.web.conftest import web  # noqa: F401
-from tests.web.test_browser import browser, page  # noqa: F401
+from tests.web.test_browser import page  # noqa: F401
 
 ECHO = [sys.executable, str(Path(__file__).with_name("echo.py"))]
 SMALL = {"cpus": 0.1, "memory": "256MB"}
