@@ -12,7 +12,6 @@ from agents.runtimes.ports import connect_to_loopback
 from tests.client.terminal import Terminal
 from tests.support.gateway import wait_for_service
 from tests.support.stack import PATIENCE_S, wait_until
-from tests.web.test_browser import browser  # noqa: F401 - it is a fixture.
 
 pytestmark = pytest.mark.docker
 SERVE = "echo rank-$GPUYARD_NODE_RANK >index.html; httpd -f -p 127.0.0.1:${GPUYARD_SERVICE_PORT:-8080}"
@@ -69,7 +68,7 @@ def test_each_rank_is_reached_on_its_own_loopback(cluster_stack, sdk, tmp_path):
 
 
 @pytest.mark.browser
-def test_with_no_dns_a_browser_finds_each_job_on_an_origin_of_its_own(cluster_stack, browser):  # noqa: F811
+def test_with_no_dns_a_browser_finds_each_job_on_an_origin_of_its_own(cluster_stack, browser):
     jobs = [cluster_stack.submit(command=SERVE, port=8080, resources=SMALL) for _ in range(2)]
     with browser.new_context(base_url=cluster_stack.url) as context:
         context.set_default_timeout(PATIENCE_S * 1000)

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.web.test_browser import browser, page, printed  # noqa: F401 - the first two are fixtures.
+from tests.web.test_browser import page, printed  # noqa: F401 - the first is a fixture.
 
 pytestmark = pytest.mark.browser
 
