@@ -58,6 +58,6 @@ def _beat_forever() -> None:
 
 
 def settle_memory() -> None:
-    """Takes all that is loaded so far out of the collector's sight. A large page would otherwise wait on a walk of it."""
+    """Takes what is loaded so far out of the collector's sight, or a large page would wait while it is walked."""
     gc.collect()
     gc.freeze()
