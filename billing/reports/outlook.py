@@ -59,10 +59,9 @@ class Paces:
         if not any(used.values()):
             return Decimal(0)
         since = start_of(min(day for day, cost in used.items() if cost))
-        if since > self._lately.start and sum(
-            cost for project_id, cost in self._earlier.items() if project_ids is None or project_id in project_ids
-        ):
-            since = self._lately.start
+        if since > self._lately.start:
+            earlier = [cost for pk, cost in self._earlier.items() if project_ids is None or pk in project_ids]
+            since = self._lately.start if sum(earlier, Decimal(0)) else since
         return sum(used.values()) * _DAY_S / max(seconds_between(since, self._now), _DAY_S)
 
     @cached_property

@@ -91,11 +91,12 @@ def accuracy(actor: Actor, *, days: int = 30, simulated: bool | None = None) -> 
         # A job that was given more time has had its ceiling raised on purpose.
         over_ceiling=Count("job", filter=Q(job__cost__gt=F("ceiling")) & Q(job__cost__gt=F("job__ceiling"))),
     )
-    figures = {name: Score(*(totals.pop(f"{name}_{part}") for part in parts)) for name, parts in scores.items()}
+    for name, parts in scores.items():
+        totals[name] = Score(*(totals.pop(f"{name}_{part}") for part in parts))
     starts = _scoring("start", "job__started_at", now)
     days_seen = outcomes.filter(learned_wait).values(day=TruncDate("made_at")).annotate(**starts).order_by("day")
     by_day = [Day(day, Score(*counts)) for day, *counts in days_seen.values_list("day", *starts)]
-    return Accuracy(days=days, simulated=simulated, by_day=by_day, **figures, **totals)
+    return Accuracy(days=days, simulated=simulated, by_day=by_day, **totals)
 
 
 def visible_outcomes(actor: Actor) -> QuerySet[Outcome]:

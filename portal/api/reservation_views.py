@@ -1,4 +1,5 @@
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
@@ -13,7 +14,7 @@ from portal.api.fields import Moment, Seconds
 from portal.api.job_serializers import AskedResourcesSerializer
 from projects.access import get_project, require_operator
 from projects.queries import only_project
-from scheduler.control.reservations import cancel_window, create_maintenance, create_reservation, jobs_in_the_way
+from scheduler.control.reservations import cancel_window, create_maintenance, create_reservation, jobs_in_the_way_of
 from scheduler.inventory.queries import nodes_named
 from scheduler.jobs.queries import asked_resources
 from scheduler.sharing.models import Maintenance, Reservation, not_over
@@ -79,11 +80,16 @@ class MaintenanceSerializer(serializers.ModelSerializer[Maintenance]):
         model = Maintenance
         fields = read_only_fields = [*_WINDOW_FIELDS, "nodes", "jobs_in_the_way"]
 
+    @cached_property
+    def _in_the_way(self) -> dict[int, list[int]]:
+        shown: Any = self.root.instance
+        return jobs_in_the_way_of(shown if isinstance(shown, list) else [shown])
+
     def get_nodes(self, window: Maintenance) -> list[str]:
         return [node.name for node in window.nodes.all()]
 
     def get_jobs_in_the_way(self, window: Maintenance) -> list[int] | None:
-        return jobs_in_the_way(window) if self.context["actor"].is_operator else None
+        return self._in_the_way[window.pk] if self.context["actor"].is_operator else None
 
 
 class WindowQuery(serializers.Serializer[Any]):

@@ -12,6 +12,7 @@ from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
 from django.template.response import TemplateResponse
 
+from portal.backoffice.counting import EstimatingPaginator
 from portal.identity.tokens import session_actor
 from portal.web.pages import show_refusal
 from projects.actor import Actor
@@ -26,6 +27,7 @@ _LISTED_IN_A_QUESTION = 20
 class BaseAdmin(admin.ModelAdmin):
     list_per_page = 50
     show_full_result_count = False
+    paginator = EstimatingPaginator
     for_finance = False  # Finance may do here what an operator may.
     for_auditors = False  # Auditors may look.
 

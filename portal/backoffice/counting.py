@@ -12,7 +12,7 @@ class EstimatingPaginator(Paginator[Any]):
     """For the whole of a large table it takes PostgreSQL's estimate, since a count would read millions of rows."""
 
     @cached_property
-    def count(self) -> int:  # type: ignore[override]
+    def count(self) -> int:
         rows = self.object_list
         if isinstance(rows, QuerySet) and not rows.query.has_filters():
             with connection.cursor() as cursor:

@@ -2,9 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import Any
 from urllib.parse import parse_qs
+
+from django.db.models import QuerySet
 
 from portal.live.guarded import GuardedSocket
 from portal.live.hub import Ear, hub
@@ -18,7 +21,11 @@ from scheduler.jobs.queries import visible_jobs
 MAX_TOPICS = 8
 _REST_S = 1
 _SPEAK_EVERY_S = 15
-_ONE_OF = {"project": allowed_projects, "job": visible_jobs, "webhook": managed_webhooks}
+_ONE_OF: dict[str, Callable[[Actor], QuerySet[Any]]] = {
+    "project": allowed_projects,
+    "job": visible_jobs,
+    "webhook": managed_webhooks,
+}
 
 
 def audible_topics(actor: Actor, asked: Iterable[str]) -> frozenset[str] | None:

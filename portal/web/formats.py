@@ -25,7 +25,7 @@ def quantity(value: Decimal | float) -> str:
 
 def amount(value: Decimal | float) -> str:
     """A count that may have a fraction, which is left out once it no longer matters."""
-    return f"{value:,.0f}" if value >= 100 else weight(round(value, 1 if value >= 10 else 2))
+    return f"{value:,.0f}" if value >= 100 else weight(round(float(value), 1 if value >= 10 else 2))
 
 
 def weight(value: Decimal | float) -> str:

@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 
 from portal.web import formats
 from portal.web.spending import Month
-from projects.access import Right, allowed_projects, managed_teams, require_user
+from projects.access import require_user
 from projects.actor import Actor
 from scheduler.alerts.queries import firing_alerts
-from scheduler.budgets.models import Level, LimitRequest
-from scheduler.budgets.queries import visible_requests
+from scheduler.budgets.models import LimitRequest
+from scheduler.budgets.queries import decidable_requests
 from scheduler.idle.queries import flagged
 from scheduler.jobs.queries import visible_jobs
 from scheduler.jobs.states import State
@@ -57,15 +56,12 @@ def _own_jobs(actor: Actor) -> Iterator[Step]:
         advice = "Cancel it if it is stuck or done, or ask for more time."
         yield Step("amber", "zzz", f"Your job {job.name} holds idle GPUs", advice, _job_url(job.pk), "Open it")
     lately = visible_jobs(actor).filter(ended_at__gt=timezone.now() - timedelta(days=1))
-    if job := lately.filter(owner=user, state=State.FAILED).order_by("-ended_at").first():
+    for job in lately.filter(owner=user, state=State.FAILED).order_by("-ended_at")[:1]:
         yield Step("amber", "alert-triangle", f"Your job {job.name} failed", job.message, _job_url(job.pk), "See why")
 
 
 def _requests(actor: Actor) -> Iterator[Step]:
-    pending = visible_requests(actor).filter(state=LimitRequest.State.OPEN).exclude(asked_by=actor.user)
-    if not actor.is_operator:
-        of_project = Q(budget__level__lte=Level.PROJECT, project__in=allowed_projects(actor, Right.MANAGE))
-        pending = pending.filter(of_project | Q(budget__level__lte=Level.TEAM, project__team__in=managed_teams(actor)))
+    pending = decidable_requests(actor).filter(state=LimitRequest.State.OPEN).exclude(asked_by=actor.user)
     if count := pending.count():
         title = "A request waits for your answer" if count == 1 else f"{count:,} requests wait for your answer"
         yield Step("blue", "wallet", title, "They ask for more budget or quota.", reverse("limit-requests"), "Answer")

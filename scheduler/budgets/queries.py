@@ -62,6 +62,22 @@ def may_decide(actor: Actor, request: LimitRequest) -> bool:
     return may_change(actor, request.budget) if request.budget else actor.is_operator
 
 
+def decidable_requests(actor: Actor) -> QuerySet[LimitRequest]:
+    """Those for which `may_decide` holds, in one query."""
+    requests = visible_requests(actor)
+    if actor.keeps_books:
+        return requests if actor.is_operator else requests.exclude(budget=None)
+    teams, projects = managed_teams(actor), allowed_projects(actor, Right.MANAGE)
+    of_team = Q(budget__team__in=teams) | Q(budget__project__team__in=teams) | Q(budget__job__project__team__in=teams)
+    of_project = Q(budget__project__in=projects) | Q(budget__job__project__in=projects)
+    own_job = Q(budget__job__owner=actor.user, budget__job__project__in=allowed_projects(actor, Right.SUBMIT))
+    return requests.filter(
+        of_team & Q(budget__level__lte=Level.TEAM)
+        | of_project & Q(budget__level__lte=Level.PROJECT)
+        | own_job & Q(budget__level__lte=Level.MEMBER)
+    )
+
+
 def keepers_of(budget: Budget | None) -> list[User]:
     """Whom to ask for more of a budget, or with None of a quota."""
     if budget and budget.level == Level.MEMBER and budget.job:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
+from django.db.models import F
 from django.utils import timezone
 
 from projects.access import Right, require, require_operator
@@ -25,7 +26,7 @@ from scheduler.costs.bookings import meter_reservation
 from scheduler.errors import AlreadyEnded, NeverFits, Overbooked, OverQuota
 from scheduler.inventory.models import Node
 from scheduler.inventory.queries import all_gpus_are_simulated, load_pool
-from scheduler.jobs.models import Attempt
+from scheduler.jobs.models import Member
 from scheduler.jobs.needs import encode_needs, models_in, shape_of
 from scheduler.jobs.possible import require_possible
 from scheduler.jobs.spec import JobSpec, parse_spec
@@ -125,10 +126,20 @@ def cancel_window(*, actor: Actor, window: Reservation | Maintenance) -> None:
 
 def jobs_in_the_way(window: Maintenance) -> list[int]:
     """The running jobs whose time limits reach into the window. Nothing stops them, so an operator must decide."""
-    if window.state not in ("upcoming", "active"):
-        return []
-    attempts = Attempt.objects.filter(ended_at=None, deadline__gt=window.starts_at, members__node__maintenance=window)
-    return sorted(set(attempts.values_list("job", flat=True)))
+    return jobs_in_the_way_of([window])[window.pk]
+
+
+def jobs_in_the_way_of(windows: Sequence[Maintenance]) -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {window.pk: [] for window in windows}
+    reaching = Member.objects.filter(
+        released=False,
+        attempt__ended_at=None,
+        node__maintenance__in=[window for window in windows if window.state in ("upcoming", "active")],
+        node__maintenance__starts_at__lt=F("attempt__deadline"),
+    )
+    for window_id, job_id in sorted(set(reaching.values_list("node__maintenance", "attempt__job"))):
+        found[window_id].append(job_id)
+    return found
 
 
 def mend_reservations() -> None:

@@ -3,10 +3,16 @@
 from django.utils import timezone
 
 from portal.web import pages
-from projects.actor import SYSTEM
+from projects.actor import SYSTEM, Actor
 from projects.models import Membership, Team
 from projects.services.projects import change_project
+from projects.services.roles import set_role
 from scheduler.alerts.models import Alert
+from scheduler.budgets.models import Budget, Level, LimitRequest
+from scheduler.budgets.queries import decidable_requests, may_decide, visible_requests
+from scheduler.control.budgets import set_budget
+from scheduler.jobs.models import Job
+from scheduler.sharing.models import Quota
 from tests.server.conftest import clock  # noqa: F401
 from tests.support.readings import readings
 from tests.web.reading import Page, text_of
@@ -75,3 +81,23 @@ def test_a_long_list_is_counted_only_so_far_and_can_be_read_to_its_end(web, api,
     assert counts == ["of over", "of over", "of 7", "of 7"]
     assert "7 to 7 of 7" in text_of(web.owner.get("/jobs/?page=999"))
     assert "1 to 2 of" in text_of(web.owner.get("/jobs/?page=-x"))
+
+
+def test_the_requests_offered_to_a_reader_are_those_that_they_may_answer(api, cast, host):
+    team = Team.objects.create(slug="research")
+    change_project(actor=SYSTEM, project=cast.vision, team=team)
+    set_role(actor=SYSTEM, user=cast.viewer, scope=team, role="manager")
+    for owner in (team, cast.vision, Job.objects.get(pk=api.owner.submit())):
+        budget = set_budget(actor=SYSTEM, owner=owner, amount=10**6, period="month", hard=False)
+        LimitRequest.objects.create(project=cast.vision, asked_by=cast.teammate, budget=budget, more=1)
+    quota = Quota.objects.create(project=cast.vision, ceiling=1)
+    LimitRequest.objects.create(project=cast.vision, asked_by=cast.teammate, quota=quota, more=1)
+    counts = set()
+    for level in Level:
+        Budget.objects.update(level=level)
+        for name in ("operator", "finance", "viewer", "manager", "owner", "teammate", "outsider"):
+            actor = Actor.of(getattr(cast, name))
+            expected = [it for it in visible_requests(actor) if may_decide(actor, it)]
+            assert list(decidable_requests(actor)) == expected, (level, name)
+            counts.add(len(expected))
+    assert counts == {0, 1, 2, 3, 4}

@@ -4,6 +4,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from portal.backoffice import counting
 from projects.actor import SYSTEM
 from projects.models import Storage, Team
 from projects.notices.services import notify
@@ -107,3 +108,17 @@ def test_no_page_or_list_asks_more_of_the_database_as_its_rows_grow(web, cast, a
     # A first visit also fills caches, which is worth fewer queries than three more rows would be.
     assert {key: (few[key], count) for key, count in many.items() if count > few[key]} == {}
     assert {key: count for key, count in many.items() if count > 45} == {}
+
+
+def test_the_admin_estimates_only_the_whole_of_a_large_table(web, monkeypatch):
+    Team.objects.bulk_create(Team(slug=f"team-{n}") for n in range(3))
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE projects_team")
+    Team.objects.create(slug="team-3")
+
+    def counted(query=""):
+        return web.operator.get(f"/admin/projects/team/{query}").context["cl"].result_count
+
+    assert counted() == 4
+    monkeypatch.setattr(counting, "ESTIMATED_FROM", 3)
+    assert (counted(), counted("?q=team")) == (3, 4)

@@ -58,7 +58,8 @@ def by_owner(hosts: Sequence[Host], only: str = "") -> Colouring:
         keys.append(Key(_SMALLER, "Smaller owners", smaller / 1000))
     if held[None]:
         keys.append(Key(_OTHERS, "Other projects", held[None] / 1000))
-    of_owner = {None: _OTHERS, **{owner: paints.get(name, _SMALLER) for owner, name in names.items()}}
+    of_owner: dict[Owner | None, Paint] = {owner: paints.get(name, _SMALLER) for owner, name in names.items()}
+    of_owner[None] = _OTHERS
     picked = {owner for owner, name in names.items() if name == only}
 
     def paint(gpu: Gpu) -> Paint | None:

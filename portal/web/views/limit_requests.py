@@ -14,7 +14,7 @@ from projects.models import Project
 from scheduler.budgets import requests
 from scheduler.budgets.balances import balances
 from scheduler.budgets.models import Budget, LimitRequest
-from scheduler.budgets.queries import may_decide, project_of, visible_budgets, visible_requests
+from scheduler.budgets.queries import decidable_requests, may_decide, project_of, visible_budgets, visible_requests
 from scheduler.sharing.models import Quota
 from scheduler.sharing.queries import visible_quotas
 
@@ -72,10 +72,11 @@ def _show(
     shown = paginate(request, visible_requests(actor).order_by(open_first, "-id"))
     still_open = [it for it in shown if it.state == LimitRequest.State.OPEN]
     standing = {it.budget.pk: it for it in balances({it.budget for it in still_open if it.budget})}
+    decidable = set(decidable_requests(actor).filter(pk__in=[it.pk for it in still_open]).values_list("id", flat=True))
     forms = {
         it.pk: AnswerForm(initial={"more": plain(it.more)}, auto_id=f"request-{it.pk}-%s")
         for it in still_open
-        if may_decide(actor, it)
+        if it.pk in decidable
     } | (answers or {})
     rows = [
         {
