@@ -76,6 +76,7 @@ def _tile(host: Host, allocated: float, gpus: float, nodes_url: str, colouring: 
         note = state.capitalize() if state != "ready" else f"{formats.weight(allocated)}/{gpus:g}" if gpus else amount
         head = f'<span class="tile-head"><strong>{name}</strong> <span>{note}</span></span>'
     return (
-        f'<a class="{css}" href="{nodes_url}{host.id}/" aria-label="{name}, {state}, {amount}{out}">'
+        f'<a class="{css}" id="tile-{host.id}" href="{nodes_url}{host.id}/" '
+        f'aria-label="{name}, {state}, {amount}{out}">'
         f'{head}<span class="cells" aria-hidden="true">{_cells(host, colouring, is_dense)}</span></a>'
     )
