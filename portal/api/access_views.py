@@ -57,7 +57,7 @@ class AccessExportQuery(AccessQuery):
     format = serializers.ChoiceField(["csv", "json"], default="csv")
 
 
-class HoldingSerializer(serializers.Serializer[Any]):
+class HeldRoleSerializer(serializers.Serializer[Any]):
     role = serializers.CharField()
     project = serializers.CharField(allow_null=True)
     team = serializers.CharField(allow_null=True)
@@ -81,7 +81,7 @@ class PersonSerializer(serializers.Serializer[Any]):
     active = serializers.BooleanField()
     last_active_at = serializers.DateTimeField(allow_null=True)
     flags = serializers.ListField(child=serializers.CharField(), help_text="stale, deactivated")
-    roles = HoldingSerializer(many=True)
+    roles = HeldRoleSerializer(many=True)
     tokens = ReviewedTokenSerializer(many=True)
 
 
@@ -98,7 +98,7 @@ class ReviewSerializer(serializers.ModelSerializer[AccessReview]):
         fields = read_only_fields = ["id", "project", "team", "reviewer", "at", "note"]
 
 
-class StandingSerializer(serializers.Serializer[Any]):
+class UserStandingSerializer(serializers.Serializer[Any]):
     username = serializers.CharField(read_only=True)
     active = serializers.BooleanField(source="is_active")
     roles = serializers.ListField(source="platform_roles", child=serializers.CharField(), read_only=True)
@@ -131,18 +131,20 @@ class OneMember(_OfScope):
 
 
 class OneUser(View):
-    @extend_schema(summary="Deactivate a user, or undo that", request=StandingSerializer, responses=StandingSerializer)
+    @extend_schema(
+        summary="Deactivate a user, or undo that", request=UserStandingSerializer, responses=UserStandingSerializer
+    )
     def patch(self, request: Request, username: str) -> Response:
         user = get_user(self.actor, username)
-        set_active(actor=self.actor, user=user, active=self.read(StandingSerializer)["is_active"])
-        return Response(StandingSerializer(user).data)
+        set_active(actor=self.actor, user=user, active=self.read(UserStandingSerializer)["is_active"])
+        return Response(UserStandingSerializer(user).data)
 
 
 class PlatformRoleOfUser(View):
-    @extend_schema(summary="Make a user operator, finance or auditor", request=None, responses=StandingSerializer)
+    @extend_schema(summary="Make a user operator, finance or auditor", request=None, responses=UserStandingSerializer)
     def put(self, request: Request, username: str, role: str) -> Response:
         grant_platform_role(actor=self.actor, user=(user := get_user(self.actor, username)), role=role)
-        return Response(StandingSerializer(user).data)
+        return Response(UserStandingSerializer(user).data)
 
     @extend_schema(summary="Take a platform role away", responses={204: None})
     def delete(self, request: Request, username: str, role: str) -> Response:

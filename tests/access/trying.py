@@ -19,7 +19,8 @@ _PLACEHOLDER = re.compile(
 def faults(scene, route):
     """Each way in which what happens differs from what the line says."""
     if route.kind == "admin":
-        return list(_admin_faults(scene, route))
+        with _undone(scene, "nobody"):  # Or these refusals would use up the hour's records.
+            return list(_admin_faults(scene, route))
     expected, found = outcomes_of(route.expected), []
     for who in (*PEOPLE, "nobody") if route.kind == "page" else EVERYONE:
         outcome = _SENDERS[route.kind](scene, route, who)

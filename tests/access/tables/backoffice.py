@@ -1,7 +1,7 @@
 from django.apps import apps
 from django.contrib.contenttypes.models import ContentType
 
-from tests.access.expecting import AUDIT, FINANCE, OPERATE, admin, but, page
+from tests.access.expecting import AUDIT, FINANCE, OPERATE, PUBLIC, admin, but, page
 
 ENTERS = but(OPERATE, finance="ok", auditor="ok")
 _FINANCE = "billing.Rate billing.Charge billing.Hardware billing.SiteCost scheduler.Budget"
@@ -25,7 +25,8 @@ ROUTES = [
     *(admin(apps.get_model(name)) for name in _OPERATORS.split()),
     page("GET admin:index", ENTERS),
     page("GET admin:login", ENTERS),
-    page("GET admin:logout", but(OPERATE, operator="405", finance="405", auditor="405")),
+    # Django sends all others on to the index.
+    page("GET admin:logout", but(PUBLIC, operator="405", finance="405", auditor="405")),
     page("GET admin:password_change", ENTERS),
     page("GET admin:password_change_done", ENTERS),
     page("GET admin:jsi18n", ENTERS),
