@@ -8,12 +8,15 @@ from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 from cryptography.x509.oid import ExtendedKeyUsageOID
 from django.core.management import CommandError, call_command
 
+from agents.protocol import Inventory
+from portal.local import banner
 from portal.local import certificates as module
 from portal.local.address import Address
 from portal.local.certificates import Certificates
 from portal.local.child import stop_together
-from portal.local.data_folder import TlsChoice
+from portal.local.data_folder import DataFolder, TlsChoice
 from portal.local.errors import StackError
+from portal.local.handover import BootstrapReply
 from portal.local.ports import free_port
 from portal.local.programs import ensure_programs
 from portal.local.servers import Postgres, ServerTls
@@ -202,3 +205,21 @@ def shown_by_postgres(port):
     context.set_alpn_protocols(["postgresql"])
     with context.wrap_socket(socket.create_connection(("127.0.0.1", port))) as secured:
         return x509.load_der_x509_certificate(secured.getpeercert(binary_form=True))
+
+
+def test_the_banner_says_what_listening_without_tls_exposes(plan, tmp_path):
+    def banner_of(address, certificates=None):
+        reply = BootstrapReply(username="admin", password="x", token="x", nodes=[])
+        host = Inventory(runtime="docker", cpu_milli=1000, memory_mib=1024)
+        return banner.compose(
+            address, DataFolder(tmp_path), reply, host=host, simulated_nodes=0, gateway="", certificates=certificates
+        )
+
+    everywhere = plan(listen="0.0.0.0")
+    assert everywhere.address.url == "https://127.0.0.1:8000"
+    assert everywhere.public.covers(everywhere.address.public_name)
+    secured = banner_of(everywhere.address, everywhere)
+    assert ("WARNING" in secured, fingerprint(everywhere.public.authority) in secured) == (False, True)
+    assert "WARNING" not in banner_of(Address.resolve("127.0.0.1", 8000))
+    exposed = banner_of(Address.resolve("0.0.0.0", 8000))
+    assert all(word in exposed for word in ("WARNING", "passwords", "secrets", "--tls"))
