@@ -22,6 +22,7 @@ from typing import Any
 FRAME_HEAD = struct.Struct(">BI")
 OUTPUT, CONTROL = 1, 3
 BLOCK_BYTES = 2**18
+FLUSH_BYTES = 2**28  # One flush at the end of a large upload would outlast the server's patience.
 PULSE_S = 5
 DRAFT_PREFIX = b".gpuyard-upload-"
 _LOOK = os.O_PATH | os.O_NOFOLLOW  # opens no device, and waits for no FIFO
@@ -152,6 +153,8 @@ class Clerk:
         try:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
                 while block:
+                    if (file.tell() + len(block)) // FLUSH_BYTES > file.tell() // FLUSH_BYTES:
+                        os.fsync(file.fileno())
                     file.write(block)
                     block = self._line.receive()
                 if file.tell() != self._orders["size"]:

@@ -53,6 +53,11 @@ _PLAIN: dict[str, tuple[str, str, str]] = {
         "It wrote more outside its volumes than its node allows one job.",
         "Keep data sets, caches and checkpoints on a volume.",
     ),
+    Reason.VOLUME_FULL: (
+        "A volume passed its quota",
+        "A volume that it could write to grew past its quota, by its own writing or by another job's.",
+        "Delete files on the project's Volumes page, or ask a manager for a larger quota, and run it again.",
+    ),
     Reason.START_FAILED: (
         "It could not be started",
         "The node could not set the job up, so the program never ran.",

@@ -91,6 +91,8 @@ def list_files(*, actor: Actor, source: Source, path: str, after: str = "", pref
     if len(after) > 4 * MAX_NAME_BYTES or len(prefix) > MAX_NAME_BYTES:
         raise Invalid(f"A name has at most {MAX_NAME_BYTES} bytes.")
     with ask(source, "list", path=path, after=after, prefix=prefix, limit=limit) as errand:
+        if errand.first.count:  # as when a data set is published again
+            _note_made(source)
         return errand.first
 
 

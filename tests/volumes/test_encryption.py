@@ -60,6 +60,10 @@ def test_the_browser_works_on_it_and_the_storage_holds_no_plain_text(api, vault,
         listed = psutil.process_iter(["name", "cmdline"])
         return [it for it in listed if it.info["name"] == "gocryptfs" and str(root) in str(it.info["cmdline"])]
 
+    def swept():
+        door.vaults.sweep((), linger_s=0)  # A clerk may outlast its reply by a moment.
+        return not daemons()
+
     assert vault.put("patients/records.txt", b"marked plain text " * 1_000).status_code == 201
     stored = [path for path in root.rglob("*") if path.is_file()]
     assert max(path.stat().st_size for path in stored) > 18_000
@@ -82,7 +86,6 @@ def test_the_browser_works_on_it_and_the_storage_holds_no_plain_text(api, vault,
     visit_now("vault")
     api.owner.create("/projects/vision/volumes", name="vault", encrypted=True)
     assert vault.put("new", b"under a new key").status_code == 201
-    door.vaults.sweep((), linger_s=0)
+    wait_until(swept, "gocryptfs to end")
     assert vault.read("new") == b"under a new key"
-    door.vaults.sweep((), linger_s=0)
-    wait_until(lambda: not daemons(), "gocryptfs to end")
+    wait_until(swept, "gocryptfs to end again")
