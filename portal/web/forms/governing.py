@@ -49,7 +49,7 @@ class AuditForm(forms.Form):
 
 
 class AccessForm(forms.Form):
-    text = _text("Search", "A name or an e-mail address")
+    text = _text("Search", "Name or e-mail")
     scope = forms.CharField(label="Access to", required=False, widget=forms.Select)
     flagged = forms.BooleanField(
         label="Show", required=False, widget=forms.Select(choices=[("", "Everyone"), ("true", "Only the flagged")])
