@@ -69,7 +69,7 @@ def test_an_operator_answers_a_whole_kind_and_changes_a_rule(web, add_host):
     assert list(AlertRule.objects.values_list("kind", "threshold", "for_s")) == [("gpu_hot", 80, 60)]
 
 
-def test_queries_do_not_grow_with_the_rows(web, api, add_host):
+def test_more_rows_take_no_more_queries(web, api, add_host):
     api.operator.change("/queues/normal/idle-policy", "PUT", startup_s=0)
 
     def add(n):
@@ -85,13 +85,14 @@ def test_queries_do_not_grow_with_the_rows(web, api, add_host):
 
     def counts():
         urls = ["/idle/", "/alerts/", "/alerts/history/", "/api/v1/idle", "/api/v1/idle?stopped=1", "/api/v1/alerts"]
-        return [queries_for(client, url) for client in (web.operator, web.owner) for url in urls]
+        return [queries_for(client.get, url) for client in (web.operator, web.owner) for url in urls]
 
     add(0)
     few = counts()
     add(1)
     add(2)
     assert counts() == few
+    assert None not in few
     assert (Alert.objects.count(), len(api.owner.read("/idle")["results"])) == (3, 3)
 
 
