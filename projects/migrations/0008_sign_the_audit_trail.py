@@ -7,7 +7,7 @@ from projects.trail.signing import sign
 _BATCH = 5_000
 _SIGN = """UPDATE projects_auditrecord AS record SET signature = new.signature
            FROM unnest(%s::bigint[], %s::text[]) AS new (id, signature) WHERE record.id = new.id"""
-_GUARD = [
+_GUARD: list[Any] = [
     """CREATE FUNCTION only_link() RETURNS trigger LANGUAGE plpgsql AS $$
        DECLARE unlinked projects_auditrecord := NEW;
        BEGIN
@@ -22,7 +22,7 @@ _GUARD = [
     "CREATE TRIGGER append_only BEFORE DELETE ON projects_auditrecord FOR EACH ROW EXECUTE FUNCTION refuse_change()",
     "CREATE TRIGGER never_emptied BEFORE TRUNCATE ON projects_auditrecord EXECUTE FUNCTION refuse_change()",
 ]
-_UNGUARD = [
+_UNGUARD: list[Any] = [
     "DROP FUNCTION only_link CASCADE",
     "DROP TRIGGER append_only ON projects_auditrecord",
     "DROP TRIGGER never_emptied ON projects_auditrecord",

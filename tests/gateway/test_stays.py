@@ -1,6 +1,7 @@
 """What is already passing through the real Traefik and a real agent ends when its caller loses access."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 import requests
@@ -20,11 +21,12 @@ def test_revoking_a_token_ends_its_socket_stream_shell_and_forward_and_no_other_
         headers = {"Authorization": f"Bearer {token}", "X-GPUyard-Stay": "made-up"}
         return connect(address.replace("http", "ws", 1), additional_headers=headers, proxy=None)
 
+    @contextmanager
     def session(**asked):
-        opened = socket(f"{stack.url}/ws/jobs/{job}/session")
-        opened.send(b"\x03" + json.dumps(asked).encode())
-        assert json.loads(opened.recv(PATIENCE_S)[1:])["opened"]
-        return opened
+        with socket(f"{stack.url}/ws/jobs/{job}/session") as opened:
+            opened.send(b"\x03" + json.dumps(asked).encode())
+            assert json.loads(opened.recv(PATIENCE_S)[1:])["opened"]
+            yield opened
 
     # A header that `Connection` names is one that a proxy drops.
     shaking_off = {"Authorization": f"Bearer {made['token']}", "Connection": "keep-alive, X-GPUyard-Stay"}
