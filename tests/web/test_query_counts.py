@@ -107,7 +107,8 @@ def test_no_page_or_list_asks_more_of_the_database_as_its_rows_grow(web, cast, a
     assert many.keys() == few.keys()
     # A first visit also fills caches, which is worth fewer queries than three more rows would be.
     assert {key: (few[key], count) for key, count in many.items() if count > few[key]} == {}
-    assert {key: count for key, count in many.items() if count > 45} == {}
+    # The catalogue also quotes each one-click scenario, which reads the pool and its accounts.
+    assert {key: count for key, count in many.items() if count > (75 if key[1] == "/catalogue/" else 45)} == {}
 
 
 def test_the_admin_estimates_only_the_whole_of_a_large_table(web, monkeypatch):
