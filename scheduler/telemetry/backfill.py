@@ -38,7 +38,8 @@ def backfill(nodes: Iterable[Node], use: UseAt, *, since: datetime | None = None
         MemberSummary.objects.filter(member__in=ids).delete()
         start = since or min((member.attempt.started_at for member in members), default=now - TIERS[-1].kept)
         devices = list(node.devices.filter(present=True).order_by("id").values_list("id", flat=True))
-        of_members, of_node = [], []
+        of_members: list[Row] = []
+        of_node: list[Row] = []
         for tier in TIERS:
             period = max(start, now - tier.kept), marks[tier.step_s].until
             rows = [row for member in members for row in _rows(member, use, tier.step_s, *period)]

@@ -6,7 +6,7 @@ from django.db import models
 from scheduler.jobs.models import Member
 
 
-class RealField(models.FloatField):  # type: ignore[type-arg]
+class RealField(models.FloatField):
     """Seven digits are more than any sensor has, and take half the room."""
 
     def db_type(self, connection: object) -> str:

@@ -76,7 +76,7 @@ def add_to(summary: MemberSummary, readings: Sequence[float | None], times: int 
 
 def _unpacked(summary: MemberSummary, devices: dict[int, Device]) -> Summary:
     stats = [
-        Stat(round(total / count, 4), peak, count * FINEST.step_s) if count else Stat(None, None, 0)
+        Stat(round((total or 0) / count, 4), peak, count * FINEST.step_s) if count else Stat(None, None, 0)
         for count, total, peak in zip(summary.counts, summary.sums, summary.peaks, strict=True)
     ]
     gpus = [

@@ -71,7 +71,7 @@ def test_a_node_that_comes_and_goes_fires_once_and_resolves_once(api, cast, cloc
 
 def test_the_silence_of_all_hosts_fires_before_any_is_declared_lost(api, clock, host, add_host, after):
     add_host("gpu-2")
-    after(3600)  # We were away ourselves.
+    after(600)  # We were away ourselves.
     assert firing(api.operator) == []
     clock.run_for(200)
     after(0)

@@ -16,7 +16,7 @@ TERMS |= {"extension_s": "2h", "max_extensions": 2}
 
 def idle_for(host, *spells_s):
     for idle_s in (0, *spells_s):
-        IdleWatch.objects.filter(stopped_at=None).update(idle_s=idle_s)
+        IdleWatch.objects.filter(stopped_at=None, attempt__members__node__name=host.name).update(idle_s=idle_s)
         host.sync(telemetry=readings(host, 0))
         watch_idle()
 
