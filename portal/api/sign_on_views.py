@@ -85,7 +85,8 @@ class Identities(View):
         given = self.read(LinkSerializer)
         if (user := User.objects.filter(username=given["user"]).first()) is None:
             raise NotFound(f"There is no user {quoted(given['user'])}.", field="user")
-        return Response(IdentitySerializer(link(actor=self.actor, **given | {"user": user})).data, status=201)
+        identity = link(actor=self.actor, user=user, subject=given["subject"], keep_password=given["keep_password"])
+        return Response(IdentitySerializer(identity).data, status=201)
 
 
 class OneIdentity(View):

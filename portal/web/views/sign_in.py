@@ -70,7 +70,7 @@ class SignIn(LoginView):
         return super().form_invalid(form)
 
 
-def _note_failure(request: HttpRequest, name: str | None, **details: str) -> None:
+def _note_failure(request: HttpRequest, name: str | None, **details: Any) -> None:
     # An unknown name is left out, as it is often a password typed in the wrong box.
     user = User.objects.filter(username=name or "").first()
     record_refusal(stranger(address_of(request)), _FAILED, target=user or "an unknown user", **details)
