@@ -118,7 +118,7 @@ class Upload(_FileView):
         responses={201: FileSerializer, 204: None},
     )
     def put(self, request: Request, **_: str) -> Response:
-        query = self.read_query(UploadQuery) | {"actor": self.actor, "source": self.source}
+        query: dict[str, Any] = self.read_query(UploadQuery) | {"actor": self.actor, "source": self.source}
         if "check" in query:
             del query["executable"]
             files.check_upload(size=query.pop("check"), **query)
@@ -135,7 +135,7 @@ class Download(_FileView):
         responses={(status, "application/octet-stream"): OpenApiTypes.BINARY for status in (200, 206)},
     )
     def get(self, request: Request, **_: str) -> StreamingHttpResponse:
-        wanted = self.read_query(PathSerializer) | {"actor": self.actor, "source": self.source}
+        wanted: dict[str, Any] = self.read_query(PathSerializer) | {"actor": self.actor, "source": self.source}
         rest = re.fullmatch(r"bytes=([0-9]{1,18})-", request.headers.get("Range", ""))
         offset = int(rest[1]) if rest else 0
         download = files.open_file(offset=offset, **wanted)

@@ -121,7 +121,7 @@ def ask(source: Source, action: str, **details: Any) -> Errand:
     """The caller closes the errand."""
     unlocks = isinstance(source, Volume) and source.encrypted and action not in ("measure", "erase")
     request = FileRequest(
-        action=action,  # type: ignore[arg-type]
+        action=action,
         mount=mount_of(source),
         uid=source.project.uid if isinstance(source, Volume) else NOBODY,
         key=decrypt(source.key_ciphertext) if isinstance(source, Volume) and unlocks else "",

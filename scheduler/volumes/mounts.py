@@ -27,7 +27,8 @@ class CannotMount(Exception):
 def sources_of(project: Project) -> dict[str, Source]:
     """A project's own volume hides a data set that is later published under its name."""
     volumes = project.volumes.filter(deleted_at=None).select_related("storage")
-    return {source.name: source for source in [*data_sets_of([project]), *volumes]}
+    sources: list[Source] = [*data_sets_of([project]), *volumes]
+    return {source.name: source for source in sources}
 
 
 def features_for(sources: Iterable[Source]) -> set[str]:
