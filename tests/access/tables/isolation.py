@@ -15,7 +15,7 @@ ROUTES = [
     page("GET project-network", READ),
     page("POST project-network", MANAGE, {"mode": "open"}),
     page("GET isolation", AUDIT),
-    page("POST isolation", OPERATE, {"floor_mode": "open"}),
+    page("POST isolation", OPERATE, {"floor_mode": "open", "opened": "localhost:3128"}),
     route("POST agent/v1/members/<int:member_id>/key", AGENTS, audited=False),
     admin(EgressPolicy),
     admin(Isolation),
