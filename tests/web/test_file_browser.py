@@ -50,5 +50,5 @@ def test_a_member_uploads_browses_downloads_and_deletes_and_orders_with_the_volu
         page.get_by_text("More options").click()
         page.get_by_role("button", name="results").click()
         expect(page.get_by_label("Volumes", exact=True)).to_have_value("results:/data/results")
-        page.get_by_label("Project").select_option("default")
+        page.get_by_label("Project", exact=True).select_option("default")
         expect(page.get_by_role("button", name="results")).to_be_hidden()
