@@ -85,7 +85,10 @@ def run_fleet(state: Path, credentials: Credentials, inventories: dict[str, Inve
         machines = {name: (node, node) for name, node in start_demo_nodes(server, folder, inventories).items()}
     else:
         machines = {name: (SimulatedRuntime(folder / name), SimulatedHardware(it)) for name, it in inventories.items()}
-    nodes = [Node(name, server, *machine, partial(loop.wake, name)) for name, machine in machines.items()]
+    nodes = [
+        Node(name, server, runtime, hardware, partial(loop.wake, name))
+        for name, (runtime, hardware) in machines.items()
+    ]
     log.info("%s speaks for %s simulated nodes at %s.", credentials.name, len(nodes), credentials.server)
     _serve(credentials, loop, nodes)
 

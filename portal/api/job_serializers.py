@@ -182,7 +182,8 @@ class LogFilterQuery(serializers.Serializer[Any]):
         trim_whitespace=False,
         help_text="Only lines that hold this text, in any case.",
     )
-    errors = serializers.BooleanField(default=False, help_text="Only errors, whichever stream they are on.")
+    # DRF takes declared fields off the class, so this does not hide the serializer's own `errors`.
+    errors = serializers.BooleanField(default=False, help_text="Only errors, on any stream.")  # type: ignore[assignment]
 
 
 class LogQuery(LogFilterQuery):

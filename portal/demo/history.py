@@ -152,7 +152,7 @@ def _hold_resources(started: Sequence[tuple[Run, Attempt]], nodes: dict[str, Nod
 def _charge(members: dict[Member, _Held], now: datetime) -> None:
     for member, (run, devices) in members.items():
         seconds = ((run.ended_at or now) - member.metered_until).total_seconds()
-        watts = sum(gpu.power_w for gpu in _use(member, run, devices, member.metered_until).gpus)
+        watts = sum(gpu.power_w or 0 for gpu in _use(member, run, devices, member.metered_until).gpus)
         member.counted = run.order.part.totals(seconds, watts)
     meter({member: run.ended_at or now for member, (run, _) in members.items()})
     while sum_new_charges():

@@ -77,7 +77,8 @@ def _parts(job: Job) -> dict[str, list[Member]]:
     """Each part's members, the latest first. The parts of the latest attempts come first too."""
     members = Member.objects.filter(attempt__job=job).order_by("-attempt", "rank")
     members = members.annotate(task_index=F("attempt__task__index")).only("attempt", "rank", "cpu_milli", "memory_mib")
-    is_gang, parts = resources_of(job)["nodes"] > 1, defaultdict(list)
+    is_gang = resources_of(job)["nodes"] > 1
+    parts: dict[str, list[Member]] = defaultdict(list)
     for member in members[:_MOST_MEMBERS]:
         index = vars(member)["task_index"]
         words = [f"{'replica' if job.is_service else 'task'} {index}"] * (index is not None)

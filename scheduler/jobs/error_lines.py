@@ -45,9 +45,21 @@ _ERROR = re.compile(
     )
 )
 _NO_ERROR = re.compile(r'\b(?:WARN|WARNING|INFO|DEBUG)\b|[Ww]arning:|level"?[=:] ?"?(?:warn|info|debug)|[0-9]: [IW] \w')
+_GLOG_HINTS = (": e ", ": f ", "e0", "e1", "f0", "f1")
 # Every error holds one of these, in lower case. Looking for them is far quicker than the patterns are.
-_HINTS = ("error", "exception", 'file "', "fatal", "critical", "panic", "failed", "killed", ": not found", *_PHRASES)
-_HINTS += (": e ", ": f ", "e0", "e1", "f0", "f1")
+_HINTS = (
+    "error",
+    "exception",
+    'file "',
+    "fatal",
+    "critical",
+    "panic",
+    "failed",
+    "killed",
+    ": not found",
+    *_PHRASES,
+    *_GLOG_HINTS,
+)
 
 
 def plain(text: str) -> str:

@@ -39,7 +39,7 @@ def _merge_oldest(job_id: int) -> bool:
     if not ends or lines[0].seq != first:
         return False
     rows = [list(line[1:]) for line in lines[: ends[-1] - first + 1]]
-    errors, sealed = len(error_places([row[3] for row in rows])), seal_rows(job_id, first, rows)
+    errors, sealed = len(error_places([line.text for line in lines[: len(rows)]])), seal_rows(job_id, first, rows)
     # The lock is taken only now, so that the job's new lines hardly wait.
     with transaction.atomic():
         JobLog.objects.select_for_update(no_key=True).get(job=job_id)

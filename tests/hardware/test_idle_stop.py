@@ -1,4 +1,3 @@
-
 from portal.workers.tasks import watch_idle
 from projects.models import Storage
 from scheduler.control.tick import tick
