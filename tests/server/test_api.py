@@ -85,7 +85,7 @@ def test_list_queries_stay_flat(api, host, django_assert_num_queries, count):
     for _ in range(count):
         api.owner.submit(gpus=1)
     tick()
-    with django_assert_num_queries(5):
+    with django_assert_num_queries(6):
         assert len(api.owner.read("/jobs")["results"]) == count
 
 

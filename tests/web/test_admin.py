@@ -7,9 +7,12 @@ from billing.models import Charge, Rate
 from billing.queries import gpu_prices
 from portal.backoffice.base import ReadOnlyAdmin, SettingAdmin
 from portal.backoffice.site import site
-from projects.models import ApiToken, AuditRecord, Membership, Project, Secret, Storage, Team, User, Volume
+from portal.sign_on.models import GroupRule, Identity
+from projects.crypto import encrypt
+from projects.models import ApiToken, AuditRecord, DataSet, Membership, Project, Secret, Storage, Team, User, Volume
 from scheduler.inventory.models import Agent, Cluster, Device, Node, Recut, RollingDrain
 from scheduler.jobs.models import Job, Queue
+from scheduler.models import EgressPolicy, IdlePolicy, Isolation, Job, Queue
 from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation, Share
 from tests.web.reading import SECRET_VALUE, Page, text_of
 
@@ -38,10 +41,17 @@ def test_every_model_is_read_only_or_written_through_a_service():
     assert all(isinstance(page, ReadOnlyAdmin | SettingAdmin) for page in site._registry.values())
 
 
-def test_every_page_opens_and_none_shows_a_secret_or_a_hash(web, host, world):
+def test_every_page_opens_and_none_shows_a_secret_or_a_hash(cast, web, host, world):
     host.finish(world.job)
+    GroupRule.objects.create(group="/vision", role="member", project=cast.vision)
+    Identity.objects.create(issuer="https://corp.test", subject="someone", refresh_ciphertext=encrypt(SECRET_VALUE))
+    EgressPolicy.objects.create(project=cast.vision)
+    Isolation.objects.get_or_create()
+    DataSet.objects.create(name="corpus", storage=world.storage)
+    IdlePolicy.objects.create(queue=Job.objects.get(pk=world.job).queue)
     hidden = [SECRET_VALUE, Secret.objects.get().ciphertext, *ApiToken.objects.values_list("digest", flat=True)]
     hidden += [*Agent.objects.values_list("token_digest", "broker_digest").get(), "md5"]
+    hidden += [Identity.objects.get().refresh_ciphertext]
     for model, page in site._registry.items():
         listing = web.operator.get(url(model), {"q": "1 x"})
         addresses = [url(model), url(model, "change", model.objects.order_by("pk").first().pk)]
