@@ -12,7 +12,7 @@ from projects.crypto import encrypt
 from projects.models import ApiToken, AuditRecord, DataSet, Membership, Project, Secret, Storage, Team, User, Volume
 from scheduler.inventory.models import Agent, Cluster, Device, Node, Recut, RollingDrain
 from scheduler.jobs.models import Job, Queue
-from scheduler.models import EgressPolicy, IdlePolicy, Isolation, Job, Queue
+from scheduler.models import EgressPolicy, IdlePolicy, Isolation
 from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation, Share
 from tests.web.reading import SECRET_VALUE, Page, text_of
 
