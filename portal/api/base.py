@@ -49,6 +49,8 @@ class View(GenericAPIView[Any]):
         key = request.headers.get("Idempotency-Key")
         if key and request.method == "POST" and self.actor.user and (post := getattr(self, "post", None)):
             fingerprint = f"{request.get_full_path()} {length} {digest(body.hex())}"
+            if self.actor.scopes is not None:  # Or it could replay a wider token's reply, which may hold a token.
+                fingerprint += f" {sorted(self.actor.scopes)}"
             vars(self)["post"] = partial(self._post_once, post, key, fingerprint)
 
     def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:

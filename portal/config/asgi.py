@@ -29,8 +29,8 @@ require_ledger_s_currency()
 get_resolver().check()  # Import every view now, and not during the first request.
 _handler: Any = WSGIHandler()
 # Pools of their own keep slow transfers from starving pages, and both from starving the agents' syncs.
-_syncs, _gate, _agents_transfers, _transfers, _volumes, _everything_else = (
-    WSGIMiddleware(_handler, workers=workers) for workers in (6, 4, 12, 12, 8, 12)
+_syncs, _gate, _agents_transfers, _transfers, _volumes, _sign_on, _everything_else = (
+    WSGIMiddleware(_handler, workers=workers) for workers in (6, 4, 12, 12, 8, 4, 12)
 )
 _sockets = own_pages_only(sockets)
 settle_memory()
@@ -50,6 +50,8 @@ async def _dispatch(scope: Any, receive: Any, send: Any) -> None:
 def _pool_for(path: str) -> WSGIMiddleware:
     if path.startswith("/gateway/"):
         return _gate
+    if path.startswith("/sign-on/"):
+        return _sign_on  # These wait on the provider, which may hang.
     if path.endswith(("/upload", "/uploads", "/download", "/outputs")) or "/outputs/" in path:
         return _agents_transfers if path.startswith(URL_PREFIX) else _transfers
     if re.search(r"/(volumes|datasets)/[^/]+/", path) and not path.startswith(URL_PREFIX):

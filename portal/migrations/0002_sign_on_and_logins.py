@@ -136,7 +136,7 @@ class Migration(migrations.Migration):
                     "confirmed_at",
                     models.DateTimeField(
                         blank=True,
-                        help_text="When the provider last vouched for them. Empty before their first sign-in.",
+                        help_text="When the provider last vouched for them, or else when they were linked.",
                         null=True,
                     ),
                 ),

@@ -7,7 +7,9 @@ from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 from django.db import connection, transaction
 from django.db.models import Q
+from django.utils import timezone
 
+from portal.identity.models import TerminalLogin
 from portal.sign_on import provider, standing
 from portal.sign_on.claims import Claims
 from portal.sign_on.errors import NotAccepted, NotLinked
@@ -66,6 +68,8 @@ def link(*, actor: Actor, user: User, subject: str, keep_password: bool = False)
     if identity.user not in (None, user):
         _release(actor, identity)
     identity.user, identity.problem = user, ""
+    # Or the tokens of somebody who never signs in would outlast their leaving.
+    identity.confirmed_at = identity.confirmed_at or timezone.now()
     validate(identity)
     identity.save()
     if not keep_password and user.has_usable_password():
@@ -94,6 +98,7 @@ def _release(actor: Actor, identity: Identity) -> None:
     _drop_groups(identity)
     if (user := identity.user) and not user.has_usable_password():  # Nobody vouches for that account any more.
         standing.end_sessions(user)
+        TerminalLogin.objects.filter(approved_by=user).delete()
         for token in user.tokens.filter(revoked_at=None):
             revoke_token(actor=actor, token=token)
     record(actor, "identity.unlinked", target=user or identity, issuer=identity.issuer, subject=identity.subject)

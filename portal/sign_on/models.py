@@ -20,7 +20,7 @@ class Identity(models.Model):
     groups = models.JSONField(default=list, blank=True)
     groups_confirmed_at = models.DateTimeField(null=True, blank=True)
     confirmed_at = models.DateTimeField(
-        null=True, blank=True, help_text="When the provider last vouched for them. Empty before their first sign-in."
+        null=True, blank=True, help_text="When the provider last vouched for them, or else when they were linked."
     )
     lapsed = models.BooleanField(default=False, help_text="Their tokens rest until they sign in again.")
     refresh_ciphertext = models.TextField(blank=True, editable=False)

@@ -21,6 +21,8 @@ from projects.errors import quoted
 
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 _CLOCK_SKEW_S = 60
+# The first is the standard's word. Some providers use the others for a person who is blocked, or must sign in anew.
+_ABOUT_THE_PERSON = ("invalid_grant", "access_denied", "interaction_required", "login_required", "consent_required")
 _FAULTS: dict[type[Exception], str] = {
     jwt.InvalidIssuerError: "comes from another issuer",
     jwt.InvalidAudienceError: "is meant for another application",
@@ -101,7 +103,7 @@ class RelyingParty(_Configured, OIDCAuthenticationBackend):
     def raise_token_response_error(self, response: requests.Response) -> None:
         provider.require_health(response)
         error = provider.json_object(response).get("error")
-        if error == "invalid_grant":
+        if error in _ABOUT_THE_PERSON:
             raise GrantRefused("The provider no longer honours this sign-in. Start again.")
         if error or response.status_code != 200:
             fix = "Check GPUYARD_OIDC_CLIENT_ID and GPUYARD_OIDC_CLIENT_SECRET."

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 NOT_ADMITTED = "They are in none of GPUYARD_OIDC_ALLOWED_GROUPS."
 GROUPS_UNKNOWN = "The provider did not list their groups, most likely because they are in too many."
+NO_ID_TOKEN = "The provider sends no ID token with a refresh, so their groups are confirmed only when they sign in."
 
 
 def is_admitted(groups: list[str] | None) -> bool:
@@ -34,7 +35,7 @@ def is_admitted(groups: list[str] | None) -> bool:
 def confirm(identity: Identity, claims: Claims | None, refresh_token: str) -> None:
     """Call it with the row locked. Groups that the provider does not list stay as they were, until they lapse."""
     now = identity.confirmed_at = identity.asked_at = timezone.now()
-    identity.lapsed, identity.problem = False, GROUPS_UNKNOWN
+    identity.lapsed, identity.problem = False, GROUPS_UNKNOWN if claims else NO_ID_TOKEN
     identity.refresh_ciphertext = encrypt(refresh_token) if refresh_token else ""
     if claims:
         identity.name, identity.email = claims.name or identity.name, claims.email or identity.email

@@ -31,7 +31,7 @@ class Provider:
         self.reset()
 
     def reset(self):
-        self.set(people={}, down=False, forged_key=None)
+        self.set(people={}, down=False, hangs=False, refuses_with=None, forged_key=None)
 
     def set(self, **changes):
         self.state |= changes

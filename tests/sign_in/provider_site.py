@@ -5,6 +5,7 @@ The protocol is all the toolkit's. FOLDER/state.json says who exists, which clai
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import django
@@ -63,7 +64,7 @@ from django.contrib.auth.views import LoginView  # noqa: E402
 from django.core.management import call_command  # noqa: E402
 from django.core.servers.basehttp import run  # noqa: E402
 from django.core.wsgi import get_wsgi_application  # noqa: E402
-from django.http import HttpResponse  # noqa: E402
+from django.http import HttpResponse, JsonResponse  # noqa: E402
 from django.urls import include, path  # noqa: E402
 from oauth2_provider.models import Application, RefreshToken  # noqa: E402
 from oauth2_provider.oauth2_validators import OAuth2Validator  # noqa: E402
@@ -78,7 +79,10 @@ class Validator(OAuth2Validator):
 
 def follow_state(respond):
     def middleware(request):
-        now = state()
+        while (now := state())["hangs"]:
+            time.sleep(0.2)
+        if now["refuses_with"] and request.path.startswith("/o/token"):
+            return JsonResponse({"error": now["refuses_with"]}, status=400)
         if now["down"]:
             return HttpResponse(status=503)
         signs = request.path.startswith("/o/token") and now["forged_key"]

@@ -2,8 +2,12 @@
 
 import json
 import re
+from http.client import HTTPConnection
+from select import select
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
+import requests
 from playwright.sync_api import expect
 
 from gpuyard import Client
@@ -122,3 +126,51 @@ def test_the_sdk_waits_out_a_rate_limit(own_stack):
     assert any(own_stack.request("POST", "quotes", json={}, token=token).status_code == 429 for _ in range(200))
     with Client(own_stack.url, token, project="default") as client:
         assert client.quote({"command": "true"}).options
+
+
+def test_a_provider_that_hangs_holds_up_nothing_else(own_stack, provider):
+    departures = [requests.get(f"{own_stack.url}/sign-on/", allow_redirects=False) for _ in range(30)]
+    provider.set(hangs=True)
+    returns = [HTTPConnection(urlsplit(own_stack.url).netloc, timeout=PATIENCE_S) for _ in departures]
+    for departure, each in zip(departures, returns, strict=True):
+        (state,) = parse_qs(urlsplit(departure.headers["Location"]).query)["state"]
+        cookie = f"sessionid={departure.cookies['sessionid']}"
+        each.request("GET", f"/sign-on/return/?code=x&state={state}", headers={"Cookie": cookie})
+    try:
+        assert requests.get(f"{own_stack.url}/sign-in/?password").ok
+        assert own_stack.api("GET", "me")["username"] == "admin"
+        answered = select([each.sock for each in returns], [], [], PATIENCE_S)[0]
+        assert len(answered) < 18  # Behind them on the pages' 12 threads, the two would have waited for 19.
+        first = next(each for each in returns if each.sock is answered[0]).getresponse()
+        assert (first.status, b"did not answer in time" in first.read()) == (503, True)
+    finally:
+        provider.set(hangs=False)
+        for each in returns:
+            each.close()
+
+
+def test_the_commands_make_list_and_revoke_tokens_and_retire_an_account(own_stack):
+    def gpuyard(*arguments, code=0):
+        done = own_stack.client(*arguments)
+        assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
+        return done.stderr if code else done.stdout.strip()
+
+    def works(token):
+        return own_stack.request("GET", "me", token=token).ok
+
+    own = gpuyard("tokens", "create", "dashboard", "--scope", "read", "--days", "0")
+    (row,) = [line.split() for line in gpuyard("tokens").splitlines() if "dashboard" in line]
+    assert (row[1:], works(own)) == (["dashboard", own[:8], "read", "never", "never"], True)
+    gpuyard("tokens", "revoke", row[0])
+    assert not works(own)
+    assert "at least one" in gpuyard("tokens", "create", "all", "--scope", "", code=1)
+
+    first = own_stack.api("POST", "projects/default/service-accounts", {"name": "nightly", "role": "member"})["token"]
+    account = ("--service-account", "nightly", "-p", "default")
+    second = json.loads(gpuyard("tokens", "create", "next", "--scope", "jobs", "--json", *account))
+    assert (second["scopes"], bool(second["expires_at"]), works(second["token"])) == (["jobs"], True, True)
+    gpuyard("tokens", "revoke", str(second["id"]), *account)
+    assert (works(first), works(second["token"])) == (True, False)
+    gpuyard("service-accounts", "retire", "nightly", "-p", "default")
+    assert not works(first)
+    assert re.search(r"nightly +retired", gpuyard("service-accounts", "-p", "default"))

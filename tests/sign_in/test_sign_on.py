@@ -8,6 +8,7 @@ import jwt
 import pytest
 import requests
 import time_machine
+from django.contrib.sessions.backends.db import SessionStore
 from django.test import Client
 
 from portal.local.ports import free_port
@@ -16,6 +17,7 @@ from portal.sign_on.errors import BadToken
 from portal.sign_on.models import Identity
 from portal.sign_on.provider import _discover
 from portal.sign_on.relying_party import RelyingParty
+from portal.web.views import sign_in
 from projects.actor import SYSTEM
 from projects.models import AuditRecord, Team, User
 from projects.services.accounts import create_token
@@ -190,6 +192,64 @@ def test_an_operator_links_an_account_or_gives_a_new_one(provider, web, api):
     assert not User.objects.get(username="owner").is_superuser
 
 
+def test_a_linked_account_lapses_if_its_person_never_signs_in(provider, api):
+    api.operator.create("/sign-on/identities", subject="id-of-tim", user="teammate")
+    with time_machine.travel(timedelta(hours=23)):
+        assert api.teammate.get("/me").status_code == 200
+    with time_machine.travel(timedelta(hours=25)):
+        assert api.teammate.get("/me").status_code == 401
+        standing.lapse_unconfirmed()
+    assert api.teammate.get("/me").status_code == 401
+    provider.knows("tim")
+    sign_on("tim")
+    assert api.teammate.get("/me").status_code == 200
+
+
+def test_deleting_a_link_also_ends_a_login_that_is_confirmed_but_not_collected(provider, api):
+    provider.knows("ada")
+    browser, login = sign_on("ada"), api.nobody.create("/logins", machine="m")
+    assert "is logged in" in text_of(browser.post("/login/", {"code": login["code"], "answer": "approve"}))
+    api.operator.request("DELETE", f"/sign-on/identities/{Identity.objects.get().pk}")
+    assert api.nobody.post("/logins/token", {"secret": login["secret"]}).json()["code"] == "login_expired"
+
+
+def test_a_lapse_in_the_midst_of_a_sign_in_ends_that_session_too(provider, monkeypatch):
+    account_for = sign_in.account_for
+
+    def and_then_lapse(*arguments):
+        user = account_for(*arguments)
+        standing.lapse(Identity.objects.get(), "They have left.")
+        return user
+
+    monkeypatch.setattr(sign_in, "account_for", and_then_lapse)
+    provider.knows("ada")
+    assert me(sign_on("ada")) is None
+
+
+def test_a_departure_is_kept_for_an_hour_and_shortens_no_session(provider, settings):
+    provider.knows("ada")
+    browser = Client()
+    url = way_back(browser, "ada")
+    with time_machine.travel(timedelta(minutes=61)):
+        assert not SessionStore(browser.cookies["sessionid"].value).load()
+    browser.get(url)
+    assert browser.session.get_expiry_age() == pytest.approx(86_400, abs=600)
+
+    (browser := Client()).get("/sign-on/")
+    browser.post("/sign-in/", {"username": "owner", "password": "owner-password"})
+    browser.get("/sign-on/")
+    assert browser.session.get_expiry_age() == settings.SESSION_COOKIE_AGE
+
+
+@pytest.mark.parametrize(("error", "status"), [("interaction_required", 401), ("invalid_client", 200)])
+def test_a_refusal_of_the_person_counts_at_once_and_one_of_gpuyard_does_not(provider, error, status):
+    provider.knows("ada")
+    sign_on("ada")
+    provider.set(refuses_with=error)
+    standing.ask_provider_again()
+    assert token_of("ada").get("/me").status_code == status
+
+
 def test_two_people_with_one_name_get_two_accounts(provider):
     provider.knows("a", preferred_username="CI@vision.service", email="same@corp.test")
     provider.knows("b", preferred_username="ci@vision.service", email="same@corp.test")
@@ -214,6 +274,14 @@ def test_leaving_a_group_reaches_a_session_and_a_token_with_no_new_sign_in(provi
     provider.knows("ada", groups=["/research/vision"])
     sign_on("ada")
     assert (me(browser), laptop.read("/me")["projects"]) == (None, ["speech", "vision"])
+
+
+def test_a_browser_with_a_lapsed_session_signs_in_again(provider):
+    provider.knows("ada")
+    browser = sign_on("ada")
+    standing.lapse(Identity.objects.get(), "They have left.")
+    browser.get(way_back(browser, "ada"))
+    assert me(browser)["username"] == "ada"
 
 
 def test_an_outage_costs_nothing_for_a_day_and_access_returns_after_it(provider):

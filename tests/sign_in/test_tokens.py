@@ -75,6 +75,14 @@ def test_a_scoped_token_makes_none_wider_or_longer(api):
     assert link.json()["code"] == "out_of_scope"
 
 
+def test_a_scoped_token_cannot_replay_the_making_of_a_wider_one(api):
+    def make(caller):
+        return caller.post("/tokens", {"name": "t"}, headers={"Idempotency-Key": "nightly"}).json()
+
+    assert make(api.owner)["token"] == make(api.owner)["token"]
+    assert make(scoped(api.owner, "manage")).get("code") == "idempotency_conflict"
+
+
 def test_a_service_account_cannot_outlive_its_token_through_another(api):
     ends = in_days(2)
     account = Caller(api.manager.create(ACCOUNTS, name="ci", role="manager", expires_at=ends)["token"])

@@ -30,6 +30,7 @@ from projects.trail.refusals import record_refusal, stranger
 
 _FAILED = "user.sign_in_failed"
 _DEPARTURES_A_MINUTE = 300  # Each stores a session. A whole office may share one address.
+_DEPARTURE_LASTS_S = 3600
 _TITLES = {502: "Single sign-on is not set up right", 503: "Single sign-on is unavailable"}
 
 
@@ -58,6 +59,7 @@ class SignIn(LoginView):
     def form_valid(self, form: AuthenticationForm) -> HttpResponse:
         self.this_try.delete()
         response = super().form_valid(form)
+        self.request.session.set_expiry(None)  # A try at single sign-on may have shortened it.
         actor = session_actor(self.request)
         record(actor, "user.signed_in", target=actor.name, method="password")
         if re.match(r"/jobs/[0-9]+/open/", response["Location"]):
@@ -102,7 +104,10 @@ def _sign_on_page(view: Callable[[HttpRequest], HttpResponse]) -> Callable[[Http
 def depart(request: HttpRequest) -> HttpResponse:
     if wait_s := take(f"sign-on:{network_of(address_of(request))}", _DEPARTURES_A_MINUTE).wait_s:
         raise RateLimited("Too many sign-ins were started from your address. Wait a moment.", wait_s=wait_s)
-    return Departure().get(request)
+    departure = Departure()
+    if not request.user.is_authenticated:  # Asked first, since asking empties a session that has lapsed.
+        request.session.set_expiry(_DEPARTURE_LASTS_S)
+    return departure.get(request)
 
 
 @_sign_on_page
@@ -123,7 +128,6 @@ def come_back(request: HttpRequest) -> HttpResponse:
         record_refusal(stranger(address_of(request)), _FAILED, target=who, project=None, **details)
         raise
     target = request.session.pop("oidc_login_next", None) or settings.LOGIN_REDIRECT_URL
-    user.refresh_from_db()
     auth.login(request, user, "django.contrib.auth.backends.ModelBackend")
     request.session.set_expiry(timedelta(seconds=min(settings.SESSION_COOKIE_AGE, settings.GPUYARD_OIDC_LAPSE_AFTER_S)))
     record(session_actor(request), "user.signed_in", target=user, method="sign-on", subject=claims.subject)
