@@ -144,7 +144,8 @@ def _firewall(options: Options) -> Verdict:
         return Verdict("Firewall", "warning", "Jobs reach all that this host does.", "Leave out --no-firewall.")
     for program in ("iptables-restore", "ip6tables-restore"):
         if not shutil.which(program, path=HOST_PATH):
-            return Verdict("Firewall", "problem", f"There is no {program}, so no job would run.", "Install iptables.")
+            fix = "Install iptables, or give --no-firewall to run jobs unfiltered."
+            return Verdict("Firewall", "problem", f"There is no {program}, so no job would run.", fix)
     return Verdict("Firewall", "ok", "iptables is installed.")
 
 

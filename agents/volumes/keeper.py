@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from pydantic import ValidationError
 
 from agents.errors import CannotStart
@@ -60,11 +61,12 @@ class Keeper:
 
     def _answer(self, request: FileRequest, line: Line, connection: socket.socket) -> None:
         mount, action = request.mount, request.action
-        stored = stored_folder(mount)
         if action == "erase":
-            _patiently(line, lambda: self._erase(mount, stored))
+            _patiently(line, lambda: self._erase(mount))
             line.reply(done=True)
-        elif mount.create and action not in ("write", "make_folder") and not stored.exists():
+            return
+        stored = stored_folder(mount)
+        if mount.create and action not in ("write", "make_folder") and not stored.exists():
             if request.path:
                 line.reply(code="not_found", error=f"{mount.name} has no files yet.")
             else:
@@ -101,12 +103,21 @@ class Keeper:
             raise CannotStart(f"The folder of the data set {mount.name} is missing on this node: {folder}.")
         return folder
 
-    def _erase(self, mount: Mount, stored: Path) -> None:
+    def _erase(self, mount: Mount) -> None:
+        """What an operator has linked or mounted there may be others' too, and is not the project's to erase."""
+        above, _, name = mount.path.rpartition("/")
+        if (link := stored_folder(mount.model_copy(update={"path": above})) / name).is_symlink():
+            link.unlink()
+            return
+        stored = stored_folder(mount)
         if not stored.exists():
             # Storage that is not mounted looks empty, and the files would come back with it.
             if not mount.create and not stored.parent.is_dir():
                 raise missing_folder(mount)
             return
+        for other in psutil.disk_partitions(all=True):
+            if Path(other.mountpoint).is_relative_to(stored):
+                raise CannotStart(f"Something is mounted at {other.mountpoint}. Ask an operator to unmount it.")
         set_limit(stored, None)
         self._owner.take_back(stored)
         remove_tree(stored)

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import defaultdict
 
 from django.db import connection
 
@@ -9,20 +10,22 @@ from scheduler.volumes.visits import visit, volumes_due
 
 log = logging.getLogger(__name__)
 
-_turns = threading.Semaphore(8)
+AT_ONCE = 8  # for each storage, so that one that hangs suspends no quota on another
+
+_turns: dict[int, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(AT_ONCE))
 _under_way: set[int] = set()
 
 
 def start_visits() -> None:
-    waiting = [volume_id for volume_id in volumes_due() if volume_id not in _under_way]
-    for volume_id in waiting:
-        _under_way.add(volume_id)
-        threading.Thread(target=_run, args=[volume_id], name="volumes", daemon=True).start()
+    for volume_id, storage_id in volumes_due():
+        if volume_id not in _under_way:
+            _under_way.add(volume_id)
+            threading.Thread(target=_run, args=[volume_id, _turns[storage_id]], name="volumes", daemon=True).start()
 
 
-def _run(volume_id: int) -> None:
+def _run(volume_id: int, turn: threading.Semaphore) -> None:
     try:
-        with _turns:
+        with turn:
             try:
                 visit(volume_id)
             finally:

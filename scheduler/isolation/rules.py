@@ -30,7 +30,7 @@ def network_rules(projects: Collection[int], server_url: str) -> NetworkRules:
     server = urlsplit(server_url).hostname or ""
     rules = NetworkRules(
         sealed=list(dict.fromkeys(_database_and_broker(server))),
-        api=[*_of_url(server_url), *_of_url(settings.GPUYARD_PUBLIC_URL)],
+        api=[*_of_url(server_url, server), *_of_url(settings.GPUYARD_PUBLIC_URL, server)],
         opened=[*map(parse_destination, pool.opened), *_gateway(server)],
         closed=[
             *map(parse_destination, pool.closed),
@@ -62,7 +62,7 @@ def _database_and_broker(server: str) -> Iterator[Destination]:
     yield from _service(connection.connection.info.hostaddr, connection.connection.info.port, server)
     yield from _service(redis.hostname or "", redis.port or 6379, server)
     if address := settings.GPUYARD_AGENT_REDIS_ADDRESS:
-        yield from _of_url(f"redis://{address}", 6379)
+        yield from _of_url(f"redis://{address}", "localhost", 6379)  # as each host sees it
 
 
 def _gateway(server: str) -> Iterator[Destination]:
@@ -81,9 +81,9 @@ def _service(host: str, port: int, server: str) -> Iterator[Destination]:
         yield parse_destination(f"{server if is_local else host}:{port}")
 
 
-def _of_url(url: str, usual_port: int = 0) -> Iterator[Destination]:
+def _of_url(url: str, server: str, usual_port: int = 0) -> Iterator[Destination]:
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.hostname:
             port = parts.port or usual_port or (443 if parts.scheme == "https" else 80)
-            yield parse_destination(f"{parts.hostname}:{port}")
+            yield from _service(parts.hostname, port, server)

@@ -165,7 +165,7 @@ def delete_files(*, actor: Actor, source: Source, path: str, recursive: bool) ->
             freed = outcome.size
         finally:
             if isinstance(source, Volume):
-                usage.give_room_back(source, freed)
+                usage.count_deletion(source, freed)
     return outcome.count
 
 

@@ -68,12 +68,23 @@ def give_room_back(volume: Volume, size: int) -> None:
         _change_size(found, -size)
 
 
-def record_size(volume_id: int, size: int) -> None:
+@transaction.atomic
+def count_deletion(before: Volume, freed: int) -> None:
+    """`before` was read before the deletion began. What a measurement has seen go since is not taken off again."""
+    if found := Volume.objects.filter(pk=before.pk).select_for_update(no_key=True).first():
+        if found.measured_at != before.measured_at:
+            seen_to_go = (before.used_bytes or 0) - (found.used_bytes or 0)
+            freed -= min(max(seen_to_go, 0), freed)
+        _change_size(found, -freed)
+
+
+def record_size(volume_id: int, size: int, before: int = 0) -> None:
+    """`before` is its size when the measurement began, since files that it counted may have been deleted by now."""
     with transaction.atomic():
         volume = Volume.objects.filter(pk=volume_id, deleted_at=None).select_for_update(no_key=True).first()
         if volume is None:
             return
-        grew = volume.used_bytes is not None and size > volume.used_bytes
+        grew = volume.used_bytes is not None and size > max(volume.used_bytes, before)
         volume.used_bytes, volume.measured_at = size, timezone.now()
         save_standing(volume)
     # A quota that was lowered stops nobody who only reads, or deletes.

@@ -22,8 +22,9 @@ _WITH_QUOTA, _WITHOUT = (3, 4), (60, 100)
 _LONGEST_PAUSE_S = 3_600
 
 
-def volumes_due() -> list[int]:
-    return list(Volume.objects.filter(visit_at__lte=timezone.now()).order_by("visit_at").values_list("id", flat=True))
+def volumes_due() -> list[tuple[int, int]]:
+    """The id of each, and of its storage."""
+    return list(Volume.objects.filter(visit_at__lte=timezone.now()).order_by("visit_at").values_list("id", "storage"))
 
 
 def visit(volume_id: int) -> None:
@@ -39,7 +40,7 @@ def visit(volume_id: int) -> None:
 
 def measure(volume: Volume) -> int:
     with ask(volume, "measure") as errand:
-        record_size(volume.pk, errand.first.size)
+        record_size(volume.pk, errand.first.size, before=volume.used_bytes or 0)
     return errand.first.size
 
 

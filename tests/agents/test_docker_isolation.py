@@ -79,8 +79,15 @@ def test_a_host_that_cannot_set_its_firewall_runs_nothing_unless_told_to(start, 
     monkeypatch.setattr(agent.driver.firewall, "keep_up", lambda: None)
 
     agent = start(no_firewall=True)
-    job = small_server.submit("echo ran")
-    assert (agent.ended(job).exit_code, job.texts()) == (0, ["ran"])
+    peer = {"name": "rank-0", "address": "198.18.0.1", "host_address": "10.0.0.1"}
+    gang = {
+        "peers": [peer],
+        "interface": "gang0",
+        "port": 29_500,
+        "tunnel": {"id": 7, "mtu": 1400, "prefix_length": 24},
+    }
+    job = small_server.submit("ip address show gang0 | grep -o 198.18.0.1/24", gang=gang)
+    assert (agent.ended(job).exit_code, job.texts()) == (0, ["198.18.0.1/24"])
     assert not small_server.inventories["node"].filters_traffic
 
 

@@ -91,6 +91,13 @@ def test_a_host_gets_the_rules_of_its_own_projects_and_again_only_when_they_chan
     assert (rules["policies"], rules["floor"]) == ({"vision": [{"host": "10.2.0.7", "ports": None}]}, [])
 
 
+def test_a_public_address_on_the_server_s_loopback_opens_no_port_of_a_job_s_own_host(api, host, settings):
+    settings.GPUYARD_PUBLIC_URL = "http://localhost:8000"
+    host.start(api.owner.submit(gpus=1))
+    assert {"host": "testserver", "ports": [8000, 8000]} in rules_for(host)["api"]
+    assert {it["host"] for it in rules_for(host)["api"]} == {"testserver"}
+
+
 @pytest.mark.parametrize("limit", [(EGRESS, "PUT", "mode"), ("/isolation", "PATCH", "floor_mode")])
 def test_an_older_agent_gets_no_job_with_a_policy_and_gives_up_those_that_it_has(api, add_host, limit):
     old = add_host("old", gpus=3)

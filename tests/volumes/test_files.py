@@ -1,5 +1,6 @@
 import os
 import random
+import subprocess
 from io import BytesIO
 
 import pytest
@@ -146,3 +147,31 @@ def test_a_deleted_volume_is_erased_when_a_host_can_and_only_then_frees_its_name
     assert not data.folder.exists()
     api.owner.create("/projects/vision/volumes", name="data")
     assert data.names() == []
+
+
+@pytest.mark.parametrize("target", ["storage/public", "elsewhere"])
+def test_erasing_a_volume_that_an_operator_made_a_link_leaves_what_it_leads_to(data, api, tmp_path, target):
+    data.mkdir("made"), data.rm("made"), data.folder.rmdir()
+    (shared := tmp_path / target).mkdir()
+    (shared / "file").write_text("others' too")
+    data.folder.symlink_to(shared)
+    api.manager.request("DELETE", data.route)
+    visit_now()
+    assert (os.listdir(data.folder.parent), os.listdir(shared), Volume.objects.count()) == ([], ["file"], 0)
+
+
+@pytest.mark.docker  # for the heavy suites' root
+@pytest.mark.parametrize("place", ["", "a b"])
+def test_a_volume_is_not_erased_while_an_operator_has_something_mounted_in_it(data, api, tmp_path, place):
+    data.mkdir("a b")
+    (shared := tmp_path / "shared").mkdir()
+    (shared / "file").write_text("others' too")
+    subprocess.run(["mount", "--bind", shared, data.folder / place], check=True)
+    try:
+        api.manager.request("DELETE", data.route)
+        visit_now()
+    finally:
+        subprocess.run(["umount", data.folder / place], check=True)
+    assert (os.listdir(shared), "unmount it" in Volume.objects.get().trouble) == (["file"], True)
+    visit_now()
+    assert not data.folder.exists()

@@ -1,7 +1,14 @@
-import pytest
+import threading
 
+import pytest
+from django.utils import timezone
+
+from portal.workers import volumes as worker
 from projects.models import Notice, Storage, Volume
+from scheduler.volumes import visits
+from scheduler.volumes.hosts import Errand
 from tests.ledger.playing import survey
+from tests.support.stack import wait_until
 from tests.volumes.conftest import refusal, visit_now
 
 MIB = 2**20
@@ -103,6 +110,46 @@ def test_a_lowered_quota_stops_nobody_until_the_volume_grows(api, data, host):
     (data.folder / "b").write_bytes(b"b" * 2**16)
     visit_now()
     assert host.action_for(job_id) == "stop"
+
+
+@pytest.mark.parametrize("overtaken", ["measurement", "deletion"])
+def test_tidying_a_volume_while_it_is_measured_stops_nobody(api, data, host, monkeypatch, overtaken):
+    data.put("kept", b"a" * 4 * MIB), data.put("old", b"b" * MIB)
+    visit_now()
+    host.start(job_id := api.owner.submit(volumes={"data": "/data"}))
+    api.operator.change(data.route, quota="1MB")
+    steps = {"measurement": visit_now, "deletion": lambda: data.rm("old")}
+    slow, (quick,) = steps.pop(overtaken), steps.values()
+    owner, name = (visits, "ask") if overtaken == "measurement" else (Errand, "outcome")
+    real = getattr(owner, name)
+
+    def held_up(*arguments):
+        answer = real(*arguments)
+        monkeypatch.setattr(owner, name, real)
+        quick()
+        return answer
+
+    monkeypatch.setattr(owner, name, held_up)
+    slow()
+    visit_now()
+    assert (data.names(), host.action_for(job_id)) == (["kept"], "run")
+    assert api.owner.read(data.route)["used_bytes"] == pytest.approx(4 * MIB, abs=2**15)
+
+
+def test_a_storage_that_hangs_holds_up_no_measurement_on_another(api, root, monkeypatch):
+    Storage.objects.create(name="hung", path="/hung")
+    for number, storage in enumerate(["hung"] * (worker.AT_ONCE + 1) + ["shared"]):
+        api.owner.create("/projects/vision/volumes", name=f"v{number}", storage=storage)
+        Volume.objects.filter(name=f"v{number}").update(visit_at=timezone.now())
+    healthy, begun, back = Volume.objects.get(storage__name="shared").pk, [], threading.Event()
+    monkeypatch.setattr(worker, "visit", lambda volume_id: (begun.append(volume_id), back.wait()))
+    worker.start_visits()
+    try:
+        wait_until(lambda: healthy in begun, "the visit on the other storage", timeout_s=20)
+        assert len(begun) <= worker.AT_ONCE + 1
+    finally:
+        back.set()
+    wait_until(lambda: not worker._under_way, "all visits to end")
 
 
 def test_where_all_agents_are_older_the_hourly_survey_holds_the_quota(

@@ -118,8 +118,6 @@ class DockerContainer:
         return state is not None and state["Running"]
 
     def prepare(self, storage: Storage, pause: Callable[[float], None], tell: Callable[[str], None]) -> None:
-        if self._launch.gang and self._launch.gang.tunnel and not self._driver.firewall:
-            raise CannotStart("The node's agent runs with --no-firewall, so it could not guard the job's network.")
         write_control_files(self._launch, self._workspace)
         self._storage = storage
         try:
