@@ -7,6 +7,9 @@ from contextlib import suppress
 BLOCK_BYTES = 2**18
 LINGER_S = 10
 
+# Once the server has left, nothing else keeps a task that waits on one of these from the garbage collector.
+_waiting: set[asyncio.StreamReader] = set()
+
 
 async def serve_files(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, keeper: socket.socket) -> None:
     keeper_reader, keeper_writer = await asyncio.open_connection(sock=keeper, limit=BLOCK_BYTES)
@@ -22,6 +25,7 @@ async def serve_files(reader: asyncio.StreamReader, writer: asyncio.StreamWriter
             keeper_writer.write_eof()
 
     request = asyncio.create_task(inward())
+    _waiting.add(keeper_reader)
     try:
         while data := await keeper_reader.read(BLOCK_BYTES):
             writer.write(data)
@@ -29,5 +33,6 @@ async def serve_files(reader: asyncio.StreamReader, writer: asyncio.StreamWriter
         # To close while an upload still arrives could lose the reply that refuses it.
         await asyncio.wait([request], timeout=LINGER_S)
     finally:
+        _waiting.discard(keeper_reader)
         request.cancel()
         keeper_writer.transport.abort()
