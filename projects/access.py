@@ -104,10 +104,6 @@ def visible_teams(actor: Actor) -> QuerySet[Team]:
     return Team.objects.filter(Q(pk__in=own) | Q(pk__in=allowed_projects(actor).values("team")))
 
 
-def is_colleague(actor: Actor, user: User) -> bool:
-    return user == actor.user or allowed_projects(actor).filter(grants__user=user).exists()
-
-
 def costed_teams(actor: Actor) -> QuerySet[Team]:
     return Team.objects.all() if actor.keeps_books else visible_teams(actor)
 

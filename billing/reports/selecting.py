@@ -8,15 +8,17 @@ from typing import Any
 from django.utils import timezone
 
 from billing.gpu_names import matches
-from billing.queries import month_of, visible_charges
+from billing.queries import month_of
 from billing.reports.sums import Selection, add_up
-from projects.access import costed_projects, costed_teams, get_project, get_team, is_colleague
+from projects.access import costed_projects, costed_teams, get_project, get_team
 from projects.actor import Actor
 from projects.errors import NotFound, quoted
 from projects.models import Team, User
 
 # Selects the lines that have no team, user, GPU or scenario. No name can have brackets.
 NONE = "(none)"
+# No line has this id. An unknown name so gets the same empty report as a stranger's, and does not give itself away.
+_NOBODY = -1
 
 
 def select(actor: Actor, query: Mapping[str, Any]) -> Selection:
@@ -49,18 +51,17 @@ def _period(start: datetime | None, end: datetime | None) -> tuple[datetime, dat
 
 def _team_id(actor: Actor, slug: str) -> int:
     """A project's earlier team stays on its lines, and its readers need not belong to it."""
-    team = Team.objects.filter(slug=slug).first()
-    if team and (costed_teams(actor).contains(team) or visible_charges(actor).filter(team=team).exists()):
-        return team.pk
-    return get_team(actor, slug, costed_teams).pk
+    if actor.keeps_books:
+        return get_team(actor, slug, costed_teams).pk
+    return Team.objects.filter(slug=slug.strip().lower()).values_list("id", flat=True).first() or _NOBODY
 
 
 def _user_id(actor: Actor, username: str) -> int:
-    """A stranger to the actor's projects gets the answer of a name that does not exist."""
-    user = User.objects.filter(username=username).first()
-    if user and (actor.keeps_books or is_colleague(actor, user) or visible_charges(actor).filter(user=user).exists()):
+    if user := User.objects.filter(username=username).first():
         return user.pk
-    raise NotFound(f"There is no user {quoted(username)} in your projects.", field="user")
+    if actor.keeps_books:
+        raise NotFound(f"There is no user {quoted(username)}.", field="user")
+    return _NOBODY
 
 
 def _models(selection: Selection, pattern: str) -> list[str]:

@@ -50,8 +50,9 @@ def test_finance_has_every_project_s_money_and_none_of_its_jobs(api, cast, host)
 def test_a_report_s_filters_do_not_tell_which_names_exist(api, route):
     Team.objects.create(slug="hidden")
     for key, name in [("user", "outsider"), ("team", "hidden")]:
-        real, made_up = (api.owner.get(f"{route}?{key}={it}") for it in (name, "made-up"))
-        assert (real.status_code, real.content.replace(name.encode(), b"made-up")) == (404, made_up.content)
+        real, made_up = (api.owner.get(f"{route}?{key}={it}&from=2020-01-01&to=2021-01-01") for it in (name, "made-up"))
+        assert (real.status_code, made_up.status_code, real.getvalue()) == (200, 200, made_up.getvalue())
+        assert api.finance.get(f"{route}?{key}=made-up").status_code == 404
         assert api.finance.get(f"{route}?{key}={name}").status_code == 200
     assert api.owner.get(f"{route}?user=teammate").status_code == 200
 

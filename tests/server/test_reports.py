@@ -91,7 +91,7 @@ def test_a_report_tells_waste_simulation_missing_rates_and_the_month_s_end(api, 
 
 def test_filters_pages_and_what_a_member_sees(api, march):
     assert costs(api.owner.read("/usage/report")) == [("vision", 105)]
-    assert api.owner.get("/usage/report?user=outsider").status_code == 404
+    assert costs(api.owner.read("/usage/report?user=outsider")) == []
     assert {row["project"] for row in table(api.outsider, MARCH) + table(api.outsider, "month=2030-03")} == {"speech"}
     assert costs(api.operator.read("/usage/report?gpu_model=a100")) == [("vision", 60)]
     assert costs(api.operator.read("/usage/report?gpu_model=A10")) == []
