@@ -13,6 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 from portal.config.proxies import networks_of
 from projects.authority import authority_pem
 from projects.sealing.keys import all_keys
+from projects.trail.heads import last_under_lost_key
 
 _NEW_KEY = "python3 -c 'import base64, os; print(base64.urlsafe_b64encode(os.urandom(32)).decode())'"
 
@@ -35,13 +36,25 @@ def _secret_key() -> Iterator[Risk]:
         return
     if _is_weak(key):
         reason = "GPUYARD_SECRET_KEY is short or repetitive. Whoever guesses it can forge job tokens and enter any job."
-        yield Risk("weak-secret-key", reason, f"Keep it last in GPUYARD_AUDIT_KEYS, and make another with: {_NEW_KEY}")
+        fix = f"Replace it, and list the new key and then this one in GPUYARD_AUDIT_KEYS. Make it with: {_NEW_KEY}"
+        yield Risk("weak-secret-key", reason, fix)
 
 
 def _audit_key() -> Iterator[Risk]:
     if any(map(_is_weak, settings.GPUYARD_AUDIT_KEYS[:1])):
         reason = "The first of GPUYARD_AUDIT_KEYS is short or repetitive. Whoever guesses it can forge the audit trail."
         yield Risk("weak-audit-key", reason, f"Put a new key in front. Make it with: {_NEW_KEY}")
+
+
+def _older_audit_keys() -> Iterator[Risk]:
+    try:
+        position = last_under_lost_key()
+    except ImproperlyConfigured:
+        return  # There is no key at all, which `_secret_key` says.
+    if position:
+        reason = f"The audit trail cannot be verified up to position {position}: a key that signed it is not listed."
+        fix = "List each earlier GPUYARD_SECRET_KEY or audit key in GPUYARD_AUDIT_KEYS, after the present one."
+        yield Risk("lost-audit-key", reason, fix)
 
 
 def _encryption_keys() -> Iterator[Risk]:
@@ -156,6 +169,7 @@ def is_local(host: str | None) -> bool:
 CHECKS: tuple[Callable[[], Iterator[Risk]], ...] = (
     _secret_key,
     _audit_key,
+    _older_audit_keys,
     _encryption_keys,
     _portal,
     _proxies,

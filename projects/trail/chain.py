@@ -7,8 +7,6 @@ storage, outside the database, so that records cut from the end are missed too.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from django.core.files.base import ContentFile
-from django.core.files.storage import default_storage
 from django.db import connection, transaction
 from django.db.models import Exists, OuterRef, QuerySet
 
@@ -16,11 +14,11 @@ from projects.access import require_auditor
 from projects.actor import Actor
 from projects.errors import Invalid
 from projects.trail import signing
+from projects.trail.heads import keep_head, kept_head, position_of
 from projects.trail.models import AuditRecord
 
 SPAN = 10_000  # records linked in one transaction, or checked in one call
 MAX_FINDINGS = 100
-_HEADS = "audit-head"
 _LINK = """UPDATE projects_auditrecord AS record SET position = new.position, link = new.link
            FROM unnest(%s::bigint[], %s::bigint[], %s::text[]) AS new (id, position, link) WHERE record.id = new.id"""
 
@@ -49,17 +47,13 @@ def link_new_records() -> int:
         if not new:
             return 0
         # Going on from the kept head leaves a gap where the end was cut off, which no later record can hide.
-        position, link = max(_last_link(), (_position_of(kept := kept_head()), kept))
+        position, link = max(_last_link(), (position_of(kept := kept_head()), kept))
         positions, links = range(position + 1, position + len(new) + 1), []
         for position, (record_id, signature) in zip(positions, new, strict=True):
             links.append(link := signing.link(position, link, record_id, signature))
         cursor.execute(_LINK, [[record_id for record_id, _ in new], list(positions), links])
-    _keep_head(link)
+    keep_head(link)
     return len(new)
-
-
-def kept_head() -> str:
-    return max(_kept_heads(), key=_position_of, default="")
 
 
 def last_position() -> int:
@@ -69,7 +63,7 @@ def last_position() -> int:
 def verify(actor: Actor, *, start: int = 1, head: str = "") -> Verdict:
     """Checks one span from that position. `head` is one that was noted earlier, which the chain must still hold."""
     require_auditor(actor)
-    if head and not _position_of(head):
+    if head and not position_of(head):
         raise Invalid("This is not a head as a check prints it.", field="head")
     heads = [it for it in (kept_head(), head) if it]  # Read first, as the chain may grow meanwhile.
     records = list(_with_twins().filter(position__gte=start).order_by("position")[:SPAN])
@@ -113,7 +107,7 @@ def _faults(record: AuditRecord, before: str | None) -> Iterator[Finding]:
 def _lost_heads(heads: list[str]) -> Iterator[Finding]:
     last = last_position()
     for head in dict.fromkeys(heads):
-        if (position := _position_of(head)) > last:
+        if (position := position_of(head)) > last:
             yield Finding("cut_off", f"{_span(last + 1, position)} missing from the end.", last + 1)
         elif not AuditRecord.objects.filter(position=position, link=head).exists():
             yield Finding("cut_off", f"Position {position} no longer holds the link that was noted.", position)
@@ -131,25 +125,3 @@ def _span(first: int, last: int) -> str:
 def _last_link() -> tuple[int, str]:
     last = AuditRecord.objects.exclude(position=None).order_by("-position").first()
     return (last.position or 0, last.link) if last else (0, "")
-
-
-def _position_of(link: str) -> int:
-    parts = link.split(".")
-    return (
-        int(parts[1]) if len(parts) == 3 and link.isprintable() and parts[1].isdecimal() and len(parts[1]) < 19 else 0
-    )
-
-
-def _kept_heads() -> list[str]:
-    """A head is a file's name, so that it is written whole or not at all."""
-    try:
-        return [name for name in default_storage.listdir(_HEADS)[1] if _position_of(name)]
-    except FileNotFoundError:
-        return []
-
-
-def _keep_head(link: str) -> None:
-    default_storage.save(f"{_HEADS}/{link}", ContentFile(b""))
-    for older in _kept_heads():
-        if _position_of(older) < _position_of(link):
-            default_storage.delete(f"{_HEADS}/{older}")

@@ -43,6 +43,14 @@ def is_linked(record: Any, before: str) -> bool:
     return in_place and _holds(record.link, f"{before} {record.pk} {record.signature}")
 
 
+def key_names() -> set[str]:
+    return set(map(_name, _keys()))
+
+
+def key_name_in(signature: str) -> str:
+    return signature.partition(".")[0]
+
+
 def _keys() -> list[str]:
     return list(settings.GPUYARD_AUDIT_KEYS) or [settings.SECRET_KEY]
 

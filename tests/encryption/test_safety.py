@@ -24,7 +24,8 @@ SAFE = {
 
 
 @pytest.fixture
-def production(settings, monkeypatch):
+def production(settings, monkeypatch, tmp_path):
+    settings.MEDIA_ROOT = tmp_path
     for name, value in SAFE.items():
         setattr(settings, name, value)
     for name in ("PGHOST", "PGHOSTADDR", "PGSSLMODE", "PGSERVICE", "FORWARDED_ALLOW_IPS"):

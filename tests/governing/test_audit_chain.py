@@ -6,6 +6,7 @@ from django.core.management import CommandError, call_command
 from django.db import IntegrityError, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
+from portal.safety.risks import find_risks
 from projects.actor import SYSTEM, Actor
 from projects.audit import record
 from projects.models import AuditRecord
@@ -105,6 +106,23 @@ def test_an_old_key_verifies_while_it_is_listed(trail, settings):
     assert findings() == []
     settings.GPUYARD_AUDIT_KEYS = ["new"]
     assert findings() == [("unknown_key", position) for position in range(1, 7)]
+
+
+def test_a_key_that_is_dropped_is_a_risk_until_it_is_listed_again(trail, settings):
+    def lost():
+        return [risk.reason for risk in find_risks() if risk.name == "lost-audit-key"]
+
+    assert lost() == []
+    old, settings.SECRET_KEY = settings.SECRET_KEY, "new"
+    assert "up to position 6" in lost()[0]
+    for _ in range(2):
+        record(SYSTEM, "thing.done", target="later")
+        chain.link_new_records()
+    assert "up to position 6" in lost()[0]
+    assert len(list((settings.MEDIA_ROOT / "audit-head").iterdir())) == 2
+    assert chain.verify(SYSTEM, start=7).findings == []
+    settings.GPUYARD_AUDIT_KEYS = ["new", old]
+    assert lost() == findings() == []
 
 
 def test_the_database_refuses_every_edit_but_the_first_link(trail):

@@ -4,7 +4,8 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from projects.actor import SYSTEM
 from projects.errors import Refusal
-from projects.trail.chain import kept_head, verify
+from projects.trail.chain import verify
+from projects.trail.heads import kept_head
 
 
 class Command(BaseCommand):

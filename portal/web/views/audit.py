@@ -11,7 +11,8 @@ from portal.web.views.projects import open_project
 from projects.access import Right, audited_projects, require
 from projects.actor import Actor
 from projects.review.people import require_reviewer
-from projects.trail.chain import SPAN, kept_head, last_position, verify
+from projects.trail.chain import SPAN, last_position, verify
+from projects.trail.heads import kept_head
 from projects.trail.search import search
 
 
