@@ -1,12 +1,17 @@
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
 from django.db import transaction
 from django.views.decorators.debug import sensitive_variables
 
 from projects.access import Right, require
 from projects.actor import Actor
 from projects.audit import record
-from projects.crypto import encrypt
+from projects.crypto import decrypt, encrypt
 from projects.errors import Invalid, NotFound, quoted, validate
 from projects.models import Project, Secret
+from projects.sealing.keys import KeyMissing
 from projects.variables import variable_fault
 
 MAX_SECRET_BYTES = 32 * 1024
@@ -33,3 +38,16 @@ def delete_secret(*, actor: Actor, project: Project, name: str) -> None:
     if variable_fault(name) or not Secret.objects.filter(project=project, name=name).delete()[0]:
         raise NotFound(f"{project} has no secret {quoted(name)}.")
     record(actor, "secret.deleted", target=name, project=project)
+
+
+@sensitive_variables()
+def without_secrets(project: Project, texts: Sequence[str]) -> list[str]:
+    """Each value of one of the project's secrets gives way to `[NAME]`."""
+    names = {}
+    for secret in Secret.objects.filter(project=project) if texts else ():
+        with suppress(KeyMissing):
+            names[decrypt(secret.ciphertext).strip()] = secret.name
+    if not (values := sorted(filter(None, names), key=len, reverse=True)):
+        return list(texts)
+    pattern = re.compile("|".join(map(re.escape, values)))
+    return [pattern.sub(lambda found: f"[{names[found[0]]}]", text) for text in texts]

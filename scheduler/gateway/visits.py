@@ -12,6 +12,7 @@ from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Invalid
 from projects.models import AuditRecord
+from projects.services.secrets import without_secrets
 from scheduler.errors import CannotEnter
 from scheduler.gateway.access import require_calling, require_entry
 from scheduler.gateway.doors import Doorway
@@ -27,7 +28,8 @@ def enter_job(
     *, actor: Actor, job: Job, task: int | None, rank: int, command: Sequence[str], terminal: bool
 ) -> Doorway:
     member = _running_member(actor, job, task, rank)
-    details = {"command": shlex.join(command)[:1_000] or None, "terminal": terminal, **_place(member)}
+    line = shlex.join(without_secrets(job.project, command))
+    details = {"command": line[:1_000] or None, "terminal": terminal, **_place(member)}
     record(actor, "job.entered", target=job, project=job.project, **details)
     return Doorway.to(member)
 

@@ -8,6 +8,8 @@ from projects.actor import SYSTEM, Actor
 from projects.audit import record
 from projects.models import AuditRecord, RefusalTally, Storage
 from projects.trail import refusals, search
+from scheduler.gateway.visits import enter_job
+from scheduler.jobs.models import Job
 from tests.web.reading import Page
 
 
@@ -29,6 +31,15 @@ def test_a_job_s_records_name_what_it_used_and_no_secret_s_value(api, cast, host
     assert (placed["details"]["nodes"], sorted(placed["details"]["gpus"])) == (["gpu-1"], sorted(member["gpus"]))
     assert found(api.auditor, f"text={member['gpus'][0].lower()}+python") == [placed]
     assert found(api.auditor, "text=hf_marked") == []
+
+
+def test_a_secret_in_a_shell_s_command_is_recorded_by_its_name(api, cast, host):
+    for name, value in [("SHORT", "it's"), ("LONG", "it's (long)\n")]:
+        api.manager.put(f"/projects/vision/secrets/{name}", {"value": value})
+    host.start(job := api.owner.submit())
+    asked = {"task": None, "rank": 0, "command": ["login", "--key=it's (long)", "it's"], "terminal": False}
+    enter_job(actor=Actor.of(cast.owner), job=Job.objects.get(pk=job), **asked)
+    assert found(api.auditor, "action=job.entered")[0]["details"]["command"] == "login '--key=[LONG]' '[SHORT]'"
 
 
 def test_a_project_s_managers_see_who_was_refused_there(api, host):
