@@ -83,7 +83,9 @@ class _Session:
             raise CannotEnter(f"You have {MAX_SESSIONS_EACH} shells and forwarded connections open. Close some.")
         _open[actor.name] += 1
         try:
-            await self._visit(actor, job, await self._request())
+            asked = await self._request()
+            await checked(self._scope, self._admit, is_open=True)  # The request may have been held back until now.
+            await self._visit(actor, job, asked)
         finally:
             _open[actor.name] -= 1
 

@@ -1,11 +1,14 @@
 """Each way of losing access closes each kind of socket. tests/gateway/test_stays.py has those through the gateway."""
 
+import asyncio
+import json
+
 import pytest
 from asgiref.sync import sync_to_async
 from django.db import connections
 from django.utils import timezone
 
-from portal.live import guarded
+from portal.live import guarded, sessions
 from projects.models import AuditRecord
 from tests.support.sockets import PATIENCE_S, Socket, run
 
@@ -47,3 +50,26 @@ def test_it_closes_the_loser_s_sockets_and_no_other(cast, api, web, host, monkey
 
     assert run(closing_codes()) == [4403, 4403]
     assert [it.actor for it in AuditRecord.objects.filter(action="socket.closed")] == ["viewer"] * 2
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_command_that_is_held_back_until_its_token_is_revoked_is_refused(cast, api, host, monkeypatch):
+    monkeypatch.setitem(connections.settings["default"], "CONN_MAX_AGE", 0)
+    host.start(job := api.owner.submit())
+
+    async def answer():
+        socket = Socket(f"/ws/jobs/{job}/session", authorization=f"Bearer {token}")
+        assert await socket.connect()
+        async with asyncio.timeout(PATIENCE_S):
+            while not sessions._open["owner"]:
+                await asyncio.sleep(0.01)
+        await cast.owner.tokens.aupdate(revoked_at=timezone.now())
+        await socket.send_input({"type": "websocket.receive", "bytes": b'\x03{"command": ["true"]}'})
+        told = json.loads((await socket.receive_output(PATIENCE_S))["bytes"][1:])
+        await socket.disconnect()
+        await sync_to_async(connections.close_all)()
+        return told["status"]
+
+    token = api.owner.token
+    assert run(answer()) == 401
+    assert not AuditRecord.objects.filter(action="job.entered").exists()
