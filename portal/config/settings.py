@@ -165,6 +165,7 @@ LOGIN_REDIRECT_URL = "/"
 CSRF_COOKIE_HTTPONLY = True
 GPUYARD_HSTS_S = env.int("GPUYARD_HSTS_S", default=180 * 24 * 3600)
 CSRF_FAILURE_VIEW = "portal.web.errors.stale_form"
+SESSION_ENGINE = "portal.identity.sessions"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = not GPUYARD_TRIAL
 if GPUYARD_GATEWAY_DOMAIN and not GPUYARD_TRIAL:
     # A browser lets no other host set such a cookie, not even a job's page under the same parent domain.

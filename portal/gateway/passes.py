@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass
 
 from cryptography.fernet import InvalidToken
 from django.contrib import auth
-from django.contrib.sessions.backends.db import SessionStore
 from django.http import HttpRequest
 
+from portal.identity.sessions import SessionStore
 from projects.actor import Actor
 from projects.crypto import decrypt, encrypt
 from projects.models import User

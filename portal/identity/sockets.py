@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from django.contrib import auth
-from django.contrib.sessions.backends.db import SessionStore
 from django.http import HttpRequest
 
 from portal.identity.origins import from_another_site
+from portal.identity.sessions import SessionStore
 from portal.identity.tokens import actor_for_token, bearer_token
 from projects.actor import Actor
 from projects.models import User

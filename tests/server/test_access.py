@@ -1,9 +1,15 @@
 import json
+from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
+from django.contrib.sessions.models import Session
 from django.core import serializers
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
+from django.test import Client, override_settings
 
+from portal.gateway.passes import Pass
+from portal.identity.sockets import socket_actor
 from projects.actor import SYSTEM, Actor
 from projects.errors import Forbidden
 from projects.models import ApiToken, AuditRecord, Secret, Team
@@ -101,6 +107,33 @@ def test_the_database_refuses_to_change_the_audit_trail(cast):
     for tamper in (lambda: AuditRecord.objects.update(actor="x"), AuditRecord.objects.all().delete):
         with pytest.raises(IntegrityError, match="append-only"), transaction.atomic():
             tamper()
+
+
+@pytest.mark.parametrize("table", ["charge", "rate", "closedmonth", "statement"])
+def test_the_database_refuses_to_empty_the_ledger(db, table):
+    with pytest.raises(IntegrityError, match=f"billing_{table} is append-only"), connection.cursor() as cursor:
+        cursor.execute(f"SET CONSTRAINTS ALL IMMEDIATE; TRUNCATE billing_{table} CASCADE")
+
+
+def test_a_session_s_stored_key_signs_nobody_in_and_an_earlier_session_lasts(cast):
+    def visit(key):
+        status = Client(headers={"cookie": f"sessionid={key}"}).get("/tokens/").status_code
+        on_socket = socket_actor({"headers": [], "session": SimpleNamespace(session_key=key)})
+        return status, bool(on_socket), bool(Pass(1, key).actor())
+
+    def sign_in():
+        (browser := Client()).force_login(cast.owner)
+        return browser, browser.cookies["sessionid"].value
+
+    with override_settings(SESSION_ENGINE="django.contrib.sessions.backends.db"):
+        _, earlier = sign_in()
+    with connection.cursor() as cursor:
+        cursor.execute(import_module("portal.migrations.0003_digest_session_keys").Migration.operations[0].sql)
+    browser, key = sign_in()
+    assert visit(earlier) == visit(key) == (200, True, True)
+    assert [visit(it.pk) for it in Session.objects.all()] == [(302, False, False)] * 2
+    browser.post("/sign-out/")
+    assert (visit(key), Session.objects.count()) == ((302, False, False), 1)
 
 
 def test_a_token_cannot_make_one_that_outlives_it(api):

@@ -1,4 +1,4 @@
-"""A pytest plugin. Django ends a transactional test with TRUNCATE, which the audit trail refuses."""
+"""A pytest plugin. Django ends a transactional test with TRUNCATE, which the audit trail and the ledger refuse."""
 
 import pytest
 
