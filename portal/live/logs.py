@@ -15,11 +15,13 @@ from redis import RedisError
 from portal.live.guarded import GuardedSocket
 from projects.actor import Actor
 from projects.errors import Invalid
+from projects.sealing.keys import CannotOpen
 from scheduler.jobs.logs import Page, read_page
 from scheduler.jobs.models import Job
 from scheduler.jobs.queries import get_job
 from scheduler.nudges import job_group
 
+CANNOT_OPEN = 4409  # The same lines, asked for over HTTP, say why.
 _PAGE_LINES = 2_000
 _LOOK_EVERY_S = 2
 _REST_S = 0.05
@@ -40,14 +42,17 @@ class LogSocket(GuardedSocket):
         if not re.fullmatch(r"[0-9]{1,9}", self._after):
             raise Invalid("Give a line's number.", field="after")
 
-    async def serve(self) -> None:
+    async def serve(self) -> int | None:
         changed = asyncio.Event()
         listening = asyncio.create_task(_listen(self._job.pk, changed))
         try:
             await self._stream(self._job, int(self._after), changed)
+        except CannotOpen:
+            return CANNOT_OPEN
         finally:
             while listening.cancel():
                 await asyncio.wait([listening], timeout=1)
+        return None
 
     async def _stream(self, job: Job, after: int, changed: asyncio.Event) -> None:
         shown: Page | None = None

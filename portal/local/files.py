@@ -19,5 +19,10 @@ def write_private(path: Path, text: str, *, owner: tuple[int, int] | None = None
                 os.fchown(descriptor, *owner)
             os.fsync(descriptor)
         os.replace(draft, path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)  # A new key must be on the disk before anything is encrypted with it.
+        finally:
+            os.close(folder)
     finally:
         Path(draft).unlink(missing_ok=True)

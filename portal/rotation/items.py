@@ -8,10 +8,12 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from cryptography.fernet import InvalidToken
-from django.db.models import Field, Q, QuerySet, TextField
+from django.apps import apps
+from django.db.models import Field, FileField, Q, QuerySet, TextField
 from django.db.models.functions import Cast
 
 from projects.crypto import decrypt, encrypt
@@ -70,12 +72,20 @@ def log_chunks(field: "Field[Any, Any]") -> Iterator[Item]:
         yield Item(f"the log of job {chunk.job_id}", key_id, partial(rewrite, chunk))
 
 
+def file_names() -> list[QuerySet[Any, Any]]:
+    """For each column that names stored files, its `(pk, name)` pairs."""
+    columns = [it for model in apps.get_models() for it in model._meta.local_fields if isinstance(it, FileField)]
+    return [it.model._base_manager.exclude(**{it.name: ""}).values_list("pk", it.name) for it in columns]
+
+
 def files(storage: SealedStorage) -> Iterator[Item]:
+    """By their rows. A walk of the folders would meet files that are half written, and miss those behind a link."""
+
     def rewrite(name: str) -> None:
         with suppress(FileNotFoundError):
             storage.reseal(name)
 
-    for name in storage.names():
+    for _, name in chain.from_iterable(map(_batched, file_names())):
         try:
             key_id = storage.key_id(name) or PLAIN
         except FileNotFoundError:

@@ -6,14 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from django.apps import apps
 from django.conf import settings
 from django.db import connection
-from django.db.models import FileField
 
 from portal.config.connections import APPLICATION, application_name
 from portal.rotation.columns import COLUMNS
-from portal.rotation.items import Item, files
+from portal.rotation.items import Item, file_names, files
 from projects.actor import SYSTEM
 from projects.audit import record
 from projects.errors import Refusal
@@ -35,7 +33,6 @@ def rotate(say: Callable[[str], None]) -> Census:
     storage, first = SealedStorage(), all_keys()[0].id
     with _alone():
         _require_whole_view(storage)
-        storage.forget_drafts()
         total = 0
         for label, items in _places(storage):
             done = failed = 0
@@ -49,7 +46,6 @@ def rotate(say: Callable[[str], None]) -> Census:
             if done or failed:
                 say(f"{label}: {done:,} encrypted anew" + (f", {failed:,} cannot be opened" if failed else ""))
             total += done
-        storage.forget_drafts()
         if total:
             record(SYSTEM, "encryption_key.rotated", target=f"key:{first}", items=total)
         return take_census()
@@ -74,9 +70,7 @@ def _places(storage: SealedStorage) -> list[tuple[str, Callable[[], Iterator[Ite
 def _require_whole_view(storage: SealedStorage) -> None:
     """Or else this would call a key needless that is still in use."""
     _require_same_first_key()
-    columns = [it for model in apps.get_models() for it in model._meta.fields if isinstance(it, FileField)]
-    some = (it.model._base_manager.exclude(**{it.name: ""}).values_list(it.name, flat=True)[:20] for it in columns)
-    if (names := [name for found in some for name in found]) and not any(map(storage.exists, names)):
+    if (names := [name for rows in file_names() for _, name in rows[:20]]) and not any(map(storage.exists, names)):
         raise Refusal(f"The stored files are not in {storage.location}. Run this with the server's GPUYARD_DATA_DIR.")
 
 

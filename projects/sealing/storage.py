@@ -2,18 +2,15 @@
 
 import io
 import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage
 
 from projects.sealing.streams import HEADER_BYTES, PIECE_BYTES, SealedReader, key_id_of, seal_pieces
-
-_DRAFTS = ".resealing"
 
 
 class SealedStorage(FileSystemStorage):
@@ -35,16 +32,14 @@ class SealedStorage(FileSystemStorage):
         if saved != name:  # Another writer took the name meanwhile, and the seal is good for that name alone.
             self.delete(saved)
             return self._save(self.get_available_name(name), content)
+        # Its row is committed next, and an archived log then has no other copy.
+        for place in (name, *Path(name).parents):
+            _flush(Path(self.location, place))
         return saved
 
     def size(self, name: str) -> int:
         with self.open(name) as file:
             return file.size
-
-    def names(self) -> Iterator[str]:
-        for folder, folders, files in os.walk(self.location, onerror=_raise_unless_gone):
-            folders[:] = sorted(set(folders) - {_DRAFTS})
-            yield from (os.path.relpath(os.path.join(folder, file), self.location) for file in sorted(files))
 
     def key_id(self, name: str) -> str | None:
         """None for a plain file."""
@@ -55,26 +50,20 @@ class SealedStorage(FileSystemStorage):
         """Under the first key. Readers, and a crash, meet the old file or the new one, and never a part."""
         path = Path(self.path(name))
         before = path.stat()
-        drafts = Path(self.location) / _DRAFTS
-        drafts.mkdir(mode=0o700, exist_ok=True)
-        with self.open(name) as content, tempfile.NamedTemporaryFile(dir=drafts, delete=False) as draft:
-            try:
-                draft.writelines(seal_pieces(content.chunks(PIECE_BYTES), name))
-                draft.flush()
-                if os.geteuid() == 0:  # Run with sudo, this must not take the file from the server's user.
-                    os.fchown(draft.fileno(), before.st_uid, before.st_gid)
-                os.fsync(draft.fileno())
-                if path.stat().st_ino == before.st_ino:  # One that was deleted meanwhile stays deleted.
-                    os.replace(draft.name, path)
-            finally:
-                Path(draft.name).unlink(missing_ok=True)
-
-    def forget_drafts(self) -> None:
-        drafts = Path(self.location) / _DRAFTS
-        with suppress(FileNotFoundError):
-            for draft in drafts.iterdir():
-                draft.unlink()
-            drafts.rmdir()
+        # Beside it, as a folder may be on another disk. One that a crash has left is removed by the next try.
+        draft = path.with_name(f"{path.name}.resealing")
+        try:
+            draft.unlink(missing_ok=True)
+            with self.open(name) as content, open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
+                file.writelines(seal_pieces(content.chunks(PIECE_BYTES), name))
+            if os.geteuid() == 0:  # Run with sudo, this must not take the file from the server's user.
+                os.chown(draft, before.st_uid, before.st_gid, follow_symlinks=False)
+            _flush(draft)
+            if path.stat().st_ino == before.st_ino:  # One that was deleted meanwhile stays deleted.
+                draft.replace(path)
+                _flush(path.parent)  # Or a power cut could bring back the old one, after its key has gone.
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 class _Sealing:
@@ -87,6 +76,9 @@ class _Sealing:
         return seal_pieces(self._content.chunks(PIECE_BYTES), self._name)
 
 
-def _raise_unless_gone(error: Any) -> None:
-    if not isinstance(error, FileNotFoundError):
-        raise error
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

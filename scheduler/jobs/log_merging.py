@@ -1,6 +1,7 @@
 """A job that prints steadily makes a chunk of each line or two. Merging them keeps its log quick to search."""
 
 import logging
+from itertools import pairwise
 
 from django.db import transaction
 from django.db.models import Count
@@ -34,7 +35,9 @@ def _merge_oldest(job_id: int) -> bool:
     if len(spans) <= _PIECE_CHUNKS:
         return False
     first = spans[0][0]
-    lines = read_lines(job_id, first - 1, max(spans[0][1], min(spans[-2][1], first + _PIECE_LINES - 1)))
+    # A rotation makes an earlier release's chunks loose, so other chunks can lie between. The piece ends before those.
+    unbroken = next((span[1] for span, after in pairwise(spans) if after[0] != span[1] + 1), spans[-2][1])
+    lines = read_lines(job_id, first - 1, max(spans[0][1], min(unbroken, first + _PIECE_LINES - 1)))
     ends = [last for _, last in spans if last < first + len(lines)]
     if not ends or lines[0].seq != first:
         return False

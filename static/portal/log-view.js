@@ -9,6 +9,7 @@ const AROUND_LINES = 150;
 const MAX_BEHIND_LINES = 20_000;
 const SILENCE_MS = 10_000;
 const NO_ACCESS = 4403;
+const CANNOT_OPEN = 4409;
 
 export const part = (name) => document.getElementById(`log-${name}`);
 export const card = document.getElementById("log");
@@ -61,6 +62,7 @@ function connect() {
   socket.onclose = (event) => {
     socket = null;
     if (event.code === NO_ACCESS) showStatus("Stale: reload to sign in", "red", true);
+    else if (event.code === CANNOT_OPEN) showStatus("The next lines cannot be decrypted: ask an operator", "red", true);
     else tryAgain(connect);
   };
 }

@@ -20,6 +20,22 @@ def test_logs_code_outputs_and_secrets_are_nowhere_in_plain(api, host, clock, fi
     assert_everything_opens(api, host, *jobs)
 
 
+def test_a_log_s_file_is_on_the_disk_before_its_rows_go(api, host, clock, files, monkeypatch):
+    host.start(job := api.owner.submit())
+    host.print(job, "the only copy")
+    host.finish(job)
+    clock.advance(3600)
+    flushed = {}
+
+    def note(descriptor):
+        flushed[os.fstat(descriptor).st_ino] = LogChunk.objects.filter(file="").count()
+
+    monkeypatch.setattr("os.fsync", note)
+    archive_logs()
+    assert flushed == {path.stat().st_ino: 1 for path in (files, *files.rglob("*"))}
+    assert len(flushed) == 5
+
+
 @pytest.mark.parametrize("size", [0, 1, 16_383, 16_384, 16_385, PIECE_BYTES, 3 * PIECE_BYTES + 5])
 def test_a_file_of_any_size_is_read_from_any_place(size):
     dice = random.Random(size)

@@ -5,6 +5,7 @@ import json
 import psycopg
 import pytest
 from django.apps import apps
+from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 from django.core.management import CommandError, call_command
 from django.db import connection
@@ -16,6 +17,7 @@ from projects.crypto import decrypt, encrypt
 from projects.models import AuditRecord, Secret
 from projects.sealing.keys import parse_key
 from projects.sealing.storage import SealedStorage
+from scheduler.jobs import log_merging
 from scheduler.jobs.log_chunks import open_chunk
 from scheduler.jobs.sealed_lines import LinesField
 from scheduler.models import Attempt, LogChunk, Member
@@ -98,7 +100,7 @@ def test_after_a_rotation_the_old_key_can_go(api, host, keys, old_jobs, files):
 
 def test_what_a_release_stored_in_plain_opens_and_is_sealed(api, host, clock, files):
     jobs = store_everything(api, host, clock)
-    for name in list(SealedStorage().names()):
+    for name in [item.name for item in items.files(SealedStorage())]:
         with default_storage.open(name) as file:
             content = file.read()
         (files / name).write_bytes(content)
@@ -145,6 +147,38 @@ def test_a_rotation_overwrites_no_newer_value_and_brings_back_no_deleted_file(ap
     assert decrypt(Secret.objects.get().ciphertext) == "newer"
     assert api.owner.read(f"/jobs/{old_jobs[1]}/logs")["unfinished"][0]["text"] == "newer"
     assert not default_storage.exists(output)
+
+
+def test_a_rotation_leaves_alone_a_file_that_is_being_written(api):
+    class Slow(ContentFile):
+        def chunks(self, chunk_size=None):
+            assert rotate_keys()[0] == 0
+            yield b"weights"
+
+    with default_storage.open(default_storage.save("outputs/a", Slow(b""))) as file:
+        assert file.read() == b"weights"
+
+
+def test_a_rotation_reaches_a_folder_that_is_linked_to_another_disk(api, host, keys, old_jobs, files, tmp_path):
+    (files / "outputs").symlink_to((files / "outputs").rename(tmp_path / "large-disk"))
+    assert rotate_keys()[0] == 0
+    keys.use(keys.new)
+    assert_everything_opens(api, host, *old_jobs)
+
+
+def test_a_log_that_spans_an_upgrade_stays_whole_through_a_rotation_and_merging(api, host, monkeypatch):
+    monkeypatch.setattr(log_merging, "_PIECE_CHUNKS", 4)
+    host.start(job := api.owner.submit())
+    printed = [str(number) for number in range(9)]
+    for offset, text in enumerate(printed):
+        host.print(job, text, offset=offset)
+    for chunk in LogChunk.objects.filter(last_seq__lte=2):
+        LogChunk.objects.filter(pk=chunk.pk).update(lines=open_chunk(chunk), sealed=None, rank=None, task=None)
+    log_merging.merge_small_chunks()
+    assert rotate_keys()[0] == 0
+    log_merging.merge_small_chunks()
+    assert [line["text"] for line in api.owner.read(f"/jobs/{job}/logs")["results"]] == printed
+    assert list(LogChunk.objects.order_by("last_seq").values_list("last_seq", flat=True)) == [2, 6, 7, 8, 9]
 
 
 def test_without_the_old_key_it_names_it_and_changes_nothing(api, host, keys, old_jobs):

@@ -2,12 +2,13 @@ import asyncio
 
 import pytest
 from asgiref.sync import sync_to_async
+from cryptography.fernet import Fernet
 from django.db import connections
 
 from portal.live import guarded, logs
 from projects.actor import SYSTEM
 from projects.services.roles import remove_role
-from tests.support.sockets import PATIENCE_S, Socket
+from tests.support.sockets import PATIENCE_S, Socket, run
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -40,6 +41,20 @@ def test_a_socket_resumes_follows_and_closes_after_the_last_line(api, host, job_
     pages = asyncio.run(follow())
     assert [(line["seq"], line["text"]) for page in pages for line in page["results"]] == [(2, "two"), (3, "three")]
     assert pages[-1]["state"] == "succeeded"
+
+
+def test_a_missing_key_closes_the_socket_with_a_code_of_its_own(api, job_id, settings):
+    settings.GPUYARD_ENCRYPTION_KEYS = [Fernet.generate_key().decode()]
+    reader = f"Bearer {api.viewer.token}"
+
+    async def closing_code():
+        stream = Socket(f"/ws/jobs/{job_id}/logs", authorization=reader)
+        assert await stream.connect()
+        closed = await stream.receive_output(PATIENCE_S)
+        await stream.disconnect()
+        return closed["code"]
+
+    assert run(closing_code()) == 4409
 
 
 def test_who_may_open_a_socket(api, cast, client, job_id):
