@@ -34,6 +34,7 @@ class Saved(BaseModel):
     redis_port: int | None = None
     gateway_port: int | None = None
     older_encryption_keys: list[str] = Field(default=[], repr=False)  # until nothing is left under them
+    keys_kept_apart: list[str] = []  # The variables that production was given in place of the keys above.
     tls: TlsChoice | None = None  # Kept, so that a forgotten option does not turn it off.
 
 

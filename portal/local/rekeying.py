@@ -23,6 +23,15 @@ def add_key(saved: Saved, given: Mapping[str, str]) -> None:
     saved.encryption_key = Fernet.generate_key().decode()
 
 
+def require_keys_kept_apart(saved: Saved, given: Mapping[str, str]) -> None:
+    """Without them the stack would fall back on the folder's own, and store what the right keys cannot open."""
+    if missing := [name for name in saved.keys_kept_apart if not given.get(name)]:
+        raise StackError(
+            f"This data's keys are not in its folder: set {' and '.join(missing)} as before. "
+            "If they are lost for good, remove `keys_kept_apart` from keys.json to start without what they protect."
+        )
+
+
 @dataclass
 class Rekeying:
     """One run of `rotate_keys`. While older keys are left, every start makes one."""

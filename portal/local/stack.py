@@ -26,7 +26,7 @@ from portal.local.ports import free_port
 from portal.local.programs import ensure_programs, ensure_proxy
 from portal.local.proxy import Proxy, usual_port
 from portal.local.readiness import missing_parts
-from portal.local.rekeying import Rekeying, add_key
+from portal.local.rekeying import Rekeying, add_key, require_keys_kept_apart
 from portal.local.servers import Postgres, Redis, ServerTls
 from portal.local.supervisor import Supervisor
 
@@ -99,6 +99,9 @@ class Stack:
         self.supervisor.start(*self._control_plane(environment))
         self.supervisor.start(*self._agents(host))
         self._wait_until_ready(reply, since=began)
+        saved = self.data.load()
+        saved.keys_kept_apart = self._keys_kept_apart(saved)  # Only now, so that a key which was refused can go.
+        self.data.save(saved)
         if self.proxy:
             self._start_proxy(self.proxy, environment["GPUYARD_SECRET_KEY"])
         gateway = environment["GPUYARD_GATEWAY_URL"]
@@ -113,7 +116,7 @@ class Stack:
                 certificates=self.certificates,
             )
         )
-        if self.data.load().older_encryption_keys and not self.given.get("GPUYARD_ENCRYPTION_KEYS"):
+        if saved.older_encryption_keys and not self.given.get("GPUYARD_ENCRYPTION_KEYS"):
             self.rekeying = Rekeying(
                 self.data, self._python("rotation", ["django", "rotate_keys"], environment), say
             ).start()
@@ -121,6 +124,7 @@ class Stack:
     def _start_servers(self, host: Inventory) -> dict[str, str]:
         """Returns the environment of the processes that use them."""
         saved = self.data.load()
+        require_keys_kept_apart(saved, self.given)
         if self.new_key:
             add_key(saved, self.given)
         self._plan_tls(saved)
@@ -150,11 +154,14 @@ class Stack:
         chosen |= {"GPUYARD_CA_FILE": self.certificates.ca_file} if self.certificates else {}
         chosen |= {"GPUYARD_DEMO": "1"} if self.demo else {}
         # Keys that were kept away from the data stay away from it.
-        withheld = KEYS & given.keys() if self.production else set()
+        withheld = self._keys_kept_apart(saved)
         lines = (f"{name}={shlex.quote(value)}\n" for name, value in chosen.items() if name not in withheld)
         write_private(self.data / "stack.env", "".join(lines))
         own = {"GPUYARD_DATA_DIR": str(self.data.path), "DJANGO_SETTINGS_MODULE": "portal.config.settings"}
         return self.given | chosen | own
+
+    def _keys_kept_apart(self, saved: Saved) -> list[str]:
+        return sorted(filter(self.given.get, KEYS)) if self.production else saved.keys_kept_apart
 
     def _plan_tls(self, saved: Saved) -> None:
         if self.tls is not None:

@@ -36,3 +36,7 @@ def test_a_production_stack_refuses_a_weak_key_and_then_runs_a_container_over_tl
         assert key not in (pool.data / "stack.env").read_text() + (pool.data / "keys.json").read_text()
         assert pool.manage("check_safety").returncode == 0
         pool.stop()
+
+        del pool.env["GPUYARD_ENCRYPTION_KEYS"]
+        status = pool.launch().process.wait(PATIENCE_S)
+        assert (status, "set GPUYARD_ENCRYPTION_KEYS as before" in pool.output) == (1, True), pool.output
