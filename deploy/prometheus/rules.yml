@@ -49,6 +49,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'Nodes that have stopped reporting: {{ $value }}. The Cluster page names them.'
+      - alert: GPUyardNodesUnhealthy
+        expr: max by (simulated) (gpuyard_nodes{state="unhealthy"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: 'Nodes that report a fault and take no job: {{ $value }}. The Cluster page names them.'
       - alert: GPUyardGpusUnhealthy
         expr: max by (model, simulated) (gpuyard_gpus_unhealthy) > 0
         for: 2m

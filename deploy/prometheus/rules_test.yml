@@ -98,6 +98,19 @@ tests:
             exp_annotations:
               summary: "Nodes that have stopped reporting: 3. The Cluster page names them."
 
+  - name: A node reports a fault of its own
+    interval: 1m
+    input_series:
+      - {series: 'gpuyard_nodes{state="unhealthy",simulated="false"}', values: '0x4 1x5'}
+    alert_rule_test:
+      - {alertname: GPUyardNodesUnhealthy, eval_time: 4m, exp_alerts: []}
+      - alertname: GPUyardNodesUnhealthy
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, simulated: 'false'}
+            exp_annotations:
+              summary: "Nodes that report a fault and take no job: 1. The Cluster page names them."
+
   - name: A GPU fails
     interval: 1m
     input_series:

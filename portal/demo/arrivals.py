@@ -1,6 +1,8 @@
 """Keeps work arriving while the demo runs, through the same door as anyone's."""
 
 import logging
+from collections import Counter
+from collections.abc import Sequence
 from random import Random
 
 from django.utils import timezone
@@ -9,6 +11,7 @@ from agents.demo.parts import steps_in
 from marketplace.orders import place_order
 from portal.demo.workload import (
     FORGOTTEN,
+    LONG_KINDS,
     MEMBERS_PER_TEAM,
     QUICK_KINDS,
     TEAM_OF,
@@ -27,24 +30,33 @@ from scheduler.jobs.states import ON_NODES, State
 
 log = logging.getLogger(__name__)
 
-_LEAST_WAITING, _MOST_WAITING = 6, 14
+_LONG_WAITING = 6
+_MOST_OF_USUAL = 1.5  # times the GPUs that a kind holds on average
 _CHECKPOINT_EVERY_S = 1800
 _USERNAMES = {member_name(team, number + 1) for team in TEAM_OF.values() for number in range(MEMBERS_PER_TEAM)}
 
 
 def play_a_round(dice: Random) -> None:
     live = Job.objects.filter(state__in=(State.QUEUED, *ON_NODES), owner__username__in=_USERNAMES, simulated=True)
-    waiting = live.filter(state=State.QUEUED).count()
-    kinds = [draw_long_kind(dice) for _ in range(_LEAST_WAITING - waiting)]
-    if waiting < _MOST_WAITING:
-        kinds.append(dice.choice(QUICK_KINDS))
-    if not live.filter(name__startswith=FORGOTTEN.name).exists():
-        kinds.insert(0, FORGOTTEN)
-    for kind in kinds:
+    for kind in due_kinds(list(live.values_list("name", "state")), dice):
         _submit(kind, dice)
     working = live.filter(state=State.RUNNING).exclude(name__startswith=FORGOTTEN.name)
     for attempt in Attempt.objects.filter(job__in=working, ended_at=None).select_related("job"):
         _report(attempt)
+
+
+def due_kinds(live: Sequence[tuple[str, str]], dice: Random) -> list[Kind]:
+    """By the live jobs' names and states. Each kind has a bound, so that no full model holds up the others' work."""
+    alive = Counter(name.rpartition("-")[0] for name, _ in live)
+    waiting = Counter(name.rpartition("-")[0] for name, state in live if state == State.QUEUED)
+    due = [] if alive[FORGOTTEN.name] else [FORGOTTEN]
+    for _ in range(_LONG_WAITING - sum(waiting[kind.name] for kind in LONG_KINDS)):
+        kind = draw_long_kind(dice)
+        if (alive[kind.name] + due.count(kind)) * kind.gpus * kind.nodes < _MOST_OF_USUAL * kind.held:
+            due.append(kind)
+    if quick := [kind for kind in QUICK_KINDS if not waiting[kind.name]]:
+        due.append(dice.choice(quick))
+    return due
 
 
 def _submit(kind: Kind, dice: Random) -> None:

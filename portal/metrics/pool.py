@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from billing.pricing import share_of_gpu
 from portal.metrics.families import Names, gauge
 from scheduler.core.types import WHOLE
-from scheduler.inventory.models import USABLE, Device, Node, NodeState
+from scheduler.inventory.models import FAILED, USABLE, Device, Node, NodeState
 from scheduler.inventory.telemetry import node_reading
 
 _BY_MODEL = "model simulated"
@@ -29,18 +29,15 @@ def pool_metrics() -> Iterator[GaugeMetricFamily]:
 
 def _gpu_metrics(nodes: dict[int, Node]) -> Iterator[GaugeMetricFamily]:
     listed = Device.objects.filter(node__retired=False).exclude(present=False, missing=False).order_by("id")
-    devices = [
-        device
-        for device in listed.annotate(usable=ExpressionWrapper(USABLE, BooleanField()))
-        if device.node_id in nodes
-    ]
+    usable, failed = (ExpressionWrapper(condition, BooleanField()) for condition in (USABLE, FAILED))
+    devices = [device for device in listed.annotate(usable=usable, failed=failed) if device.node_id in nodes]
     models = Names((device.model, device.model) for device in devices)
-    readings = {gpu["uuid"]: gpu for node in nodes.values() for gpu in node_reading(node).get("gpus", ())}
+    readings = {(pk, gpu["uuid"]): gpu for pk, node in nodes.items() for gpu in node_reading(node).get("gpus", ())}
     counts: dict[tuple[str, bool, str], float] = defaultdict(float)
     sums: dict[str, _Sums] = defaultdict(lambda: defaultdict(float))
     cards: set[str] = set()
     for device in devices:
-        node, reading = nodes[device.node_id], readings.get(device.uuid, {})
+        node, reading = nodes[device.node_id], readings.get((device.node_id, device.uuid), {})
         key = models[device.model], node.simulated
         size = float(share_of_gpu(device.model, device.mig_profile))
         held = size * device.claimed_milli / WHOLE
@@ -48,10 +45,10 @@ def _gpu_metrics(nodes: dict[int, Node]) -> Iterator[GaugeMetricFamily]:
         counts[*key, "allocated"] += held
         counts[*key, "free"] += (size - held) * is_open
         counts[*key, "unavailable"] += (size - held) * (not is_open)
-        sums["unhealthy"][key] += size * bool(device.fault or device.missing)
+        sums["unhealthy"][key] += size * device.failed
         if (utilisation := reading.get("utilisation")) is not None:
             sums["measured"][key] += held
-            sums["used"][key] += size * utilisation * bool(held)
+            sums["used"][key] += min(size * utilisation, held)  # A share can use more than it holds.
         if (used_mib := reading.get("memory_used_mib")) is not None and device.memory_mib:
             sums["memory_used"][key] += used_mib * _MIB
             sums["memory"][key] += device.memory_mib * _MIB

@@ -17,13 +17,13 @@ from billing.days import ONE_DAY, day_of, start_of
 from billing.reports.sums import Selection, add_up
 from projects.models import Project
 from scheduler.alerts.kinds import Kind
-from scheduler.budgets.alerts import OVER_BUDGET, expected_spend
+from scheduler.budgets.alerts import OVER_BUDGET, expected_spends
 from scheduler.budgets.balances import balances
 from scheduler.budgets.models import Budget
 from scheduler.budgets.wording import money
 from scheduler.control import health
 from scheduler.control.models import Heartbeat
-from scheduler.inventory.models import Device, Node
+from scheduler.inventory.models import FAILED, Device, Node
 from scheduler.jobs.models import Job
 from scheduler.jobs.states import State
 from scheduler.jobs.units import format_duration
@@ -93,8 +93,7 @@ def _unhealthy_gpus(asked: Question) -> Findings:
         f"node:{node.pk}": Finding(_named(node), f"The node {_named(node)} is unhealthy", node.fault, _page_of(node))
         for node in Node.objects.filter(retired=False).exclude(fault="").only("name", "runtime", "fault")
     }
-    failed = Q(missing=True) | (Q(present=True) & (~Q(fault="") | Q(out_of_service__gt="", cordoned=False)))
-    for device in Device.objects.filter(failed, node__retired=False).select_related("node"):
+    for device in Device.objects.filter(FAILED, node__retired=False).select_related("node"):
         name = f"GPU {device.index} of {_named(device.node)}"
         found[_card(device.node_id, device.index)] = Finding(
             name, f"{name} is out of service", device.reason, _page_of(device.node)
@@ -187,9 +186,9 @@ def _gpu_time(start: datetime, end: datetime) -> dict[int | None, tuple[float, .
 
 def _burning_budgets(asked: Question) -> Findings:
     found = {}
-    for balance in balances(Budget.objects.filter(job=None).select_related("team", "project"), asked.now):
+    budgets = balances(Budget.objects.filter(job=None).select_related("team", "project"), asked.now)
+    for balance, expected in zip(budgets, expected_spends(budgets, asked.now), strict=True):
         budget, subject = balance.budget, f"budget:{balance.budget.pk}"
-        expected = expected_spend(balance, asked.now)
         if expected is not None and expected * 100 > balance.amount * Decimal(asked.bar(subject, eased=0.95)):
             found[subject] = Finding(
                 str(budget),

@@ -6,10 +6,11 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 
+from agents.protocol import Phase
 from billing.pricing import share_of_gpu
 from scheduler.core.types import WHOLE
 from scheduler.costs.counts import BUSY
-from scheduler.jobs.models import Attempt, Claim
+from scheduler.jobs.models import Attempt, Claim, Member
 from scheduler.telemetry.sampling import fresh_readings, gpu_uses
 
 BUSY_FROM = 0.05  # utilisation, as the agent counts it for the ledger
@@ -46,12 +47,15 @@ def activities(attempts: QuerySet[Attempt], now: datetime) -> dict[int, Activity
     readings = fresh_readings(now) if rows else {}
     uses = {node_id: gpu_uses(reading) for node_id, reading in readings.items()}
     counts = {(pk, it["id"]): it.get(BUSY) for pk, reading in readings.items() for it in reading.get("members", ())}
+    # A program that has ended uses no GPU while its outputs and log arrive, and is not idle for that.
+    ended = Member.objects.filter(released=False, exited_at__isnull=False).exclude(phase=Phase.EXITED)
+    delivering = set(ended.order_by().values_list("id", flat=True)) if rows else set()
     found: dict[int, Activity] = defaultdict(Activity)
     for attempt_id, job_id, member_id, node_id, uuid, model, profile, milli in rows:
         activity, use = found[attempt_id], uses.get(node_id, {}).get(uuid)
         activity.job_id = job_id
         activity.gpus += milli / WHOLE * (float(share_of_gpu(model, profile)) if profile else 1)
-        activity.loads.append(use.utilisation if use else None)
+        activity.loads.append(use.utilisation if use and member_id not in delivering else None)
         if (busy_s := counts.get((node_id, member_id))) is not None:
             activity.counted_busy_s[member_id] = busy_s
     return dict(found)

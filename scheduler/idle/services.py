@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -19,6 +20,8 @@ from scheduler.jobs.services import may_cancel
 from scheduler.jobs.states import Reason
 from scheduler.jobs.units import format_duration
 
+_TERMS_OF_A_STOP = ("action", "warn_after_s", "stop_after_s", "stop_notebooks")
+
 
 class CannotKeep(Refusal):
     code = "cannot_keep"
@@ -32,8 +35,18 @@ def set_policy(*, actor: Actor, queue: Queue, **values: Any) -> IdlePolicy:
     policy = IdlePolicy.objects.filter(queue=queue).first() or IdlePolicy(queue=queue)
     for name, value in values.items():
         setattr(policy, name, value)
-    save_setting(actor=actor, item=policy, changed=list(values))
+    save_policy(actor=actor, policy=policy, changed=list(values))
     return policy
+
+
+@transaction.atomic
+def save_policy(*, actor: Actor, policy: IdlePolicy, changed: Sequence[str]) -> None:
+    """A warning names the time of the stop, so under other terms a job is warned anew."""
+    is_same = IdlePolicy.objects.filter(pk=policy.pk, **{it: getattr(policy, it) for it in _TERMS_OF_A_STOP}).exists()
+    save_setting(actor=actor, item=policy, changed=changed)
+    if not is_same:
+        watches = IdleWatch.objects.filter(settled=False, stopped_at=None, job__queue=policy.queue_id)
+        watches.exclude(warned_idle_s=None).update(warned_idle_s=None)
 
 
 def remove_policy(*, actor: Actor, queue: Queue) -> None:

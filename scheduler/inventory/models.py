@@ -129,6 +129,8 @@ class RecutState(models.TextChoices):
 
 
 USABLE = Q(present=True, out_of_service="", fault="", recut="")
+# It has vanished or has a fault, lasting or not, and no operator has taken it out.
+FAILED = Q(cordoned=False) & (Q(missing=True) | (Q(present=True) & ~Q(fault="", out_of_service="")))
 
 
 class Device(models.Model):

@@ -86,8 +86,7 @@ def _of_members(at: datetime, readings: Mapping[int, Reading], gpus: Mapping[int
 
 
 def _own_part(held: Held, gpu: GpuUse, member: Reading) -> GpuUse:
-    """The load and the power of a shared card are also its other jobs', which may be another project's."""
-    if not (held.is_shared or held.is_slice):
-        return gpu
-    memory = member.get("gpu_memory_used_mib") if held.is_shared else gpu.memory_used_mib
-    return GpuUse(memory_used_mib=memory, temperature_c=gpu.temperature_c)
+    """A shared GPU's load and power, and a slice's power, are also other jobs', which may be another project's."""
+    if held.is_shared:
+        return GpuUse(memory_used_mib=member.get("gpu_memory_used_mib"), temperature_c=gpu.temperature_c)
+    return gpu._replace(power_w=None) if held.is_slice else gpu

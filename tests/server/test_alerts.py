@@ -1,9 +1,11 @@
 """Alerts fire once, resolve, and reach only their own audience."""
 
 from datetime import timedelta
+from importlib import import_module
 
 import pytest
 from django.core import mail
+from django.db import connection
 from django.utils import timezone
 
 from portal.workers import outbox, tasks, watchdog
@@ -12,7 +14,7 @@ from projects.notices.mail import send_mail_that_is_due
 from scheduler.alerts import conditions
 from scheduler.control import health
 from scheduler.control.tick import tick
-from scheduler.models import Alert, Node
+from scheduler.models import Alert, Device, Node
 from tests.server.test_budget_notices import events, titles
 from tests.server.test_budgets import set_budget
 from tests.support.lines import hold
@@ -116,13 +118,26 @@ def test_a_gpu_must_stay_hot_to_fire_and_cool_well_to_resolve(api, host, after):
 
 def test_a_failed_gpu_fires_and_one_that_an_operator_took_out_does_not(api, host, after):
     api.operator.change("/nodes/gpu-1/gpus/GPU-gpu-1-0/cordon", "POST")
-    host.sync(faults=[{"code": "xid", "detail": "XID 79.", "gpus": ["GPU-gpu-1-3"], "lasting": True}])
+    passing = {"code": "ecc", "detail": "Memory errors.", "gpus": ["GPU-gpu-1-0"]}
+    host.sync(faults=[passing, {"code": "xid", "detail": "XID 79.", "gpus": ["GPU-gpu-1-3"], "lasting": True}])
     after(0)
     assert firing(api.operator) == ["GPU 3 of gpu-1 is out of service"]
     api.operator.change("/nodes/gpu-1/gpus/GPU-gpu-1-3/return", "POST")
     host.sync(faults=[{"code": "disk", "detail": "Its disk is full."}])
     after(0, 120)
     assert firing(api.operator) == ["The node gpu-1 is unhealthy"]
+
+
+def test_a_gpu_that_was_taken_out_before_the_upgrade_does_not_fire(api, host, after):
+    for gpu in ("GPU-gpu-1-0", "GPU-gpu-1-3"):
+        api.operator.change(f"/nodes/gpu-1/gpus/{gpu}/cordon", "POST")
+    api.operator.change("/nodes/gpu-1/gpus/GPU-gpu-1-3/return", "POST")
+    host.sync(faults=[{"code": "xid", "detail": "XID 79.", "gpus": ["GPU-gpu-1-3"], "lasting": True}])
+    Device.objects.update(cordoned=False)
+    with connection.cursor() as cursor:
+        cursor.execute(import_module("scheduler.migrations.0019_gpus_cordoned_by_hand").Migration.operations[-1].sql)
+    after(0)
+    assert firing(api.operator) == ["GPU 3 of gpu-1 is out of service"]
 
 
 def test_a_queue_overflows_and_its_waits_grow(api, host, after):

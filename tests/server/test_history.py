@@ -13,6 +13,7 @@ from scheduler.telemetry.layout import TIERS, GpuUse, Use
 from scheduler.telemetry.sampling import keep_history
 from scheduler.telemetry.series import member_series, node_series
 from scheduler.telemetry.summaries import Stat, summaries_of
+from tests.server.quoting import slices
 from tests.support.readings import readings
 
 
@@ -89,6 +90,19 @@ def test_a_job_on_a_shared_gpu_learns_nothing_of_its_neighbour_s_load(clock, api
     assert (gpu.utilisation, gpu.power_w, gpu.memory_used_mib, gpu.temperature_c) == ([None], [None], [1000], [60])
     (gpu,) = node_series(Node.objects.get(), timezone.now() - timedelta(seconds=15)).tracks[0].gpus
     assert (gpu.utilisation, gpu.memory_used_mib) == ([0.9], [20_000])
+
+
+def test_a_job_on_a_slice_has_its_own_load_and_not_its_card_s_power(clock, api, add_host):
+    host = add_host("mig")
+    host.inventory |= {"gpus": slices("mig", "3g.40gb", "1g.10gb")}
+    host.sync(inventory=host.inventory)
+    host.start(job := api.owner.submit(resources={"mig": "3g.40gb"}))
+    sample(clock, host, [0.25, 1], [None, 1])
+
+    (gpu,) = member_series(members(job)).tracks[0].gpus
+    assert (gpu.utilisation, gpu.memory_used_mib[0], gpu.power_w) == ([0.25, None], 20_000, [None, None])
+    gpus = node_series(Node.objects.get(), timezone.now() - timedelta(seconds=15)).tracks[0].gpus
+    assert [gpu.utilisation for gpu in gpus] == [[None], [1]]
 
 
 def test_a_host_cannot_write_another_s_history_nor_spoil_the_batch(clock, api, host, add_host):

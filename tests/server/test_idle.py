@@ -7,6 +7,7 @@ from portal.workers.tasks import count_won_back, watch_idle
 from projects.models import Storage
 from scheduler.control.tick import tick
 from scheduler.models import IdleWatch, Job
+from tests.server.quoting import slices
 from tests.server.test_budget_notices import events, titles
 from tests.support.readings import readings
 from tests.support.receivers import a_webhook
@@ -116,6 +117,35 @@ def test_pulling_and_starting_up_are_not_idleness(api, host, policy, wait):
     assert len(idle(api.owner)) == 1
 
 
+def test_a_program_that_has_ended_is_not_idle_while_its_outputs_arrive(api, host, policy, wait):
+    host.start(job := api.owner.submit(gpus=1))
+    wait(3, {host: 0})
+    host.report(job, "running", ending="exit", exit_code=0)
+    wait(7, {host: 0})
+    assert (host.action_for(job), idle(api.owner)) == ("run", [])
+
+
+def test_a_gang_is_idle_when_one_rank_is_done_and_the_other_hangs(api, add_host, policy, wait):
+    a, b = add_host("a", gpus=2), add_host("b", gpus=2)
+    job = api.owner.submit(gpus=2, nodes=2)
+    a.start(job)
+    b.start(job)
+    b.finish(job)
+    wait(5, {a: 0, b: 0})
+    assert state(job) == "stopping"
+
+
+@pytest.mark.parametrize(("load", "outcome"), [(None, "run"), (0.5, "run"), (0, "stop")])
+def test_a_slice_is_idle_only_by_a_reading_of_its_own(api, add_host, policy, wait, load, outcome):
+    host = add_host("mig")
+    host.inventory |= {"gpus": slices("mig", "3g.40gb", "1g.10gb")}
+    host.sync(inventory=host.inventory)
+    host.start(job := api.owner.submit(resources={"mig": "3g.40gb"}))
+    wait(5, {host: [load, 1 if load == 0 else 0]})
+    assert host.action_for(job) == outcome
+    assert IdleWatch.objects.get().gpus == pytest.approx(3 / 7)
+
+
 def test_the_start_up_ends_once_the_gpus_have_worked(api, host, policy, wait):
     policy(startup_s="1h")
     host.start(api.owner.submit(gpus=1))
@@ -212,6 +242,21 @@ def test_a_policy_that_is_tightened_still_gives_its_whole_notice(api, cast, host
     assert api.operator.request("DELETE", POLICY).status_code == 204
     wait(2, {host: 0})
     assert (state(job), IdleWatch.objects.count()) == ("running", 0)
+
+
+def test_a_job_is_never_stopped_sooner_than_its_last_warning_said(api, host, policy, wait):
+    a_webhook(api)
+    policy(stop_after_s="1h")
+    host.start(job := api.owner.submit(gpus=1))
+    wait(5, {host: 0})
+    policy(stop_after_s="1h", max_extensions=5)
+    wait(1, {host: 0})
+    policy(stop_after_s="4m")
+    wait(2, {host: 0})
+    assert [it["stops_at"] for it in events("job.idle_warned")] == ["2030-01-01T01:00:00Z", "2030-01-01T00:08:00Z"]
+    assert state(job) == "running"
+    wait(1, {host: 0})
+    assert state(job) == "stopping"
 
 
 def test_the_owner_gets_more_time_within_the_policy_s_bounds(api, cast, host, policy, wait):

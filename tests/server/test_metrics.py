@@ -58,6 +58,23 @@ def test_gpus_are_counted_once_and_unknown_readings_are_not_zero(clock, api, hos
     assert find("gpus_used") == find("gpus_measured") == find("gpu_hottest_celsius") == []
 
 
+def test_a_gpu_with_a_lasting_fault_is_unhealthy_until_an_operator_takes_it_out(api, host, scraper):
+    host.sync(faults=[{"code": "xid", "detail": "XID 79.", "gpus": ["GPU-gpu-1-3"], "lasting": True}])
+    assert scrape(scraper)("gpus_unhealthy") == [1]
+    api.operator.change("/nodes/gpu-1/gpus/GPU-gpu-1-3/cordon", "POST")
+    assert scrape(scraper)("gpus_unhealthy") == [0]
+
+
+def test_no_more_of_a_gpu_is_used_than_is_held_and_only_its_own_host_is_believed(api, add_host, scraper):
+    api.operator.change("/policy", share_gpus=True)
+    host = add_host("one", gpus=1)
+    host.start(api.owner.submit(gpus=0.25))
+    host.sync(telemetry=readings(host, 0.9))
+    add_host("other", gpus=1).sync(telemetry=readings(host, 0))
+    find = scrape(scraper)
+    assert find("gpus_used") == find("gpus_measured") == [0.25]
+
+
 def test_waits_leave_out_jobs_that_come_after_others(clock, api, host, scraper):
     first = api.owner.submit(gpus=8)
     api.owner.submit(gpus=8, after=[first])
