@@ -1,12 +1,10 @@
-"""The demo's teams, people, queues, quotas, budgets, prices and plans."""
+"""The demo's teams, people, queues, quotas, budgets and plans."""
 
 from datetime import datetime, timedelta
 from decimal import Decimal
 
 from django.utils import timezone
 
-from billing.fleet.models import Hardware, SiteCost
-from portal.demo.fleet import SERVERS
 from portal.demo.workload import MEMBERS_PER_TEAM, TEAM_OF, member_name
 from projects.actor import SYSTEM
 from projects.models import PlatformRole, Project, Role, Team, User
@@ -57,7 +55,6 @@ def found_company(password_hash: str, *, since: datetime) -> None:
     save_queue(actor=SYSTEM, queue=Queue(name="spot", priority=-10, preemptible=True))
     interactive = save_queue(actor=SYSTEM, queue=Queue(name="interactive", priority=10))
     save_setting(actor=SYSTEM, item=IdlePolicy(queue=interactive, **IDLE_TIMES_S))
-    _list_hardware(since)
 
 
 def make_plans() -> None:
@@ -83,14 +80,3 @@ def make_plans() -> None:
         note="Firmware update",
     )
     drain_node(actor=SYSTEM, node=Node.objects.get(name="l40s-04"), reason="A fan is to be replaced.")
-
-
-def _list_hardware(since: datetime) -> None:
-    bought_on = since.date() - timedelta(days=300)
-    for server in SERVERS:
-        item = Hardware(name=f"{server.word} server", quantity=server.quantity, gpus=server.gpus, life_months=60)
-        item.gpu_model, item.purchase_price, item.purchased_on = server.word, Decimal(server.price), bought_on
-        item.host_watts, item.watts_per_gpu = Decimal(100 * server.gpus), Decimal(250)
-        save_setting(actor=SYSTEM, item=item)
-    costs = SiteCost(effective_from=bought_on, tariff=Decimal("0.14"), pue=Decimal("1.35"), overhead_per_month=9000)
-    save_setting(actor=SYSTEM, item=costs)

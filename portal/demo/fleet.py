@@ -15,15 +15,14 @@ class Server(NamedTuple):
     cpus: int
     memory_gib: int
     nvlink: str
-    price: int
 
 
 SERVERS = (
-    Server("A100", "NVIDIA A100-SXM4-80GB", 5, 8, 81_920, 64, 1024, "NV12", 130_000),
-    Server("H100", "NVIDIA H100 80GB HBM3", 6, 8, 81_559, 96, 1536, "NV18", 260_000),
-    Server("H200", "NVIDIA H200", 2, 8, 143_771, 96, 2048, "NV18", 330_000),
-    Server("L40S", "NVIDIA L40S", 4, 4, 46_068, 48, 384, "", 45_000),
-    Server("T4", "Tesla T4", 2, 4, 15_360, 32, 192, "", 12_000),
+    Server("A100", "NVIDIA A100-SXM4-80GB", 5, 8, 81_920, 64, 1024, "NV12"),
+    Server("H100", "NVIDIA H100 80GB HBM3", 6, 8, 81_559, 96, 1536, "NV18"),
+    Server("H200", "NVIDIA H200", 2, 8, 143_771, 96, 2048, "NV18"),
+    Server("L40S", "NVIDIA L40S", 4, 4, 46_068, 48, 384, ""),
+    Server("T4", "Tesla T4", 2, 4, 15_360, 32, 192, ""),
 )
 
 
