@@ -41,7 +41,8 @@ def next_steps(actor: Actor, budgets: Sequence[dict[str, Any]], month: Month, *,
 
 
 def _alerts(actor: Actor) -> Iterator[Step]:
-    alerts = list(firing_alerts(actor).filter(acknowledged_at=None)[: _MOST_OF_A_KIND + 1])
+    unanswered = firing_alerts(actor).filter(acknowledged_at=None).exclude(silenced_until__gt=timezone.now())
+    alerts = list(unanswered[: _MOST_OF_A_KIND + 1])
     for alert in alerts[:_MOST_OF_A_KIND]:
         tone = "red" if alert.severity == "critical" else "amber"
         yield Step(tone, "alert-octagon", alert.title, alert.advice, alert.link or reverse("alerts"), "Look into it")

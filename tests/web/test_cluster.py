@@ -209,7 +209,7 @@ def test_the_queue_numbers_jobs_among_everyone_s(web, api, host):
         "mine": [False, True, False],
     }
     assert "1st in line: mine" in lists[""]
-    assert "1 job on 8 of 8 GPUs" in lists[""]
+    assert "1 job on 8 of 8 working GPUs" in lists[""]
 
 
 @pytest.mark.parametrize(

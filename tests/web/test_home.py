@@ -1,5 +1,7 @@
 """The home page of each role."""
 
+from datetime import timedelta
+
 from django.utils import timezone
 
 from portal.web import pages
@@ -63,8 +65,19 @@ def test_alerts_and_requests_reach_those_who_can_act_on_them(web, api, cast):
     seen = {who: text_of(getattr(web, who).get("/")) for who in ("operator", "manager", "owner", "teammate")}
     assert [who for who, text in seen.items() if f"Urgent gpu-9 is lost {alert.advice}" in text] == ["operator"]
     assert [who for who, text in seen.items() if "A request waits for your answer" in text] == ["operator", "manager"]
+    for hours, is_shown in ((1, False), (-1, True)):
+        Alert.objects.update(silenced_until=now + timedelta(hours=hours))
+        assert ("gpu-9" in text_of(web.operator.get("/"))) == is_shown
     Alert.objects.update(acknowledged_at=now)
     assert "gpu-9" not in text_of(web.operator.get("/"))
+
+
+def test_the_menu_leads_each_role_to_the_pages_that_govern(web):
+    def links(who):
+        return {link.get("href") for link in Page(getattr(web, who).get("/")).find("a")} & {"/isolation/", "/admin/"}
+
+    assert links("operator") == links("auditor") == {"/isolation/", "/admin/"}
+    assert (links("finance"), links("manager")) == ({"/admin/"}, set())
 
 
 def test_a_long_list_is_counted_only_so_far_and_can_be_read_to_its_end(web, api, host, monkeypatch):
