@@ -6,10 +6,13 @@ const MOST_LINES = 8;
 const HEIGHT = 150;
 const AXIS_WIDTH = 58;
 const RIGHT_PADDING = 14;
+// Only those that a label can write without rounding.
+const STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 25, 50, 100, 200, 250, 500, 1000, 2000, 5000, 10_000];
 const LEAST_REST_MS = 10_000; // Readings are sampled no oftener than this.
 
 const digits = (value, most) => value.toLocaleString("en", { maximumFractionDigits: most });
 const memory = { scale: 1 / 1024, write: (value) => `${digits(value, value < 1 ? 2 : 1)} GiB` };
+const littleMemory = { scale: 1, write: (value) => `${digits(value, 0)} MiB` };
 const KINDS = {
   utilisation: { scale: 100, write: (value) => `${digits(value, 0)}%` },
   vram: memory,
@@ -88,8 +91,9 @@ function fillTable(figure, lines, kind) {
 }
 
 function draw(figure) {
-  const kind = KINDS[figure.dataset.usage];
   const chart = readings.charts[figure.dataset.usage];
+  const usual = KINDS[figure.dataset.usage];
+  const kind = usual === memory && chart?.limit && chart.limit < 1024 ? littleMemory : usual;
   const picture = figure.querySelector(".usage-picture");
   const lines = (chart?.lines ?? []).map(({ name, values }) => ({ name, values: values.map((it) => it && it * kind.scale) }));
   const seen = lines.flatMap(({ values }) => known(values));
@@ -131,7 +135,7 @@ function draw(figure) {
     scales: { x: { range: [readings.times[0] - half, readings.times.at(-1) + half] }, y: { range } },
     axes: [
       { ...axis, size: 26, space: readings.times.at(-1) - readings.times[0] > 86_400 ? 100 : 64, grid: { show: false }, values: (_, ticks) => ticks.map((at) => clock(at)) },
-      { ...axis, size: AXIS_WIDTH, space: 28, grid: { stroke: colour("--tblr-border-color"), width: 1 }, values: (_, ticks) => ticks.map(kind.write) },
+      { ...axis, size: AXIS_WIDTH, space: 28, incrs: STEPS, grid: { stroke: colour("--tblr-border-color"), width: 1 }, values: (_, ticks) => ticks.map(kind.write) },
     ],
     bands: isMany ? [{ series: [1, 3], fill: faded(tones[0], 0.18) }] : [],
     series: [

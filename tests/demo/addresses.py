@@ -11,9 +11,10 @@ _PREPARE = """
 from billing.statements.closing import close_months
 from projects.models import User
 from projects.webhooks.models import Destination
+from scheduler.inventory.models import Node
 close_months()
 Destination.objects.get_or_create(host="127.0.0.1", port={port}, plain_http=True)
-print(User.objects.get(username="nightly@detection.service").pk)
+print(User.objects.get(username="nightly@detection.service").pk, Node.objects.get(name="a100-01").pk)
 """
 _FIXED = """
     / /password/ /tokens/ /notices/ /webhooks/ /catalogue/ /jobs/ /jobs/new/ /queue/ /queue/accuracy/ /quotas/
@@ -34,6 +35,7 @@ def every_address(stack, receiver):
     stack.api("POST", f"{project}/service-accounts", {"name": "nightly", "role": "member"})
     prepared = stack.manage("shell", "-c", _PREPARE.format(port=receiver.port))
     assert prepared.returncode == 0, prepared.stderr
+    account, node = prepared.stdout.split()[-2:]  # The API knows these by name alone.
     webhook = stack.api("POST", "webhooks", {"project": "default", "url": receiver.url})
     login = stack.api("POST", "logins", {"machine": "laptop"})
 
@@ -44,10 +46,10 @@ def every_address(stack, receiver):
         f"/login/?code={login['code']}",
         *_FIXED.split(),
         *(f"/{project}/{tab}" for tab in (*_OF_A_PROJECT, "volumes/frames/")),
-        f"/{project}/service-accounts/{prepared.stdout.split()[-1]}/tokens/",
+        f"/{project}/service-accounts/{account}/tokens/",
         "/datasets/streets/",
         f"/webhooks/{webhook['id']}/",
-        f"/nodes/{first('nodes')}/",
+        f"/nodes/{node}/",
         f"/alerts/{first('alerts')}/",
         f"/costs/budgets/{first('budgets')}/",
         f"/costs/statements/{first('statements', 'number')}/",
