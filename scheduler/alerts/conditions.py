@@ -75,14 +75,14 @@ def _lost_nodes(asked: Question) -> Findings:
 
 def _blackout(asked: Question) -> dict[str, Finding | None]:
     """When several hosts all fall silent, none is declared lost for an hour. Nobody should wait that long to hear."""
-    pool = Node.objects.filter(lost=False, retired=False).aggregate(
-        hosts=Count("agent", distinct=True), heard=Max("last_seen_at")
+    pool = Node.objects.filter(retired=False).aggregate(
+        hosts=Count("agent", distinct=True, filter=Q(lost=False)), heard=Max("last_seen_at")
     )
     cutoff = asked.now - timedelta(seconds=settings.GPUYARD_NODE_LOST_AFTER_S)
-    if pool["hosts"] < 2 or pool["heard"] > cutoff:
+    if pool["heard"] is None or pool["heard"] > cutoff:
         return {}
     since = _watched_since(asked.now)
-    if "pool" not in asked.open and (since is None or since > cutoff):
+    if "pool" not in asked.open and (pool["hosts"] < 2 or since is None or since > cutoff):
         return {}
     detail = f"The last report came at {_clock(pool['heard'])}. The fault is more likely in the network or the proxy."
     return {"pool": Finding("all nodes", "No node is reporting", detail, "/nodes/")}

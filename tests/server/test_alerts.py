@@ -78,6 +78,11 @@ def test_the_silence_of_all_hosts_fires_before_any_is_declared_lost(api, clock, 
     clock.run_for(200)
     after(0)
     assert firing(api.operator) == ["No node is reporting"]
+    lose("gpu-1", "gpu-2")
+    after(0, 120)
+    assert "No node is reporting" in firing(api.operator)
+    after(0, 120, doing=host.sync)
+    assert firing(api.operator) == ["The node gpu-2 is lost"]
 
 
 def test_a_rack_s_loss_is_one_mail(api, cast, add_host, after, pool_hook, settings):

@@ -21,6 +21,18 @@ def idle_for(host, *spells_s):
         watch_idle()
 
 
+def test_a_policy_that_is_changed_in_the_admin_warns_anew(web, api, host):
+    terms = {"action": "stop", "flag_after_s": 300, "warn_after_s": 600, "stop_after_s": 7200, "startup_s": 0}
+    terms |= {"extension_s": 60, "max_extensions": 0, "queue": Job.objects.get(pk=api.owner.submit(gpus=1)).queue_id}
+    assert web.operator.post("/admin/scheduler/idlepolicy/add/", terms).status_code == 302
+    host.start(job := Job.objects.get().pk)
+    idle_for(host, 600, 4000)
+    change = f"/admin/scheduler/idlepolicy/{IdlePolicy.objects.get().pk}/change/"
+    assert web.operator.post(change, terms | {"stop_after_s": 1200}).status_code == 302
+    watch_idle()
+    assert (IdleWatch.objects.get().warned_idle_s >= 4000, host.action_for(job)) == (True, "run")
+
+
 def test_an_owner_gets_more_time_and_resumes_from_the_job_s_page(web, api, host):
     refused = web.operator.post("/idle/policies/normal/", TERMS | {"stop_after_s": "10m"})
     assert Page(refused).faulty_fields == {"stop_after_s"}
