@@ -8,9 +8,9 @@ import jwt
 import pytest
 import requests
 import time_machine
-from django.contrib.sessions.backends.db import SessionStore
 from django.test import Client
 
+from portal.identity.sessions import SessionStore
 from portal.local.ports import free_port
 from portal.sign_on import standing
 from portal.sign_on.errors import BadToken
