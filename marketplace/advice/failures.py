@@ -203,6 +203,10 @@ def _of_program(job: Job, attempt: Attempt, member: Member) -> Failure:
         explanation = "It got SIGKILL, and not from GPUyard. Most often the system has killed a process for its memory."
         failure = Failure("killed", "The program was killed", explanation, signs.MEMORY.next_step, evidence)
         return _with_more_memory(job, member, failure)
+    if not texts and not member.last_log_seq:
+        explanation = f"It exited with code {code}, and left no line in the log."
+        step = "Check its command. To see where it stops, have it print as it goes."
+        return Failure("program", "The program failed", explanation, step, evidence)
     if place is None:
         explanation = f"It exited with code {code}, and its last lines name no error."
         return Failure("program", "The program failed", explanation, "Read the end of its log.", evidence)

@@ -127,6 +127,15 @@ def test_each_ending_has_its_next_step(api, host, ending, code, detail, cause, s
     assert (detail or str(code)) in failure["evidence"]["text"]
 
 
+def test_a_silent_program_s_owner_is_not_sent_to_its_log(api, host):
+    job = api.owner.submit()
+    host.start(job)
+    host.finish(job, exit_code=3)
+    failure = failure_of(api, job)
+    assert failure["explanation"] == "It exited with code 3, and left no line in the log."
+    assert failure["next_step"].startswith("Check its command.")
+
+
 def test_a_killed_program_is_not_blamed_on_an_error_that_it_survived(api, host):
     failure = failure_of(api, fail(api, host, "cp: x: No such file or directory", "epoch 1", exit_code=137))
     assert (failure["cause"], failure["evidence"]["seq"]) == ("killed", None)

@@ -26,3 +26,13 @@ def test_a_quoted_job_shows_its_forecast_and_its_quote_only_to_its_project(api, 
     assert "&lt;b&gt;train" in own
     assert "train" not in others
     assert "1 job of all projects in 30 days" in others
+
+
+def test_a_notebook_s_time_limit_is_not_called_its_likely_finish(api, web, host):
+    jobs = [api.owner.submit(time_limit="2h", **keys) for keys in ({"scenario": "notebook", "command": None}, {})]
+    for job in jobs:
+        host.start(job)
+    Worker().refresh()
+    notebook, batch = (text_of(web.owner.get(f"/jobs/{job}/")) for job in jobs)
+    assert ("Reaches its time limit" in notebook, "Likely finish" in notebook) == (True, False)
+    assert "Likely finish" in batch
