@@ -33,7 +33,7 @@ class SealedStorage(FileSystemStorage):
             self.delete(saved)
             return self._save(self.get_available_name(name), content)
         # Its row is committed next, and an archived log then has no other copy.
-        for place in (name, *Path(name).parents):
+        for place in (Path(name), *Path(name).parents):
             _flush(Path(self.location, place))
         return saved
 
