@@ -6,6 +6,7 @@ from django.test import Client
 from portal.identity import terminal_logins
 from portal.identity.models import TerminalLogin
 from projects.models import AuditRecord
+from projects.scopes import Scope
 from tests.sign_in.reading import text_of
 from tests.support.callers import Caller
 
@@ -24,7 +25,7 @@ def test_a_confirmed_code_gives_one_token_to_the_terminal_that_asked(clock, api,
     login = api.nobody.create("/logins", machine="<b>login-1</b>", scopes=["jobs"], days=7)
     shown = web.owner.get("/login/", {"code": f" {login['code'].lower()} "})
     assert "&lt;b&gt;login-1" in shown.content.decode()
-    assert "Submit, change and cancel jobs" in text_of(shown)
+    assert [scope for scope in Scope if scope.label in text_of(shown)] == ["read", "jobs"]
     web.owner.get("/login/", {"code": login["code"], "answer": "approve"})
     assert collect(api, login).json() == {"token": None}
     assert web.nobody.post("/login/", {"code": login["code"], "answer": "approve"}).url.startswith("/sign-in/")

@@ -5,7 +5,7 @@ from portal.identity.terminal_logins import answer_login, waiting_login
 from portal.web.forms.tokens import CodeForm
 from portal.web.pages import page, posted, refusals_on, render_form
 from projects.actor import Actor
-from projects.scopes import Scope
+from projects.scopes import Scope, implied
 
 
 @page("GET", "POST")
@@ -20,7 +20,13 @@ def confirm(request: HttpRequest, actor: Actor) -> HttpResponse:
                 "login": login,
                 "answer": answer,
                 "elsewhere": login.address != actor.address,
-                "uses": [Scope(scope).label for scope in login.scopes or ()],
+                "uses": _uses(login.scopes or []),
             }
             return render(request, "account/terminal_login.html", context)
     return render_form(request, "account/terminal_login.html", form)
+
+
+def _uses(scopes: list[str]) -> list[str]:
+    """With what they bring, such as reading. That covers the metrics."""
+    shown = implied(scopes) - {Scope.METRICS} | set(scopes)
+    return [scope.label for scope in Scope if scope in shown]
