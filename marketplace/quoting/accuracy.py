@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from typing import Any
 
-from django.db.models import Aggregate, Count, F, FloatField, Func, Q, QuerySet
-from django.db.models.functions import Abs, TruncDate
+from django.db.models import Aggregate, Count, F, FloatField, Func, Min, Q, QuerySet
+from django.db.models.functions import Abs, Cast, TruncDate
 from django.utils import timezone
 
 from marketplace.quoting.models import Outcome
@@ -71,7 +71,9 @@ def accuracy(actor: Actor, *, days: int = 30, simulated: bool | None = None) -> 
     recent = Outcome.objects.filter(made_at__gte=now - timedelta(days=days))
     if simulated is None:
         simulated = not recent.filter(job__simulated=False).exists() and recent.exists()
-    outcomes = recent.filter(job__simulated=simulated)
+    # PostgreSQL carries no range across a join, and would read all the jobs that there ever were.
+    first_job = recent.aggregate(first=Min(F("job") + 0, default=0))["first"]  # The sum keeps it to the index of times.
+    outcomes = recent.filter(job__simulated=simulated).extra(where=["scheduler_job.id >= %s"], params=[first_job])
     succeeded = Q(job__state=State.SUCCEEDED)
     costed = succeeded & Q(expected__gt=0)
     learned_wait = Q(starts_now=False, learned=True)
@@ -87,7 +89,7 @@ def accuracy(actor: Actor, *, days: int = 30, simulated: bool | None = None) -> 
         jobs=Count("job"),
         ordered_from_quotes=Count("quote"),
         costs=Count("job", filter=costed),
-        median_cost_ratio=_Median(F("job__cost") / F("expected"), filter=costed),
+        median_cost_ratio=_Median(Cast("job__cost", FloatField()) / Cast("expected", FloatField()), filter=costed),
         # A job that was given more time has had its ceiling raised on purpose.
         over_ceiling=Count("job", filter=Q(job__cost__gt=F("ceiling")) & Q(job__cost__gt=F("job__ceiling"))),
     )
@@ -110,7 +112,7 @@ def _scoring(forecast: str, real: str, now: datetime, among: Q = _ALL) -> dict[s
     # A job that is still waiting past its range has missed it. Leaving it out would flatter the figure.
     overdue = Q(**{real: None, "job__ended_at": None, f"{forecast}_late__lt": now - LEEWAY})
     error = Func(
-        F(real) - F(f"{forecast}_likely"), template="EXTRACT(EPOCH FROM %(expressions)s)", output_field=FloatField()
+        F(real) - F(f"{forecast}_likely"), template="date_part('epoch', %(expressions)s)", output_field=FloatField()
     )
     return {
         "early": Count("job", filter=among & Q(**{f"{real}__lt": earliest})),

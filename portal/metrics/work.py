@@ -73,7 +73,7 @@ def _recent_waits(now: datetime, queues: Names) -> GaugeMetricFamily:
 def _teams_gpus(teams: Names, worlds: list[bool]) -> GaugeMetricFamily:
     held = defaultdict(Decimal, dict.fromkeys(product(teams.listed, worlds), Decimal(0)))
     owner = "member__attempt__job__project__team", "member__attempt__job__simulated"
-    claims = Claim.objects.filter(released_at=None).order_by()
+    claims = Claim.objects.filter(released_at=None, member__released=False, member__attempt__ended_at=None).order_by()
     rows = claims.values_list(*owner, "device__model", "device__mig_profile").annotate(Sum("milli"))
     for team, simulated, model, profile, milli in rows:
         held[teams[team], simulated] += share_of_gpu(model, profile) * milli / WHOLE

@@ -17,7 +17,7 @@ from portal.web.summaries import gpu_stock, unisolated_nodes
 from projects.access import Right, allowed_projects, require_user
 from projects.actor import Actor
 from projects.errors import Refusal
-from scheduler.jobs.queries import visible_jobs
+from scheduler.jobs.queries import listed_jobs
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,8 @@ _RECENT = 5
 @page("GET")
 def catalogue(request: HttpRequest, actor: Actor) -> HttpResponse:
     user, stock = require_user(actor), gpu_stock(actor)
-    slugs = list(allowed_projects(actor, Right.SUBMIT).values_list("slug", flat=True))
+    projects = dict(allowed_projects(actor, Right.SUBMIT).values_list("id", "slug"))
+    slugs = list(projects.values())
     managed = set(allowed_projects(actor, Right.MANAGE).values_list("slug", flat=True))
     project = next((slug for slug in (request.GET.get("project"), last_project(actor), *slugs) if slug in slugs), "")
     cards = []
@@ -44,7 +45,7 @@ def catalogue(request: HttpRequest, actor: Actor) -> HttpResponse:
         }
         for it in templates
     ]
-    recent = visible_jobs(actor).filter(owner=user, project__slug__in=slugs)[:_RECENT]
+    recent = listed_jobs(actor).filter(owner=user, project__in=list(projects))[:_RECENT]
     context = {
         "cards": cards,
         "project": project,
