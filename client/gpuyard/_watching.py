@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuyard._http import Api, segment
 from gpuyard._records import Job, _Record, load
-from gpuyard._times import Moment, with_zone
+
+if TYPE_CHECKING:
+    from gpuyard._times import Moment
 
 Duration = timedelta | str | int
 
@@ -113,7 +115,7 @@ class Watching:
         found = self._api.pages("/idle", {"stopped": "true" if stopped else None})
         return [load(IdleJob, each) for each in islice(found, limit)]
 
-    def idle_savings(self, *, since: Moment | None = None) -> IdleSavings:
+    def idle_savings(self, *, since: "Moment | None" = None) -> IdleSavings:
         """By default, of the last 30 days."""
         return load(IdleSavings, self._api.get("/idle/savings", {"since": _time(since)}))
 
@@ -137,14 +139,14 @@ class Watching:
         self._api.send("DELETE", f"/queues/{segment(queue)}/idle-policy")
 
     def job_history(
-        self, job_id: int, *, start: Moment | None = None, end: Moment | None = None, **only: int
+        self, job_id: int, *, start: "Moment | None" = None, end: "Moment | None" = None, **only: int
     ) -> Mapping[str, Any]:
         """The API's reply as it is. `only` may have `attempt`, `task`, `rank` and `points`."""
         query = {"from": _time(start), "to": _time(end), **only}
         return self._api.get(f"/jobs/{segment(job_id)}/telemetry/history", query)
 
     def node_history(
-        self, name: str, *, start: Moment | None = None, end: Moment | None = None, points: int | None = None
+        self, name: str, *, start: "Moment | None" = None, end: "Moment | None" = None, points: int | None = None
     ) -> Mapping[str, Any]:
         """The API's reply as it is; by default, for the last hour."""
         return self._api.get(
@@ -156,5 +158,7 @@ def _plain(**values: Any) -> dict[str, Any]:
     return {key: round(it.total_seconds()) if isinstance(it, timedelta) else it for key, it in values.items()}
 
 
-def _time(moment: Moment | None) -> str | None:
+def _time(moment: "Moment | None") -> str | None:
+    from gpuyard._times import with_zone
+
     return None if moment is None else with_zone(moment).isoformat()
