@@ -48,6 +48,17 @@ class UserForm(forms.ModelForm):
             "username": "",
         }
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._access = self.fields.keys() & {"is_active", *FLAGS.values()}
+        for name in self._access:
+            self.fields[name].show_hidden_initial = not self.is_bound or self.add_initial_prefix(name) in self.data
+
+    def clean(self) -> dict[str, Any]:
+        """A box that was left alone must not bring back access that has ended since the page was opened."""
+        untouched = self._access - set(self.changed_data)
+        return self.cleaned_data | {name: getattr(self.instance, name) for name in untouched}
+
 
 @admin.register(User, site=site)
 class UserAdmin(SettingAdmin, auth_admin.UserAdmin):

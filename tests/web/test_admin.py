@@ -278,3 +278,15 @@ def test_a_recut_and_a_rolling_drain_are_ordered_by_form(web, write, world):
     assert write(url(RollingDrain, "add"), nodes=world.node.pk, at_once=2, within_s="2h") == ["rolling_drain.created"]
     roll = RollingDrain.objects.latest("id")
     assert (roll.out, roll.at_once, roll.within_s) == (["gpu-1"], 2, 7_200)
+
+
+def test_a_form_that_was_opened_earlier_brings_back_no_access(cast, web):
+    address = url(User, "change", cast.finance.pk)
+    inputs = Page(web.operator.get(address)).find("input")
+    sent = {it["name"]: it.get("value", "on") for it in inputs if it["type"] == "hidden" or "checked" in it}
+    assert sent["is_finance"] == sent["is_active"] == "on"
+    User.objects.filter(pk=cast.finance.pk).update(is_finance=False, is_active=False)
+
+    assert web.operator.post(address, sent | {"first_name": "Fi", "is_auditor": "on"}).status_code == 302
+    saved = User.objects.get(pk=cast.finance.pk)
+    assert (saved.first_name, saved.is_auditor, saved.is_finance, saved.is_active) == ("Fi", True, False, False)
