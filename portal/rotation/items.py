@@ -24,13 +24,13 @@ from scheduler.jobs.log_chunks import open_chunk
 from scheduler.jobs.models import LogChunk
 from scheduler.jobs.sealed_lines import LinesField, seal_rows
 
-PLAIN, UNKNOWN = "plain", "unknown"
+PLAIN, UNKNOWN, ABSENT = "plain", "unknown", "absent"
 _BATCH = 200
 
 
 class Item(NamedTuple):
     name: str
-    key_id: str  # or PLAIN, or UNKNOWN
+    key_id: str  # or PLAIN, UNKNOWN or ABSENT
     rewrite: Callable[[], object]  # under the first key
 
 
@@ -89,7 +89,7 @@ def files(storage: SealedStorage) -> Iterator[Item]:
         try:
             key_id = storage.key_id(name) or PLAIN
         except FileNotFoundError:
-            continue
+            key_id = ABSENT
         yield Item(name, key_id, partial(rewrite, name))
 
 

@@ -11,7 +11,7 @@ from django.db import connection
 
 from portal.config.connections import APPLICATION, application_name
 from portal.rotation.columns import COLUMNS
-from portal.rotation.items import Item, file_names, files
+from portal.rotation.items import ABSENT, Item, file_names, files
 from projects.actor import SYSTEM
 from projects.audit import record
 from projects.errors import Refusal
@@ -37,7 +37,7 @@ def rotate(say: Callable[[str], None]) -> Census:
         for label, items in _places(storage):
             done = failed = 0
             for item in items():
-                if item.key_id != first:
+                if item.key_id not in (first, ABSENT):
                     try:
                         item.rewrite()
                         done += 1

@@ -68,7 +68,7 @@ def test_a_submit_whose_reply_is_lost_makes_one_job(client, work, monkeypatch):
         reply = send(api, method, route, *arguments, **options)
         if method == "POST" and route not in lost:
             lost.append(route)
-            raise api._unreachable(ConnectionResetError())
+            raise api.unreachable(ConnectionResetError())
         return reply
 
     monkeypatch.setattr(Api, "_open", lose_each_first_reply)

@@ -196,6 +196,12 @@ def test_a_damaged_file_is_named_and_keeps_its_key_needed(old_jobs, files):
     assert (status, f"still needed for {path.relative_to(files)}" in said, path.read_bytes()) == (1, True, damaged)
 
 
+def test_a_file_that_is_not_there_is_named(old_jobs, files):
+    path = next(path for path in files.glob("outputs/**/*") if path.is_file())
+    path.unlink()
+    assert f"Not found: {path.relative_to(files)}. If a disk is not mounted" in rotate_keys()[1]
+
+
 def test_it_refuses_while_it_cannot_be_sure(keys, old_jobs, settings, tmp_path, database_url):
     url = f"{database_url.rpartition('/')[0]}/{connection.settings_dict['NAME']}"
     secret = Secret.objects.get().ciphertext

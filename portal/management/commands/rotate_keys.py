@@ -4,7 +4,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from portal.local.rekeying import SOME_UNREADABLE
-from portal.rotation.items import PLAIN, UNKNOWN
+from portal.rotation.items import ABSENT, PLAIN, UNKNOWN
 from portal.rotation.rotating import Census, rotate, take_census
 from projects.errors import Refusal
 from projects.sealing.keys import all_keys
@@ -42,7 +42,9 @@ class Command(BaseCommand):
             self.stdout.write(f"Key {place} ({key_id}) {verdict}.")
         if census.counts[PLAIN]:
             self.stdout.write(f"Still in plain: {held(PLAIN)}.")
-        if missing := sorted(census.counts.keys() - {first, *older, PLAIN}):
+        if census.counts[ABSENT]:
+            self.stdout.write(f"Not found: {held(ABSENT)}. If a disk is not mounted, keep the keys and run this again.")
+        if missing := sorted(census.counts.keys() - {first, *older, PLAIN, ABSENT}):
             for key_id in missing:
                 which = "A key" if key_id == UNKNOWN else f"The key {key_id}"
                 self.stdout.write(f"{which} that GPUYARD_ENCRYPTION_KEYS lacks is needed for {held(key_id)}.")
