@@ -9,19 +9,18 @@ The exit status is 1 if the 95th percentile of a printed line is above 300 ms.
 """
 
 import argparse
-import math
 import os
 import platform
 import shutil
-import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from random import Random
 
 from playwright.sync_api import Page, sync_playwright
 
+from benchmarks.times import p95, spread
 from tests.support.browser import visiting
 from tests.support.docker_host import DockerHost
 from tests.support.images import busybox_image
@@ -138,15 +137,6 @@ def time_long_log(stack: Stack, page: Page, job: int, title: str) -> None:
                 url = stack.api("GET", url)["next"]
                 seconds.append(time.monotonic() - began)
         print(f"  API, each of {len(seconds) // REPEATS} requests for {query.partition('=')[0]}: {spread(seconds)}")
-
-
-def p95(seconds: Sequence[float]) -> float:
-    return sorted(seconds)[math.ceil(len(seconds) * 0.95) - 1]
-
-
-def spread(seconds: Sequence[float]) -> str:
-    figures = {"median": statistics.median(seconds), "95th percentile": p95(seconds), "longest": max(seconds)}
-    return ", ".join(f"{name} {value * 1000:,.0f} ms" for name, value in figures.items())
 
 
 if __name__ == "__main__":

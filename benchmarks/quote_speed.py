@@ -9,7 +9,6 @@ The exit status is 1 if the 95th percentile of a quote is above 300 ms.
 
 import argparse
 import json
-import math
 import os
 import platform
 import statistics
@@ -23,6 +22,7 @@ from typing import Any
 
 import requests
 
+from benchmarks.times import p95, spread
 from tests.support.stack import Stack, wait_until
 
 NODES, WAITING, PROJECTS = 125, 1000, 10
@@ -142,15 +142,6 @@ def probe(stack: Stack) -> float:
     time.sleep(1)
     ended = stack.wait_for_job(job_id)
     return (datetime.fromisoformat(ended["started_at"]) - datetime.fromisoformat(ended["submitted_at"])).total_seconds()
-
-
-def p95(seconds: Sequence[float]) -> float:
-    return sorted(seconds)[math.ceil(len(seconds) * 0.95) - 1]
-
-
-def spread(seconds: Sequence[float]) -> str:
-    figures = {"median": statistics.median(seconds), "95th percentile": p95(seconds), "longest": max(seconds)}
-    return ", ".join(f"{name} {value * 1000:,.0f} ms" for name, value in figures.items())
 
 
 if __name__ == "__main__":
