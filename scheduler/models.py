@@ -2,6 +2,7 @@
 
 from scheduler.alerts.models import Alert, AlertRule
 from scheduler.budgets.models import Budget, BudgetWarning, LimitRequest
+from scheduler.clusters.models import Move
 from scheduler.control.models import Heartbeat, Memory
 from scheduler.costs.models import StoredData, Survey
 from scheduler.gateway.models import BrowserPort, Endpoint
@@ -41,6 +42,7 @@ __all__ = [
     "MemberSample",
     "MemberSummary",
     "Memory",
+    "Move",
     "Node",
     "NodeSample",
     "Output",

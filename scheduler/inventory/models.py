@@ -1,3 +1,4 @@
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -6,10 +7,46 @@ from projects.models import Storage, slug_rule
 from scheduler.core.types import WHOLE
 
 
+def _percentage(name: str, least: int, help_text: str) -> "models.PositiveSmallIntegerField[int | None, int | None]":
+    limits = [MinValueValidator(least), MaxValueValidator(100)]
+    return models.PositiveSmallIntegerField(
+        f"{name} (%)", null=True, blank=True, validators=limits, help_text=help_text
+    )
+
+
+def _seconds(name: str, default: int, help_text: str) -> "models.PositiveIntegerField[int, int]":
+    return models.PositiveIntegerField(f"{name} (seconds)", default=default, db_default=default, help_text=help_text)
+
+
 class Cluster(models.Model):
-    """Nodes that reach each other. A multi-node job stays inside one."""
+    """Nodes that reach each other. A multi-node job stays inside one. Its thresholds move jobs out of it."""
 
     name = models.CharField(max_length=40, unique=True, validators=[slug_rule])
+    description = models.CharField(max_length=200, blank=True, db_default="", help_text="Every user can read it.")
+    storages = models.ManyToManyField(
+        Storage, blank=True, related_name="clusters", help_text="All its nodes reach these, beside those that all do."
+    )
+    overflow = models.BooleanField(
+        "overflow only",
+        default=False,
+        db_default=False,
+        help_text="It takes only jobs that name it, fit nowhere else, or are moved to it.",
+    )
+    takes_moves = models.BooleanField(
+        default=True, db_default=True, help_text="Other clusters' thresholds may move jobs to it."
+    )
+    move_waiting_at = _percentage(
+        "move waiting jobs at a load of", 0, "Jobs that wait for it may then start in a less loaded cluster."
+    )
+    move_waiting_after_s = _seconds("after a wait of", 600, "A job that has waited less stays.")
+    migrate_at = _percentage(
+        "migrate jobs at a load of", 1, "Running jobs that report checkpoints then move to a less loaded cluster."
+    )
+    migrate_to_save = _percentage(
+        "migrate jobs to save", 1, "Running jobs that report checkpoints move to where they cost this much less."
+    )
+    min_run_s = _seconds("minimum run", 1800, "No job migrates from it sooner after its start.")
+    cool_down_s = _seconds("cool-down", 7200, "No job migrates from it sooner after its last move.")
 
     def __str__(self) -> str:
         return self.name

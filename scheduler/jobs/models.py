@@ -169,6 +169,7 @@ class Attempt(models.Model):
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="attempts")
     task = models.ForeignKey(Task, on_delete=models.CASCADE, related_name="attempts")
     number = models.PositiveIntegerField()
+    cluster = models.CharField(max_length=40, blank=True, db_default="")  # by name; its rates apply to the end
     started_at = models.DateTimeField()
     running_at = models.DateTimeField(null=True, blank=True, help_text="When all its programs had begun.")
     deadline = models.DateTimeField()

@@ -48,6 +48,7 @@ class Reason(TextChoices):
     GPU_FAILED = "gpu_failed"
     DRAINED = "drained"
     PREEMPTED = "preempted"
+    MOVED = "moved"
     CANCELLED = "cancelled"
     DEPENDENCY_FAILED = "dependency_failed"
     IDLE = "idle"
