@@ -60,7 +60,17 @@ class Host:
 
 class Cluster(Stack):
     hosts: dict[str, Host]
-    switch: str
+
+    def __init__(self, switch, env):
+        super().__init__(listen=SERVER_ADDRESS, env=env)
+        self.switch, self.hosts = switch, {}
+
+    def prepare(self, shared):
+        """Keeps jobs off the stack's own host, and makes the folder `shared` a storage of that name."""
+        (own,) = self.all("nodes")
+        self.api("PATCH", f"nodes/{own['name']}", {"draining": True})
+        script = f"from projects.models import Storage; Storage.objects.create(name='shared', path={str(shared)!r})"
+        assert self.manage("shell", "-c", script).returncode == 0
 
     def wait_for_node(self, name):
         wait_until(lambda: (name, "ready") in [(node["name"], node["state"]) for node in self.all("nodes")], name)
@@ -86,15 +96,9 @@ def open_cluster(count, env):
     """All hosts reach the storage `shared`. The stack's own host takes no job."""
     with ExitStack() as held:
         engines = [held.enter_context(DockerHost()) for _ in range(count)]
-        switch = held.enter_context(_switch())
-        cluster = Cluster(listen=SERVER_ADDRESS, env=env)
-        cluster.switch = switch
-        held.enter_context(cluster)
-        (own,) = cluster.all("nodes")
-        cluster.api("PATCH", f"nodes/{own['name']}", {"draining": True})
+        cluster = held.enter_context(Cluster(held.enter_context(open_switch()), env))
         (shared := cluster.folder / "shared").mkdir(mode=0o711)
-        script = f"from projects.models import Storage; Storage.objects.create(name='shared', path={str(shared)!r})"
-        assert cluster.manage("shell", "-c", script).returncode == 0
+        cluster.prepare(shared)
         hosts = [Host(cluster, number, engine) for number, engine in enumerate(engines, 1)]
         cluster.hosts = {host.name: host for host in hosts}
         for host in hosts:
@@ -105,7 +109,7 @@ def open_cluster(count, env):
 
 
 @contextmanager
-def _switch():
+def open_switch():
     name = f"gpuyard-test-{secrets.token_hex(4)}"
     subprocess.run(["ip", "netns", "add", name], check=True)
     try:

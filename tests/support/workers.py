@@ -3,7 +3,13 @@
 import pytest
 
 # Their tests share hosts that are slow to start. They take longest too, so they go first.
-_KEPT_TOGETHER = ("tests/training", "tests/agents/end_to_end", "tests/demo", "tests/web/test_scenarios.py")
+_KEPT_TOGETHER = (
+    "tests/training",
+    "tests/kubernetes",
+    "tests/agents/end_to_end",
+    "tests/demo",
+    "tests/web/test_scenarios.py",
+)
 # One worker has all of these, so that each finds the stack as the same tests have left it.
 _SHARED_STACK = "stack"
 
