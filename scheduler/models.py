@@ -10,6 +10,7 @@ from scheduler.idle.models import IdlePolicy, IdleWatch, Resumption
 from scheduler.inventory.models import Agent, Cluster, Device, EnrolmentToken, Node, Recut, RollingDrain
 from scheduler.isolation.models import EgressPolicy, Isolation
 from scheduler.jobs.models import Attempt, Claim, Job, JobEvent, JobLog, LogChunk, Member, Output, Queue, Task, Upload
+from scheduler.scaling.models import Decision, Machine, NodePool
 from scheduler.serving.models import Replica, Revision, Service
 from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation, Share
 from scheduler.telemetry.models import MemberSample, MemberSummary, NodeSample, SampleMark
@@ -24,6 +25,7 @@ __all__ = [
     "BudgetWarning",
     "Claim",
     "Cluster",
+    "Decision",
     "Device",
     "EgressPolicy",
     "Endpoint",
@@ -37,6 +39,7 @@ __all__ = [
     "JobLog",
     "LimitRequest",
     "LogChunk",
+    "Machine",
     "Maintenance",
     "Member",
     "MemberSample",
@@ -44,6 +47,7 @@ __all__ = [
     "Memory",
     "Move",
     "Node",
+    "NodePool",
     "NodeSample",
     "Output",
     "PoolPolicy",

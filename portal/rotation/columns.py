@@ -11,6 +11,7 @@ from portal.sign_on.models import Identity
 from projects.models import Secret, Volume
 from projects.webhooks.models import Webhook
 from scheduler.jobs.models import Attempt, LogChunk, Member
+from scheduler.scaling.models import Machine, NodePool
 
 
 class Column(NamedTuple):
@@ -27,6 +28,8 @@ COLUMNS = (
     Column("secrets", Secret, "ciphertext"),
     Column("webhooks' secrets", Webhook, "ciphertext"),
     Column("webhooks' former secrets", Webhook, "old_ciphertext"),
+    Column("providers' secrets", NodePool, "ciphertext"),
+    Column("tokens of nodes on their way", Machine, "ciphertext"),
     Column("volumes' keys", Volume, "key_ciphertext"),
     Column("sign-on tokens", Identity, "refresh_ciphertext"),
     Column("remembered replies", StoredReply, "ciphertext"),

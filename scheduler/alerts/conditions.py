@@ -10,7 +10,7 @@ from decimal import Decimal
 from functools import partial
 
 from django.conf import settings
-from django.db.models import Count, Max, Min, Q
+from django.db.models import Count, Max, Min, Q, QuerySet
 from django.utils import timezone
 
 from billing.days import ONE_DAY, day_of, start_of
@@ -27,6 +27,8 @@ from scheduler.inventory.models import FAILED, Device, Node
 from scheduler.jobs.models import Job
 from scheduler.jobs.states import State
 from scheduler.jobs.units import format_duration
+from scheduler.scaling.models import GOING, NodePool
+from scheduler.scaling.troubles import troubles_of
 from scheduler.telemetry.sampling import fresh_readings, gpu_uses
 
 _EASED = 0.8  # of the threshold
@@ -60,8 +62,13 @@ class Question:
 Findings = Mapping[str, Finding | None]
 
 
+def _staying() -> QuerySet[Node]:
+    """A node that its pool is releasing is meant to fall silent."""
+    return Node.objects.filter(retired=False).exclude(machines__stage__in=GOING)
+
+
 def _lost_nodes(asked: Question) -> Findings:
-    nodes = Node.objects.filter(lost=True, retired=False).only("name", "runtime", "rack", "last_seen_at")
+    nodes = _staying().filter(lost=True).only("name", "runtime", "rack", "last_seen_at")
     return _blackout(asked) | {
         f"node:{node.pk}": Finding(
             _named(node),
@@ -75,9 +82,7 @@ def _lost_nodes(asked: Question) -> Findings:
 
 def _blackout(asked: Question) -> dict[str, Finding | None]:
     """When several hosts all fall silent, none is declared lost for an hour. Nobody should wait that long to hear."""
-    pool = Node.objects.filter(retired=False).aggregate(
-        hosts=Count("agent", distinct=True, filter=Q(lost=False)), heard=Max("last_seen_at")
-    )
+    pool = _staying().aggregate(hosts=Count("agent", distinct=True, filter=Q(lost=False)), heard=Max("last_seen_at"))
     cutoff = asked.now - timedelta(seconds=settings.GPUYARD_NODE_LOST_AFTER_S)
     if pool["heard"] is None or pool["heard"] > cutoff:
         return {}
@@ -91,7 +96,7 @@ def _blackout(asked: Question) -> dict[str, Finding | None]:
 def _unhealthy_gpus(asked: Question) -> Findings:
     found = {
         f"node:{node.pk}": Finding(_named(node), f"The node {_named(node)} is unhealthy", node.fault, _page_of(node))
-        for node in Node.objects.filter(retired=False).exclude(fault="").only("name", "runtime", "fault")
+        for node in _staying().exclude(fault="").only("name", "runtime", "fault")
     }
     for device in Device.objects.filter(FAILED, node__retired=False).select_related("node"):
         name = f"GPU {device.index} of {_named(device.node)}"
@@ -99,6 +104,15 @@ def _unhealthy_gpus(asked: Question) -> Findings:
             name, f"{name} is out of service", device.reason, _page_of(device.node)
         )
     return found
+
+
+def _failing_providers(asked: Question) -> Findings:
+    return {
+        f"node_pool:{pool.pk}": Finding(
+            pool.name, f"The provider of the node pool {pool} is failing", f"{cause} {fix}", f"/node-pools/{pool}/"
+        )
+        for pool, cause, fix in troubles_of(list(NodePool.objects.only("name", "fault", "fix")))
+    }
 
 
 def _hot_gpus(asked: Question) -> Findings:
@@ -253,4 +267,5 @@ CONDITIONS: dict[str, Callable[[Question], Findings]] = {
     Kind.WAITS_GROWING: _long_waits,
     Kind.IDLE_RISING: _rising_idleness,
     Kind.BUDGET_BURN: _burning_budgets,
+    Kind.PROVIDER_FAILING: _failing_providers,
 }

@@ -21,6 +21,7 @@ class Kind(TextChoices):
     BUDGET_BURN = "budget_burn", "Budget burning too fast"
     SCHEDULER_STALLED = "scheduler_stalled", "Scheduler stalled"
     ACCOUNTING_STALLED = "accounting_stalled", "Accounting stalled"
+    PROVIDER_FAILING = "provider_failing", "Provider failing"
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,5 +122,12 @@ NATURES: dict[str, Nature] = {
         threshold=300,
         unit="s",
         bounds=(45, 86_400),
+    ),
+    Kind.PROVIDER_FAILING: Nature(
+        Severity.WARNING,
+        "A node pool's provider fails to add or release a node, or a node that it took on has not arrived.",
+        "The pool's page gives the cause and the fix. A node that is not released may still cost money.",
+        for_s=0,
+        clear_s=120,
     ),
 }
