@@ -11,7 +11,7 @@ import socket
 import ssl
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ipaddress import ip_address
@@ -20,11 +20,11 @@ from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from agents.door.files import serve_files
+from agents.door.members import Reachable
 from agents.door.sessions import BLOCK_BYTES, CONNECT_S, serve_session
 from agents.door.stays import Stay, Stays
 from agents.errors import AgentError
 from agents.protocol import DOOR_PORT, FILES_NAME, SESSION_NAME, Door, DoorKeys
-from agents.runtimes.execution import Execution
 from agents.volumes.keeper import Keeper
 
 log = logging.getLogger(__name__)
@@ -42,12 +42,12 @@ class Listener:
         state: Path,
         address: str,
         port: int,
-        executions: Callable[[], dict[int, Execution]],
+        members: Callable[[], Mapping[int, Reachable]],
         keeper: Keeper | None = None,
     ) -> None:
         self.keeper = keeper
         self._state = state
-        self._executions = executions
+        self._members = members
         self._socket = _listen(address, port)
         self._keys_id = ""
         self.stays = Stays()
@@ -80,8 +80,8 @@ class Listener:
             self._receive, sock=self._socket, ssl=self._context, ssl_handshake_timeout=HANDSHAKE_S, backlog=1024
         )
         while True:
-            silent = [execution for execution in self._executions().values() if execution.awaits_port()]
-            await asyncio.gather(*(asyncio.to_thread(execution.knock) for execution in silent), return_exceptions=True)
+            silent = [member for member in self._members().values() if member.awaits_port()]
+            await asyncio.gather(*(asyncio.to_thread(member.knock) for member in silent), return_exceptions=True)
             await asyncio.sleep(KNOCK_EVERY_S if silent else 4 * KNOCK_EVERY_S)
 
     def _hear_name(self, connection: object, name: str | None, _: object) -> int | None:
@@ -90,20 +90,20 @@ class Listener:
         known = label == SESSION_NAME or (label == FILES_NAME and self.keeper) or self._serving(label)
         return None if known else ssl.ALERT_DESCRIPTION_UNRECOGNIZED_NAME
 
-    def _serving(self, label: str) -> Execution | None:
-        execution = self._executions().get(int(label)) if label.isdecimal() else None
-        return execution if execution and execution.runs() and execution.traffic.open < MAX_OPEN_REQUESTS else None
+    def _serving(self, label: str) -> Reachable | None:
+        member = self._members().get(int(label)) if label.isdecimal() else None
+        return member if member and member.runs() and member.traffic.open < MAX_OPEN_REQUESTS else None
 
     async def _receive(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         label = self._asked.get(writer.get_extra_info("ssl_object"), "")
         try:
             if label == SESSION_NAME:
-                await serve_session(reader, writer, self._executions)
+                await serve_session(reader, writer, self._members)
             elif label == FILES_NAME and self.keeper:
                 await serve_files(reader, writer, self.keeper.connect())
-            elif execution := self._serving(label):
-                with execution.traffic.request():
-                    await _relay(execution, reader, writer, self.stays)
+            elif member := self._serving(label):
+                with member.traffic.request():
+                    await _relay(member, reader, writer, self.stays)
         except (OSError, asyncio.IncompleteReadError):
             pass  # One side has left.
         except Exception:
@@ -112,11 +112,9 @@ class Listener:
             writer.close()
 
 
-async def _relay(
-    execution: Execution, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, stays: Stays
-) -> None:
+async def _relay(member: Reachable, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, stays: Stays) -> None:
     try:
-        connection = await asyncio.to_thread(execution.connect, timeout_s=CONNECT_S)
+        connection = await asyncio.to_thread(member.connect, timeout_s=CONNECT_S)
     except OSError:
         await reader.read(BLOCK_BYTES)  # A reply that comes before its request is taken for a fault.
         writer.write(_BAD_GATEWAY + _NO_ANSWER)

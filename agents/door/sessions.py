@@ -1,15 +1,15 @@
 """A command in a member, or a connection to one of its ports, carried in frames."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from agents.door.members import Reachable
 from agents.errors import CannotEnter
 from agents.protocol import FRAME_HEAD, Channel, Notice, SessionRequest, Size, frame
 from agents.runtimes.driver import Visit
-from agents.runtimes.execution import Execution
 
 BLOCK_BYTES = 2**16
 CONNECT_S = 5
@@ -34,25 +34,25 @@ class _Frames:
 
 
 async def serve_session(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, executions: Callable[[], dict[int, Execution]]
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, members: Callable[[], Mapping[int, Reachable]]
 ) -> None:
     frames = _Frames(reader, writer)
     request = SessionRequest.model_validate_json((await frames.receive())[1])
-    execution = executions().get(request.member)
+    member = members().get(request.member)
     try:
-        if execution is None or not execution.runs():
+        if member is None or not member.runs():
             raise CannotEnter("The job is not running any more.")
         if request.port:
-            await _forward(frames, execution, request.port)
+            await _forward(frames, member, request.port)
         else:
-            await _run(frames, await asyncio.to_thread(execution.enter, request.command, request.terminal))
+            await _run(frames, await asyncio.to_thread(member.enter, request.command, request.terminal))
     except CannotEnter as error:
         await frames.tell(Notice(error=str(error)[:2_000]))
 
 
-async def _forward(frames: _Frames, execution: Execution, port: int) -> None:
+async def _forward(frames: _Frames, member: Reachable, port: int) -> None:
     try:
-        connection = await asyncio.to_thread(execution.connect, port, timeout_s=CONNECT_S)
+        connection = await asyncio.to_thread(member.connect, port, timeout_s=CONNECT_S)
     except OSError as error:
         refused = isinstance(error, ConnectionRefusedError)
         raise CannotEnter(

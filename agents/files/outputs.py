@@ -5,9 +5,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple, Protocol
 
 from agents import clock
 from agents.files.workspace import Workspace
@@ -20,10 +21,42 @@ MAX_FAILURES = 8  # of one file, while the server answers other requests
 
 
 class Found(NamedTuple):
+    folder: str
     path: str
-    size: int
-    modified_ns: int
-    regular: bool
+    size: int = 0
+    modified_ns: int = 0
+    regular: bool = False
+
+
+class Leavings(Protocol):
+    """The folders of a job that has ended. Shallow files come first, so that the limits spare them."""
+
+    def outputs(self) -> Iterator[Found]:
+        """All but the folders in its output folder."""
+
+    def changes(self) -> Iterator[Found]:
+        """The plain files that are new or changed in its working folder, outside the folders of its tools."""
+
+    def open(self, file: Found) -> AbstractContextManager[IO[bytes]]:
+        """Raises OSError."""
+
+
+class _OnDisk:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def outputs(self) -> Iterator[Found]:
+        return _walk(self._workspace.outputs)
+
+    def changes(self) -> Iterator[Found]:
+        if self._workspace.manifest.exists():
+            before = json.loads(self._workspace.manifest.read_bytes())
+            for file in _walk(self._workspace.work, skip_tooling=True):
+                if file.regular and before.get(file.path) != [file.size, file.modified_ns]:
+                    yield file
+
+    def open(self, file: Found) -> IO[bytes]:
+        return open(os.open(Path(file.folder, file.path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
 
 def record_working_folder(workspace: Workspace) -> None:
@@ -32,12 +65,13 @@ def record_working_folder(workspace: Workspace) -> None:
 
 
 def send_outputs(
-    server: Server, member_id: int, launch: Launch, workspace: Workspace, abandoned: threading.Event
+    server: Server, member_id: int, launch: Launch, left: Workspace | Leavings, abandoned: threading.Event
 ) -> list[str]:
     """Returns a few sentences for the job's log about files that were not kept. The job must have ended."""
+    leavings = _OnDisk(left) if isinstance(left, Workspace) else left
     notes: list[str] = []
     missed, files_left, bytes_left = 0, launch.max_output_files, launch.max_output_bytes
-    for folder, file in _choose(workspace, launch.keep_changes):
+    for file in _choose(leavings, launch.keep_changes):
         if abandoned.is_set():
             break
         if not file.regular:
@@ -47,7 +81,7 @@ def send_outputs(
         elif file.size > bytes_left:
             problem = f"Its {file.size:,} bytes would pass the job's limit of {launch.max_output_bytes:,}."
         else:
-            problem = _send(server, member_id, folder, file, abandoned)
+            problem = _send(server, member_id, leavings, file, abandoned)
         if problem is None:
             files_left, bytes_left = files_left - 1, bytes_left - file.size
         elif (missed := missed + 1) <= MAX_NOTES:
@@ -57,19 +91,18 @@ def send_outputs(
     return notes
 
 
-def _choose(workspace: Workspace, keep_changes: bool) -> Iterator[tuple[Path, Found]]:
-    changed = set()
-    if workspace.manifest.exists() and (keep_changes or not next(_walk(workspace.outputs), None)):
-        before = json.loads(workspace.manifest.read_bytes())
-        for file in _walk(workspace.work, skip_tooling=True):
-            if file.regular and before.get(file.path) != [file.size, file.modified_ns]:
-                changed.add(file.path)
-                yield workspace.work, file
-    yield from ((workspace.outputs, file) for file in _walk(workspace.outputs) if file.path not in changed)
+def _choose(leavings: Leavings, keep_changes: bool) -> Iterator[Found]:
+    outputs, changed = leavings.outputs(), set()
+    first = list(islice(outputs, 1))
+    if keep_changes or not first:
+        for file in leavings.changes():
+            changed.add(file.path)
+            yield file
+    yield from (file for file in chain(first, outputs) if file.path not in changed)
 
 
 def _walk(top: Path, *, skip_tooling: bool = False) -> Iterator[Found]:
-    """Everything but folders, without following links. Shallow files come first, so the limits spare them."""
+    """Everything but folders, without following links, level by level."""
     waiting = deque([""] if top.is_dir() and not top.is_symlink() else [])
     while waiting:
         prefix = waiting.popleft()
@@ -79,23 +112,23 @@ def _walk(top: Path, *, skip_tooling: bool = False) -> Iterator[Found]:
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
                     status, regular = entry.stat(follow_symlinks=False), entry.is_file(follow_symlinks=False)
-                    yield Found(prefix + entry.name, status.st_size, status.st_mtime_ns, regular)
+                    yield Found(str(top), prefix + entry.name, status.st_size, status.st_mtime_ns, regular)
                 elif not (skip_tooling and _is_tooling(entry)):
                     waiting.append(f"{prefix}{entry.name}/")
         except OSError:
-            yield Found(prefix or ".", 0, 0, regular=False)
+            yield Found(str(top), prefix or ".")
 
 
 def _is_tooling(folder: os.DirEntry[str]) -> bool:
     return folder.name.startswith(".") or folder.name == "__pycache__" or os.path.lexists(f"{folder.path}/pyvenv.cfg")
 
 
-def _send(server: Server, member_id: int, folder: Path, file: Found, abandoned: threading.Event) -> str | None:
+def _send(server: Server, member_id: int, leavings: Leavings, file: Found, abandoned: threading.Event) -> str | None:
     """Gives the reason if the file cannot be kept. An outage is no reason: it is waited out."""
     failures, pauses = 0, clock.backoff()
     while not abandoned.is_set():
         try:
-            with open(os.open(folder / file.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as content:
+            with leavings.open(file) as content:
                 server.send_output(member_id, file.path, content, file.size)
             return None
         except UnicodeError:

@@ -11,12 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from agents.errors import CannotStart
+from agents.files.owner import Owner
+from agents.protocol import RuntimeName
 from agents.runtimes.docker.driver import DockerDriver
 from agents.runtimes.docker.host_programs import HOST_PROGRAMS, HostPrograms
-from agents.runtimes.driver import Driver
 from agents.volumes import clerk
 
 # It returns when the clerk has ended.
@@ -26,7 +27,14 @@ _PYTHON = [os.path.realpath(sys.executable), "-I", "-S"]
 _FAILURE = "The host could not open the folder"
 
 
-def clerks_for(driver: Driver) -> RunClerk:
+class Site(Protocol):
+    """A host's driver, or a cluster's storage."""
+
+    name: RuntimeName
+    owner: Owner
+
+
+def clerks_for(driver: Site) -> RunClerk:
     if isinstance(driver, DockerDriver) and os.geteuid():
         return partial(run_in_engine, driver.programs)
     if driver.name == "process":  # Its jobs run as the agent's own user.

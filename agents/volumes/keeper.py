@@ -18,25 +18,25 @@ from agents.files.hard_limits import set_limit
 from agents.files.storage import make_parents, missing_folder, stored_folder, volume_folder
 from agents.files.workspace import remove_tree
 from agents.protocol import FileRequest, Mount, VolumeFeature
-from agents.runtimes.driver import Driver
 from agents.volumes.clerk import PULSE_S, Line
-from agents.volumes.clerks import clerks_for
+from agents.volumes.clerks import Site, clerks_for
 from agents.volumes.vaults import Vaults
 
 log = logging.getLogger(__name__)
 
 
 class Keeper:
-    def __init__(self, driver: Driver, vaults: Vaults) -> None:
+    def __init__(self, driver: Site, vaults: Vaults | None, storage_paths: list[str] | None = None) -> None:
+        self.storage_paths = storage_paths  # as in `Inventory`
         self._owner = driver.owner
         self._run_clerk = clerks_for(driver)
         self._vaults = vaults
         self.features = [VolumeFeature.FILES]
-        if driver.name == "docker":
+        if driver.name != "process":
             self.features.append(VolumeFeature.READ_ONLY)
-        if obstacle := vaults.obstacle():
+        if vaults and (obstacle := vaults.obstacle()):
             log.info("This host takes no job with an encrypted volume, as %s.", obstacle)
-        else:
+        elif vaults:
             self.features.append(VolumeFeature.ENCRYPTION)
 
     def connect(self) -> socket.socket:
@@ -84,6 +84,8 @@ class Keeper:
     def _folder(self, request: FileRequest) -> Iterator[Path]:
         mount, uid = request.mount, request.uid
         if mount.vault:
+            if self._vaults is None:
+                raise CannotStart("A Kubernetes cluster cannot open an encrypted volume.")
             with self._vaults.opened(mount, uid, lambda: request.key) as clear:
                 yield clear
         elif request.public:
