@@ -36,6 +36,8 @@ class Progress(BaseModel):
 
 
 class LogShipper:
+    _read_bytes = READ_BYTES
+
     def __init__(self, server: Server, member_id: int, folder: Path, secrets: Iterable[str], seal: Seal) -> None:
         self._seal = seal
         self._server = server
@@ -48,6 +50,7 @@ class LogShipper:
         self._ending = threading.Event()
         self._abandoned = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"log-{member_id}", daemon=True)
+        self._origin = Progress()  # where the spool begins
         self._stored = 0
         self._shown: list[LogLine] = []
         self.wanted = True  # False once the server takes no more of this log
@@ -103,12 +106,13 @@ class LogShipper:
         while not self._abandoned.is_set():
             self._news.clear()
             ending, before = self._ending.is_set(), (reader.segment, reader.position)
-            records = reader.read(READ_BYTES)
+            records = reader.read(self._read_bytes)
             if self.wanted:
                 lines = [(stream, text) for stream, data in records for text in assemblers[stream].feed(data)]
                 if ending and not records:
                     lines = [(stream, text) for stream in STREAMS for text in assemblers[stream].finish()]
-                self._send(count, deque(lines), [] if ending else self._unfinished(assemblers))
+                mark = self._mark(reader.bookmark, assemblers) if lines else ""
+                self._send(count, deque(lines), [] if ending else self._unfinished(assemblers), mark)
                 count += len(lines)
             if ending and not records:
                 return
@@ -122,15 +126,19 @@ class LogShipper:
                 if self._shown:
                     self._ending.wait(GATHER_S)
                 self._news.wait()
-            elif reader.segment == before[0] and reader.position - before[1] < READ_BYTES:
+            elif reader.segment == before[0] and reader.position - before[1] < self._read_bytes:
                 self._ending.wait(GATHER_S)
+
+    def _mark(self, bookmark: bytes, assemblers: dict[int, LineAssembler]) -> str:
+        """None, as the spool outlives the agent."""
+        return ""
 
     def _unfinished(self, assemblers: dict[int, LineAssembler]) -> list[LogLine]:
         with self._preview_lock:
             texts = {s: self._previews.get(s, assemblers[s]).unfinished() for s in (spool.STDOUT, spool.STDERR)}
         return [LogLine(stream=STREAMS[stream], text=text) for stream, text in texts.items() if text]
 
-    def _send(self, offset: int, lines: deque[tuple[int, str]], unfinished: list[LogLine]) -> None:
+    def _send(self, offset: int, lines: deque[tuple[int, str]], unfinished: list[LogLine], mark: str) -> None:
         pauses = clock.backoff()
         while self.wanted:
             while lines and offset < self._stored:
@@ -138,7 +146,7 @@ class LogShipper:
                 offset += 1
             if not lines and unfinished == self._shown:
                 return
-            batch = LogBatch(offset=offset, lines=_first_batch(lines), unfinished=unfinished)
+            batch = LogBatch(offset=offset, lines=_first_batch(lines), unfinished=unfinished, mark=mark)
             try:
                 receipt = self._server.send_log(self._member_id, batch)
             except ServerError as error:
@@ -169,7 +177,7 @@ class LogShipper:
             # It may hold the beginning of a secret, so it is sealed, unless an older agent wrote it.
             return Progress.model_validate_json(text if text.startswith("{") else self._seal.open(bytes.fromhex(text)))
         except (FileNotFoundError, ValueError):
-            return Progress()
+            return self._origin.model_copy(deep=True)
 
     def _save_progress(self, progress: Progress) -> bool:
         try:

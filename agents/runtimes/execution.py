@@ -9,25 +9,21 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import BaseModel
+from typing import Any
 
 from agents import clock
-from agents.door.traffic import TrafficMeter
-from agents.errors import CannotStart, Interrupted
+from agents.errors import CannotStart
 from agents.files.outputs import record_working_folder, send_outputs
 from agents.files.storage import drop_unused_checkpoint, has_shared_checkpoint, prepare_storage
 from agents.files.upload import fetch_upload
 from agents.files.workspace import Workspace, bytes_under
-from agents.logs.masking import Masker
 from agents.logs.shipper import LogShipper
 from agents.probes.host import boot_id
 from agents.probes.usage import Holding
-from agents.protocol import Action, Ending, Launch, MemberReading, MemberReport, Phase, Size
-from agents.runtimes.base import STOPPED_BEFORE_START, TIME_LIMIT_REACHED, Outcome, Wake, clearly_later
+from agents.protocol import Action, Ending, Launch, MemberReading, Phase, Size
+from agents.runtimes.base import Outcome, Wake
 from agents.runtimes.driver import AUTHORITY_FILE, Driver, Exit, Visit
-from agents.runtimes.health import HealthChecker
+from agents.runtimes.life import Course, Life, Stop, describe_stop, own_ending
 from agents.sealing import Seal, hidden_values, keep_key, seal_launch
 from agents.server import Server
 from agents.state import write_private
@@ -35,7 +31,6 @@ from agents.volumes.members import unlock
 from agents.volumes.vaults import Vaults
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 
 SIGNAL_EVERY_S = 1.0
 
@@ -50,20 +45,9 @@ class Host:
     count_gpus: Callable[[int], dict[str, Any]]
 
 
-class Stop(BaseModel):
-    ending: Ending
-    at: float
-    detail: str = ""
-
-
-class Record(BaseModel):
+class Record(Course):
     launch: Launch
-    deadline: float
     started_in_boot: str | None = None
-    stop: Stop | None = None
-    outcome: Outcome | None = None
-    outputs_sent: bool = False
-    has_listened: bool = False
     asked_port: int | None = None
     sealed: str = ""  # on the disk, the launch's secrets
 
@@ -72,26 +56,16 @@ class Record(BaseModel):
         return self.model_copy(update={"launch": launch, "sealed": sealed}).model_dump_json()
 
 
-class Execution:
+class Execution(Life):
+    _record: Record
+
     def __init__(self, host: Host, member_id: int, workspace: Workspace, record: Record, wake: Wake) -> None:
+        super().__init__(member_id, record.launch, record, wake, has_started=record.started_in_boot is not None)
         self._host = host
-        self._id = member_id
         self._workspace = workspace
-        self._record = record
-        self._launch = record.launch
-        self._wake = wake
         seal = Seal(record.launch.sealing_key)
         self._log = LogShipper(host.server, member_id, workspace.log, hidden_values(record.launch), seal)
         self._container = host.driver.container(member_id, record.launch, workspace, self._log)
-        self._phase = Phase.PREPARING if record.started_in_boot is None else Phase.RUNNING
-        self._action = Action.PREPARE
-        self._exit: Exit | None = None
-        self._pulling = ""
-        self.port = record.launch.port
-        self.traffic = TrafficMeter(listening=record.has_listened)
-        self._checker: HealthChecker | None = None
-        self._changed = threading.Condition()
-        self._discarded = threading.Event()
 
     def begin(self, action: Action | None) -> None:
         """`action` is the first order of a new member, and None for one that an earlier agent left."""
@@ -112,38 +86,8 @@ class Execution:
         self._log.start()
         threading.Thread(target=self._live, name=f"member-{self._id}", daemon=True).start()
 
-    def report(self) -> MemberReport:
-        phase = self._phase
-        if self._record.outcome:
-            return self._record.outcome.report(self._id).model_copy(update={"phase": phase})
-        return MemberReport(
-            id=self._id,
-            phase=phase,
-            pulling=self._pulling if phase is Phase.PREPARING else "",
-            traffic=self.traffic.report() if self.port else None,
-            health=self._checker.health if self._checker else None,
-        )
-
-    def runs(self) -> bool:
-        return self._phase is Phase.RUNNING and self._exit is None and self._record.outcome is None
-
-    def connect(self, port: int | None = None, *, timeout_s: float) -> socket.socket:
-        """To the port that it serves, or another. It blocks, and raises OSError."""
-        if not (self.runs() and (port := port or self.port)):
-            raise ConnectionRefusedError("It serves no port now")
-        return self._container.connect(port, timeout_s)
-
     def enter(self, command: list[str], terminal: Size | None) -> Visit:
         return self._container.enter(command, terminal)
-
-    def awaits_port(self) -> bool:
-        return self.port is not None and self.runs() and not self.traffic.listening
-
-    def knock(self) -> None:
-        with suppress(OSError), self.connect(timeout_s=1):
-            self.traffic.listening = self._record.has_listened = True
-            self._save()
-            self._wake(clock.now())
 
     def holding(self) -> Holding | None:
         """None once it has ended."""
@@ -176,19 +120,6 @@ class Execution:
                 self._save()
                 self._changed.notify_all()
 
-    def extend(self, deadline: float) -> None:
-        with self._changed:
-            running = self._record.outcome is None and self._reason_to_stop() is None
-            if running and clearly_later(deadline, self._record.deadline):
-                self._record.deadline = deadline
-                self._save()
-
-    def obey(self, action: Action) -> None:
-        with self._changed:
-            if action is not self._action and self._action is not Action.STOP:
-                self._action = action
-                self._changed.notify_all()
-
     def discard(self) -> bool:
         if self._phase is Phase.EXITED:
             self._host.throw_away(self._workspace.root)
@@ -219,9 +150,7 @@ class Execution:
             self._save()
         self._enter(Phase.RUNNING)
         threading.Thread(target=self._await_exit, name=f"wait-{self._id}", daemon=True).start()
-        if self._launch.health and self.port and not self._checker:
-            self._checker = HealthChecker(self._launch.health, self.port, self.connect, lambda: self._wake(clock.now()))
-            self._checker.start(f"health-{self._id}")
+        self._check_health()
         outcome = self._judge(self._supervise())
         outcome.totals = MemberReading(id=self._id, egress_bytes=self._container.last_egress(), **self._count_gpus())
         self._record.outcome = outcome
@@ -229,29 +158,14 @@ class Execution:
             self._checker.stop()
         self._save()
 
+    def _connect(self, port: int, timeout_s: float) -> socket.socket:
+        return self._container.connect(port, timeout_s)
+
+    def _release(self) -> None:
+        self._container.start()
+
     def _count_gpus(self) -> dict[str, Any]:
         return self._host.count_gpus(self._id) if self._launch.gpus else {}
-
-    def _start(self) -> bool:
-        try:
-            self._prepare()
-            if self._action is Action.PREPARE:
-                self._enter(Phase.READY)
-            with self._changed:
-                while self._action is Action.PREPARE and self._reason_to_stop() is None:
-                    self._wait_until(self._record.deadline)
-            self._pause(0)
-            self._container.start()
-        except Interrupted:
-            ending = self._reason_to_stop() or Ending.STOPPED
-            late = "It reached its time limit before it could start."
-            self._fail(ending, late if ending is Ending.TIME_LIMIT else STOPPED_BEFORE_START)
-        except CannotStart as error:
-            self._fail(error.ending, str(error))
-        except Exception as error:
-            log.warning("Cannot start member %s.", self._id, exc_info=not isinstance(error, OSError))
-            self._fail(Ending.START_FAILED, f"The node could not start it: {error}.")
-        return self._record.outcome is None
 
     def _prepare(self) -> None:
         self._pause(0)
@@ -278,10 +192,6 @@ class Execution:
             variable = "GPUYARD_SERVICE_PORT" if launch.gang else "GPUYARD_PORT"
             self._log.note(f"Port {asked} is taken on this host, so the job must listen on ${variable}: {self.port}.")
         self._container.prepare(storage, self._pause, self._tell)
-
-    def _tell(self, news: str) -> None:
-        self._pulling = news
-        self._wake(clock.now())
 
     def _await_exit(self) -> None:
         ended = self._insist(self._container.wait)
@@ -317,15 +227,10 @@ class Execution:
         elif code is None:
             ending, detail = Ending.VANISHED, "It disappeared from the node while it ran."
         elif stop and ended.at >= stop.at:
-            ending = stop.ending
-            detail = TIME_LIMIT_REACHED if ending is Ending.TIME_LIMIT else stop.detail or "It was stopped."
-            if code == 128 + signal.SIGKILL and ended.at >= stop.at + self._launch.grace_s:
-                detail += f" It was killed, as it had not exited {self._launch.grace_s:g} s after SIGTERM."
-        elif code != 0 and ended.out_of_memory:
-            ending = Ending.OUT_OF_MEMORY
-            detail = f"It ran out of memory, and was killed at its limit of {self._launch.memory_mib:,} MiB."
+            killed = code == 128 + signal.SIGKILL and ended.at >= stop.at + self._launch.grace_s
+            ending, detail = stop.ending, describe_stop(stop, self._launch, killed=killed)
         else:
-            ending, detail = Ending.EXIT, _describe_exit(code)
+            ending, detail = own_ending(code, self._launch, out_of_memory=ended.out_of_memory)
         return Outcome(ending=ending, exit_code=code, detail=detail, ended_at=ended.at)
 
     def _hand_in_outputs(self) -> None:
@@ -345,30 +250,6 @@ class Execution:
             self._log.note("\n".join(notes))
             self._save()
 
-    def _reason_to_stop(self) -> Ending | None:
-        if self._record.stop:
-            return self._record.stop.ending
-        if self._action is Action.STOP or self._discarded.is_set():
-            return Ending.STOPPED
-        return Ending.TIME_LIMIT if clock.now() >= self._record.deadline else None
-
-    def _pause(self, seconds: float) -> None:
-        with self._changed:
-            if self._changed.wait_for(self._reason_to_stop, seconds):
-                raise Interrupted
-
-    def _wait_until(self, moment: float) -> None:
-        self._changed.wait(min(moment - clock.now(), threading.TIMEOUT_MAX))
-
-    def _enter(self, phase: Phase) -> None:
-        self._phase = phase
-        self._wake(clock.now())
-
-    def _fail(self, ending: Ending, detail: str) -> None:
-        detail = Masker(hidden_values(self._launch)).mask(detail)
-        self._record.outcome = Outcome(ending=ending, detail=detail, ended_at=clock.now())
-        self._save()
-
     def _save(self) -> None:
         # A full disk must not keep a job from being stopped or reported.
         try:
@@ -376,23 +257,3 @@ class Execution:
                 write_private(self._workspace.record, self._record.as_stored())
         except OSError as error:
             log.warning("Cannot record the state of member %s: %s", self._id, error)
-
-    def _insist(self, step: Callable[[], Result]) -> Result:
-        """Outlasts an engine that is down. Giving up would free GPUs that the member may still be using."""
-        pauses, trouble = clock.backoff(), ""
-        while True:
-            try:
-                return step()
-            except Exception as error:
-                if type(error).__name__ != trouble:
-                    trouble = type(error).__name__
-                    log.warning("Member %s is held up, and the agent keeps trying: %r", self._id, error)
-                time.sleep(next(pauses))
-
-
-def _describe_exit(code: int) -> str:
-    hint = {126: ", which means that a command could not be run", 127: ", which means that a command was not found"}
-    with suppress(ValueError):
-        if code > 128:
-            hint[code] = f", as after {signal.Signals(code - 128).name}"
-    return f"The program exited with code {code}{hint.get(code, '')}."

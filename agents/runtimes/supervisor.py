@@ -23,7 +23,7 @@ TERMINATE, KILL, STARTED = b"T", b"K", b"S"
 MEMORY_CHECK_S = 0.25
 STOP_CHECK_S = 0.05
 PR_SET_CHILD_SUBREAPER = 36
-# docker/init.sh treats the same programs in the same way.
+# init.sh treats the same programs in the same way.
 SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
 FILTERS = ("awk", "cat", "grep", "gzip", "sed", "tee", "tr", "ts")
 

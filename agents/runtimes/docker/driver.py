@@ -18,6 +18,7 @@ from agents.files.owner import Owner, RootOwner
 from agents.files.storage import Storage
 from agents.files.workspace import Workspace, bytes_under
 from agents.logs.shipper import LogShipper
+from agents.logs.stamps import parse_time_ns
 from agents.options import Options
 from agents.probes.usage import Usage, container_usage, traffic
 from agents.protocol import Fault, Launch, RuntimeName, Size
@@ -28,12 +29,13 @@ from agents.runtimes.docker.gang import UNCONNECTED, connect_member
 from agents.runtimes.docker.host_programs import HostPrograms
 from agents.runtimes.docker.images import Images
 from agents.runtimes.docker.networks import Networks
-from agents.runtimes.docker.output import OutputCopier, parse_time_ns, show_unfinished_lines
+from agents.runtimes.docker.output import OutputCopier, show_unfinished_lines
 from agents.runtimes.docker.owner import EngineOwner
-from agents.runtimes.docker.settings import SHELL, TRAFFIC, container_settings, write_control_files
+from agents.runtimes.docker.settings import TRAFFIC, container_settings, write_control_files
 from agents.runtimes.docker.sockets import ContainerSockets
 from agents.runtimes.docker.visit import DockerVisit
 from agents.runtimes.driver import Container, Exit, Visit
+from agents.runtimes.inside import SHELL
 from agents.runtimes.ports import connect_to_loopback
 
 

@@ -15,6 +15,7 @@ from agents.protocol import HUB, Ending, Launch, comes_from, repository_of
 from agents.runtimes.docker.engine import ENGINE_ERRORS, explain
 from agents.runtimes.docker.pull import Pull
 from agents.runtimes.docker.shelf import Image, Pulled, Shelf, names_of, repositories_of
+from agents.runtimes.inside import require_allowed, unavailable
 
 log = logging.getLogger(__name__)
 
@@ -34,17 +35,17 @@ class Images:
         name = launch.image
         # The name becomes part of a URL of the engine.
         if not name or {"", ".", ".."} & set(name.split("/")):
-            raise _unavailable(name, "that is not an image's name")
-        _require_allowed(launch, [name])
+            raise unavailable(name, "that is not an image's name")
+        require_allowed(launch, [name])
         try:
             image = self._api.inspect_image(name)
         except NotFound:
             whose = ""
         except APIError as error:
-            raise _unavailable(name, explain(error)) from None
+            raise unavailable(name, explain(error)) from None
         else:
             if by_id := repository_of(name) not in repositories_of(image):  # The engine takes a name for an id too.
-                _require_allowed(launch, names_of(image))
+                require_allowed(launch, names_of(image))
             if self._shelf.lends(image, launch.project):
                 self._shelf.note_use(image["Id"])
                 return image
@@ -55,7 +56,7 @@ class Images:
         try:
             return self._pull(launch, tell, pause)
         except ENGINE_ERRORS as error:
-            raise _unavailable(name, explain(error) + whose) from None
+            raise unavailable(name, explain(error) + whose) from None
 
     def prune(self, keep_s: float, needs_room: Callable[[], bool]) -> None:
         """Removes images, longest unused first. It leaves alone any that this agent did not pull."""
@@ -80,13 +81,13 @@ class Images:
         if image["Id"] in operators:
             return image
         if repository_of(launch.image) not in repositories_of(image):
-            raise _unavailable(launch.image, "the engine gave another image for that name")
+            raise unavailable(launch.image, "the engine gave another image for that name")
         if not self._proves_access(launch, image):
             pulled = self._shelf.get(image["Id"]) or Pulled(names=set(names_of(image)))
             self._api.remove_image(launch.image)
             if image["Id"] in self._in_use() or not self._remove(image["Id"], pulled):
                 advice = "and cannot check this copy while a job uses that. An operator can list this registry"
-                raise _unavailable(launch.image, f"{_ANOTHERS}, {advice}")
+                raise unavailable(launch.image, f"{_ANOTHERS}, {advice}")
             return self._pull(launch, tell, pause)
         self._shelf.add(image["Id"], launch)
         return image
@@ -117,14 +118,3 @@ class Images:
             return False
         self._shelf.remove(image_id)
         return True
-
-
-def _require_allowed(launch: Launch, names: list[str]) -> None:
-    if launch.registries and not any(comes_from(name, launch.registries) for name in names):
-        raise CannotStart(
-            f"The image {launch.image} is not from one of the pool's registries.", Ending.IMAGE_UNAVAILABLE
-        )
-
-
-def _unavailable(name: str, reason: str) -> CannotStart:
-    return CannotStart(f"The image {name} could not be pulled: {reason}.", Ending.IMAGE_UNAVAILABLE)

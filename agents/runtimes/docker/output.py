@@ -10,8 +10,6 @@ import struct
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import docker
@@ -20,6 +18,7 @@ from docker.utils.socket import SocketError, frames_iter
 from agents import clock
 from agents.logs import spool
 from agents.logs.shipper import LogShipper
+from agents.logs.stamps import parse_time_ns
 from agents.runtimes.docker.engine import ENGINE_ERRORS
 
 log = logging.getLogger(__name__)
@@ -160,15 +159,3 @@ def _frames(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
                 break
             yield stream, buffer[_FRAME.size : end]
             buffer = buffer[end:]
-
-
-def parse_time_ns(stamp: str) -> int:
-    """Reads the engine's UTC times, whose nanoseconds `datetime` would cut off."""
-    whole, _, fraction = stamp.removesuffix("Z").partition(".")
-    return _unix_seconds(whole) * 10**9 + int(fraction.ljust(9, "0"))
-
-
-@lru_cache(maxsize=64)
-def _unix_seconds(stamp: str) -> int:
-    moment = datetime.fromisoformat(stamp)
-    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())

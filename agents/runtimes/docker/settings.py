@@ -1,9 +1,6 @@
 """What a job's container is given, and what it is denied."""
 
 import posixpath
-import re
-import shlex
-from pathlib import Path
 from typing import Any
 
 import docker
@@ -16,37 +13,36 @@ from agents.files.workspace import Workspace
 from agents.protocol import Launch
 from agents.runtimes.docker.borrowed_shell import lend_shell
 from agents.runtimes.docker.gang import write_gang_files
-from agents.runtimes.driver import command_line, job_environment, job_secrets
+from agents.runtimes.driver import command_line, job_environment
+from agents.runtimes.inside import (
+    CHECKPOINT,
+    CONTROL,
+    DEFAULT_PATH,
+    HOME,
+    INIT_SCRIPT,
+    OUTPUTS,
+    SECRETS,
+    SHELL,
+    USER,
+    WORK,
+    account_files,
+    no_shell,
+    secret_exports,
+)
 
-USER = "gpuyard"
-WORK, OUTPUTS, HOME = "/gpuyard/work", "/gpuyard/outputs", "/gpuyard/home"
-CHECKPOINT, CONTROL, SECRETS = "/gpuyard/checkpoint", "/gpuyard/control", "/gpuyard/secrets"
-SHELL = "/bin/sh"
-DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 TRAFFIC = "traffic"  # the control file in which init.sh leaves the last counts of the network
 CPU_PERIOD_US = 100_000
 # The `local` driver keeps bytes as they are, where `json-file` replaces those that are not UTF-8.
 ENGINE_LOG = {"max-size": "128m", "max-file": "3", "compress": "false"}
 
-INIT_SCRIPT = Path(__file__).with_name("init.sh").read_text()
-
 
 def write_control_files(launch: Launch, workspace: Workspace) -> None:
     """Only the job and the agent can reach these, as the member's folder above them is closed."""
-    secrets = job_secrets(launch)
-    for name in secrets:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise CannotStart(f"The secret {name!r} does not have the name of an environment variable.")
+    exports = secret_exports(launch)
     variables = secrets_folder(workspace) / "variables"
-    variables.write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in secrets.items()), "utf-8")
+    variables.write_text(exports, "utf-8")
     variables.chmod(0o644)
-    files = {
-        "init": INIT_SCRIPT,
-        "secrets": f". {SECRETS}/variables\n",
-        "passwd": f"root:x:0:0:root:/root:{SHELL}\n{USER}:x:{launch.uid}:{launch.gid}::{HOME}:{SHELL}\n"
-        "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
-        "group": f"root:x:0:\n{USER}:x:{launch.gid}:\nnogroup:x:65534:\n",
-    }
+    files = {"init": INIT_SCRIPT, "secrets": f". {SECRETS}/variables\n", **account_files(launch)}
     workspace.control.chmod(0o755)
     for name, text in files.items():
         (workspace.control / name).write_text(text, encoding="utf-8")
@@ -73,7 +69,7 @@ def container_settings(
     if not command:
         raise CannotStart(f"The job has no command, and neither has the image {launch.image}.")
     if not has_shell and command[0] == SHELL:
-        raise CannotStart(f"The image {launch.image} has no {SHELL}. Give the command as a list, and no setup.")
+        raise CannotStart(no_shell(launch))
     image_environment = dict(item.partition("=")[::2] for item in defaults.get("Env") or [])
     environment = job_environment(
         launch,

@@ -11,8 +11,8 @@ import docker
 from agents.errors import CannotEnter
 from agents.protocol import Channel, Size
 from agents.runtimes.docker.engine import ENGINE_ERRORS, explain
-from agents.runtimes.docker.settings import CONTROL, SHELL
 from agents.runtimes.driver import BEST_SHELL, TERMINAL_TYPE
+from agents.runtimes.inside import CONTROL, SHELL
 
 _PART_HEAD = struct.Struct(">BxxxI")
 # The engine cannot signal what it has started in a container, so the command first tells its process id.

@@ -21,11 +21,11 @@ exec 2>/dev/null
 # The network's counts go with the container, so its last ones are left for the agent.
 trap 'while read -r line; do echo "$line"; done </proc/net/dev >/gpuyard/traffic' EXIT
 
-# Sets `children` to the living children of process $1.
+# Sets `children` to the living children of process $1. A pod's warden is no part of the job.
 find_children() {
   children=
   for entry in /proc/[0-9]*; do
-    read -r stat <"$entry/stat" || continue
+    [ "$entry" != "/proc/$gpuyard_warden" ] && read -r stat <"$entry/stat" || continue
     case ${stat##*) } in
       Z*) ;;
       ?" $1 "*) children="$children ${entry#/proc/}" ;;
