@@ -64,6 +64,9 @@ class Server:
     def surveys(self) -> protocol.SurveyOrders:
         return self._exchange("/surveys", protocol.Message(), protocol.SurveyOrders)
 
+    def fences(self, request: protocol.FencesRequest) -> protocol.FencesReply:
+        return self._exchange("/fences", request, protocol.FencesReply)
+
     def send_sizes(self, report: protocol.SurveyReport) -> None:
         self._request("POST", "/sizes", {"Content-Type": "application/json"}, body=report.model_dump_json().encode())
 

@@ -6,6 +6,7 @@ Both sides ignore fields that they do not know, and a new field needs a default,
 from agents.protocol.base import *
 from agents.protocol.door import *
 from agents.protocol.enrolment import *
+from agents.protocol.fences import *
 from agents.protocol.images import *
 from agents.protocol.inventory import *
 from agents.protocol.launch import *

@@ -1,5 +1,7 @@
 """What a node is told about a member that it should run."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from agents.protocol.base import Address, Message, Name, Port
@@ -45,8 +47,9 @@ class Checkpoint(Message):
 
 class Peer(Message):
     name: Name
-    address: Address  # where the other members reach it
-    host_address: Address
+    # Where the other members reach it. A pod has none until it runs, so its agent gives the name an address then.
+    address: Address | Literal[""] = ""
+    host_address: Address | Literal[""] = ""
 
 
 class Tunnel(Message):
@@ -63,7 +66,9 @@ class Gang(Message):
     peers: list[Peer]  # by rank
     interface: str
     port: int  # the first of those that are free on every member
-    tunnel: Tunnel | None = None  # None: they are on their hosts' own network
+    tunnel: Tunnel | None = None  # None: they are on their hosts' own network, or are pods
+    id: int = 0  # the same for all of an attempt's pods, and for no others
+    wants_rdma: bool = False  # these pods' project was granted the hosts' own network, which no pod can have
     # These appear in GANG_FOLDER. The one named LAUNCHER runs after the setup, with the command as its arguments.
     files: dict[Name, str] = Field(default={}, repr=False)
 

@@ -151,10 +151,10 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   # A WebSocket opens with GET, and newer API servers ask for `create` as well.
-  - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
+  - {apiGroups: [""], resources: [pods/attach, pods/exec, pods/portforward], verbs: [get, create]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
-  - {apiGroups: [""], resources: [secrets], verbs: [create, get, list, patch, delete]}
-  - {apiGroups: [""], resources: [configmaps], verbs: [create, get, list, patch, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create, get]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [default], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [create, get, update]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, list, update, delete]}
@@ -168,7 +168,10 @@ rules:
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [namespaces], verbs: [create, get, list, patch]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}
-  - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], resourceNames: [gpuyard-agent], verbs: [update]}
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    resourceNames: [gpuyard-agent]
+    verbs: [get, update]
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [gpuyard-project], verbs: [bind]}
   # This allows nothing. It puts its holder under the admission policies.
   - {apiGroups: [gpuyard.io], resources: [fences], verbs: [obey]}

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from agents.protocol import (
     MAX_MESSAGE_BYTES,
     EnrolRequest,
+    FencesRequest,
     LogBatch,
     Message,
     SealingKey,
@@ -34,6 +35,7 @@ from scheduler.gateway.queries import is_notebook
 from scheduler.inventory.models import Agent
 from scheduler.inventory.queries import agent_for_token
 from scheduler.inventory.services import enrol_agent
+from scheduler.isolation.fences import fences_for
 from scheduler.isolation.sealing import sealing_key
 from scheduler.jobs.logs import append_lines
 from scheduler.jobs.outputs import store_output
@@ -113,6 +115,11 @@ def sizes(request: HttpRequest) -> HttpResponseBase:
 
 
 @_route("POST")
+def fences(request: HttpRequest) -> Message:
+    return fences_for(_agent(request), _read(request, FencesRequest).projects, request.build_absolute_uri("/"))
+
+
+@_route("POST")
 def member_key(request: HttpRequest, member_id: int) -> Message:
     return SealingKey(key=sealing_key(live_member(_agent(request), member_id)))
 
@@ -135,6 +142,7 @@ urlpatterns = [
     path("sync", sync),
     path("surveys", surveys),
     path("sizes", sizes),
+    path("fences", fences),
     path("members/<int:member_id>/key", member_key),
     path("members/<int:member_id>/logs", logs),
     path("members/<int:member_id>/upload", upload),

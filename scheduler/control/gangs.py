@@ -11,6 +11,7 @@ _ADDRESSES = IPv4Network("198.18.0.0/16")
 _VXLAN_BYTES = 50
 _TUNNEL_IDS = 2**24 - 1
 _PORT = 29_500
+_POD_INTERFACE = "eth0"
 PORTS_PER_GANG = 10
 _HOST_PORTS = range(20_000, 29_000, PORTS_PER_GANG)
 
@@ -29,8 +30,12 @@ def free_host_port(others: Sequence[Attempt]) -> int:
 
 
 def gang_of(attempt: Attempt, rank: int) -> Gang:
+    nodes = list(attempt.members.values_list("node__name", "node__runtime", "node__uplink"))
+    if all(runtime == "kubernetes" for _, runtime, _ in nodes):
+        pods = [Peer(name=f"rank-{number}") for number in range(len(nodes))]
+        return Gang(peers=pods, interface=_POD_INTERFACE, port=_PORT, id=attempt.pk, wants_rdma=bool(attempt.host_port))
     uplinks = []
-    for node, runtime, uplink in attempt.members.values_list("node__name", "node__runtime", "node__uplink"):
+    for node, runtime, uplink in nodes:
         if not uplink or runtime != "docker":
             raise Unreachable(f"The node {node} has no address for a job's network. Start its agent with --address.")
         uplinks.append(Uplink.model_validate(uplink))

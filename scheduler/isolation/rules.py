@@ -44,7 +44,8 @@ def network_rules(projects: Collection[int], server_url: str) -> NetworkRules:
 
 @lru_cache(maxsize=1)
 def hosts_of_the_pool(period: int) -> tuple[Destination, ...]:
-    uplinks = Node.objects.filter(retired=False, runtime="docker").values_list("uplink__address", flat=True)
+    hosts = Node.objects.filter(retired=False, runtime__in=("docker", "kubernetes"))
+    uplinks = hosts.values_list("uplink__address", flat=True)
     networks = collapse_addresses(IPv4Network(address) for address in uplinks if address)
     return tuple(Destination(host=str(network)) for network in networks)
 

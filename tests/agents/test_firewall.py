@@ -11,8 +11,8 @@ import pytest
 
 from agents.errors import CannotStart
 from agents.protocol import TUNNEL_PORT, Destination, NetworkRules
+from agents.runtimes import names
 from agents.runtimes.docker import firewall as firewall_module
-from agents.runtimes.docker import names
 from agents.runtimes.docker.firewall import Firewall
 from agents.runtimes.docker.ruleset import Bridge
 from tests.support.namespaces import inside, ip, namespace, reached

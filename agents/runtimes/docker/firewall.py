@@ -2,18 +2,16 @@
 
 import logging
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from agents import clock
 from agents.errors import CannotStart
-from agents.protocol import NO_FIREWALL, Destination, Fault, NetworkRules
+from agents.protocol import NO_FIREWALL, Fault, NetworkRules
 from agents.runtimes.docker.engine import ENGINE_ERRORS, explain
 from agents.runtimes.docker.host_programs import HostPrograms
-from agents.runtimes.docker.names import Names, resolvers
 from agents.runtimes.docker.ruleset import BRIDGE_PREFIX, Bridge, chain_prefix, ipv4_rules, ipv6_rules
+from agents.runtimes.names import Names, destination_of, hosts_in, resolvers
 from agents.state import Kept, write_private
 
 log = logging.getLogger(__name__)
@@ -32,7 +30,7 @@ class Firewall:
         self._folder = state / "firewall"
         self._kept = Kept(state / "network.json", NetworkRules)
         self._names = Names(state)
-        self._server = list(_destination_of(server))  # A server that sends no rules must be reached too.
+        self._server = list(destination_of(server))  # A server that sends no rules must be reached too.
         self._bridges: dict[str, Bridge] = {}
         self._loaded: dict[str, str] | None = None
         self._loaded_at = 0.0
@@ -87,7 +85,7 @@ class Firewall:
                 log.exception("Cannot keep the firewall up to date.")
 
     def _load(self, *, again: bool = False) -> None:
-        self._names.refresh({destination.host for destination in self._destinations()})
+        self._names.refresh(hosts_in(self.rules) | {destination.host for destination in self._server})
         with self._loading:
             tables = self._tables()
             if tables == self._loaded and not again:
@@ -131,17 +129,3 @@ class Firewall:
             "iptables": ipv4_rules(self._prefix, rules, bridges, resolvers(), self._names.networks),
             "ip6tables": ipv6_rules(self._prefix, bridges),
         }
-
-    def _destinations(self) -> Iterator[Destination]:
-        rules = self.rules
-        for listed in (self._server, rules.sealed, rules.api, rules.opened, rules.closed, rules.floor):
-            yield from listed or ()
-        for policy in rules.policies.values():
-            yield from policy or ()
-
-
-def _destination_of(url: str) -> Iterator[Destination]:
-    parts = urlsplit(url)
-    if parts.hostname and ":" not in parts.hostname:
-        port = parts.port or (443 if parts.scheme == "https" else 80)
-        yield Destination(host=parts.hostname, ports=(port, port))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from agents.protocol import TUNNEL_INTERFACE, TUNNEL_PORT, Gang, Launch, Peer
 from agents.runtimes.docker.host_programs import HostPrograms
+from agents.runtimes.names import hosts_file
 
 UNCONNECTED = "unconnected"  # While this control file exists, init.sh holds the program back.
 
@@ -20,10 +21,7 @@ _FAILURE = "The node could not join the job's network. It needs iproute2 and a k
 
 
 def write_gang_files(launch: Launch, gang: Gang, control: Path) -> None:
-    names = "".join(f"{peer.address} {peer.name}\n" for peer in gang.peers)
-    # PyTorch looks its peers up by their IPv6 form, and would wait for DNS to deny knowing them.
-    names += "".join(f"::ffff:{peer.address} {peer.name}-ip6\n" for peer in gang.peers)
-    _write(control / "hosts", f"127.0.0.1 localhost\n::1 ip6-localhost\n{names}")
+    _write(control / "hosts", hosts_file({peer.name: peer.address for peer in gang.peers}))
     (control / "gang").mkdir(exist_ok=True)
     (control / "gang").chmod(0o755)
     for name, text in gang.files.items():

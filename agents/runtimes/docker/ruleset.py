@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network
 
 from agents.protocol import TUNNEL_PORT, Destination, NetworkRules
+from agents.runtimes.names import METADATA
 
 BRIDGE_PREFIX = "gy-"
 _THIS_HOST = "-m addrtype --dst-type LOCAL"
 _DNS = (53, 53)
-# Link-local, where clouds keep a host's credentials, and the two such addresses outside it, of Alibaba and Azure.
-_METADATA = tuple(map(IPv4Network, ("169.254.0.0/16", "100.100.100.200/32", "168.63.129.16/32")))
 
 LookUp = Callable[[str], Iterable[IPv4Network]]
 
@@ -40,7 +39,7 @@ def ipv4_rules(
         return [f"{match} -j {verdict}" for it in destinations for match in _matches(look_up(it.host), it.ports)]
 
     def only_metadata(host: str) -> list[IPv4Network]:
-        return [network for network in look_up(host) if any(map(network.subnet_of, _METADATA))]
+        return [network for network in look_up(host) if any(map(network.subnet_of, METADATA))]
 
     def allow_list(destinations: Iterable[Destination]) -> list[str]:
         return [*each(destinations, "RETURN"), "-j DROP"]
@@ -70,7 +69,7 @@ def ipv4_rules(
             # The engine may be set to a name server that this agent knows nothing of.
             *(f"{match} -j RETURN" for match in _matches([IPv4Network("0.0.0.0/0")], _DNS)),
             *each(rules.opened, "RETURN", only_metadata),  # A wide network does not open these.
-            *(f"-d {network} -j DROP" for network in _METADATA),
+            *(f"-d {network} -j DROP" for network in METADATA),
             *each(rules.opened, "RETURN"),
             "-m addrtype ! --dst-type UNICAST -j DROP",  # This host, and the broadcasts that it would hear.
             *each(rules.closed, "DROP"),

@@ -33,7 +33,11 @@ class Seat:
 
     @property
     def leader(self) -> str:
-        return self.gang.peers[0].address
+        return self.hosts[0]
+
+    @property
+    def hosts(self) -> list[str]:
+        return [peer.address or peer.name for peer in self.gang.peers]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,13 +52,14 @@ def kit_for(framework: str | None, seat: Seat) -> Kit:
     variables = {
         "GPUYARD_HOSTS": ",".join(peer.name for peer in gang.peers),
         "GPUYARD_HOSTFILE": _HOSTFILE,
-        "GPUYARD_ADDRESS": gang.peers[seat.rank].address,
         "GPUYARD_PORT": str(gang.port),
         "GPUYARD_INTERFACE": gang.interface,
         "NCCL_SOCKET_IFNAME": f"={gang.interface}",  # Without the sign it is a prefix.
         "GLOO_SOCKET_IFNAME": gang.interface,
         "TP_SOCKET_IFNAME": gang.interface,
     }
+    if address := gang.peers[seat.rank].address:  # A pod is told by its cluster.
+        variables["GPUYARD_ADDRESS"] = address
     hostfile = "".join(f"{peer.name} slots={seat.processes}\n" for peer in gang.peers)
     own = _KITS[framework](seat) if framework else Kit()
     return Kit(variables | own.variables, own.secrets, {"hostfile": hostfile} | own.files)
@@ -82,7 +87,7 @@ def _deepspeed(seat: Seat) -> Kit:
 
 
 def _tensorflow(seat: Seat) -> Kit:
-    workers = [f"{peer.address}:{seat.gang.port}" for peer in seat.gang.peers]
+    workers = [f"{host}:{seat.gang.port}" for host in seat.hosts]
     config = {"cluster": {"worker": workers}, "task": {"type": "worker", "index": seat.rank}}
     return Kit({"TF_CONFIG": json.dumps(config, separators=(",", ":"))})
 

@@ -1,18 +1,19 @@
-"""The addresses behind the names in the network rules, and the name servers that jobs use."""
+"""The addresses behind the names in the network rules, the name servers that jobs use, and their peers' names."""
 
 import json
 import re
 import socket
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from ipaddress import IPv4Network
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
 from agents import clock
-from agents.protocol import Destination
+from agents.protocol import Destination, NetworkRules
 from agents.state import Kept
 
 ASK_EVERY_S = 30
@@ -22,6 +23,8 @@ REMEMBER_S = 3_600
 MOST_ADDRESSES = 64
 RESOLVER_FILES = (Path("/etc/resolv.conf"), Path("/run/systemd/resolve/resolv.conf"))
 ENGINE_SETTINGS = Path("/etc/docker/daemon.json")
+# Link-local, where clouds keep a host's credentials, and the two such addresses outside it, of Alibaba and Azure.
+METADATA = tuple(map(IPv4Network, ("169.254.0.0/16", "100.100.100.200/32", "168.63.129.16/32")))
 
 
 class _Seen(BaseModel):
@@ -83,6 +86,26 @@ def resolvers() -> list[Destination]:
         listed += map(str, json.loads(ENGINE_SETTINGS.read_bytes())["dns"])
     reachable = [str(it) for text in listed if (it := _as_network(text)) and not it.is_loopback]
     return [Destination(host=host, ports=(53, 53)) for host in dict.fromkeys(reachable)]
+
+
+def hosts_in(rules: NetworkRules) -> set[str]:
+    lists = (rules.sealed, rules.api, rules.opened, rules.closed, rules.floor, *rules.policies.values())
+    return {destination.host for listed in lists for destination in listed or ()}
+
+
+def destination_of(url: str) -> Iterator[Destination]:
+    parts = urlsplit(url)
+    if parts.hostname and ":" not in parts.hostname:
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        yield Destination(host=parts.hostname, ports=(port, port))
+
+
+def hosts_file(peers: Mapping[str, str]) -> str:
+    """/etc/hosts for a member of a gang, from each peer's name and address."""
+    names = "".join(f"{address} {name}\n" for name, address in peers.items())
+    # PyTorch looks its peers up by their IPv6 form, and would wait for DNS to deny knowing them.
+    names += "".join(f"::ffff:{address} {name}-ip6\n" for name, address in peers.items())
+    return f"127.0.0.1 localhost\n::1 ip6-localhost\n{names}"
 
 
 def _as_network(host: str) -> IPv4Network | None:
