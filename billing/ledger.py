@@ -35,6 +35,7 @@ class Account:
     simulated: bool = False
     node: str = ""
     gpu_model: str = ""
+    cluster: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +114,8 @@ def _first_open_month(earliest: date) -> date:
 
 
 def _pieces(prices: Sequence[Price], usage: Usage) -> Iterator[Piece]:
-    item = Item(usage.meter, usage.sku, usage.account.queue, usage.account.preemptible)
+    account = usage.account
+    item = Item(usage.meter, usage.sku, account.queue, account.preemptible, account.cluster)
     period = usage.started_at, usage.ended_at
     edges = (*month_ends_between(*period), *(edge for _, *window in usage.bookings for edge in window))
     return pricing.split_by_price(prices, item, *period, also_at=edges)

@@ -78,6 +78,7 @@ class Rate(models.Model):
     )
     queue = models.CharField(max_length=40, blank=True, help_text="Empty matches all.")
     preemptible = models.BooleanField(null=True, blank=True, help_text="Empty matches both kinds of job.")
+    cluster = models.CharField(max_length=40, blank=True, default="", db_default="", help_text="Empty matches all.")
     per_hour = models.DecimalField(
         "price",
         max_digits=14,
@@ -94,7 +95,7 @@ class Rate(models.Model):
         ordering = ["meter", "gpu_model", "-effective_from"]
         constraints = [
             models.UniqueConstraint(
-                fields=["meter", "gpu_model", "queue", "preemptible", "effective_from"],
+                fields=["meter", "gpu_model", "queue", "preemptible", "cluster", "effective_from"],
                 nulls_distinct=False,
                 name="one_rate_at_a_time",
             ),
@@ -109,6 +110,8 @@ class Rate(models.Model):
             named = {"gpu_model": self.gpu_model, "queue": self.queue, "preemptible": self.preemptible is not None}
             if faults := {field: "Only a GPU rate names this." for field, given in named.items() if given}:
                 raise ValidationError(faults)
+        if self.meter == Meter.STORAGE and self.cluster:
+            raise ValidationError({"cluster": "Storage has one price, whichever clusters reach it."})
         if self.gpu_model and not words(self.gpu_model):
             raise ValidationError({"gpu_model": "Give a word of the model's name, such as A100."})
         if self.effective_from and self.effective_until and self.effective_until <= self.effective_from:
@@ -126,12 +129,13 @@ class Rate(models.Model):
     @property
     def terms(self) -> str:
         kind = {None: "", True: "preemptible", False: "not preemptible"}[self.preemptible]
-        return ", ".join(filter(None, (kind, self.queue and f"in the queue {self.queue}")))
+        where = self.queue and f"in the queue {self.queue}", self.cluster and f"in the cluster {self.cluster}"
+        return ", ".join(filter(None, (kind, *where)))
 
     @property
-    def scope(self) -> tuple[str, frozenset[str], str, bool | None]:
+    def scope(self) -> tuple[str, frozenset[str], str, bool | None, str]:
         """Rates of one scope follow each other in time."""
-        return self.meter, words(self.gpu_model), self.queue, self.preemptible
+        return self.meter, words(self.gpu_model), self.queue, self.preemptible, self.cluster
 
 
 def _quantity(help_text: str) -> "models.DecimalField[Decimal, Decimal]":
@@ -158,6 +162,7 @@ class Charge(models.Model):
     preemptible = models.BooleanField(default=False)
     simulated = models.BooleanField(default=False)
     node = models.CharField(max_length=128, blank=True)
+    cluster = models.CharField(max_length=40, blank=True, default="", db_default="")
     gpu_model = models.CharField("GPU model", max_length=200, blank=True, help_text="On every line of a GPU job.")
     reservation = models.PositiveBigIntegerField(null=True, help_text="The booking that these GPUs were part of.")
 

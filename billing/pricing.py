@@ -25,6 +25,7 @@ class Price:
     effective_until: datetime | None = None
     queue: str = ""
     preemptible: bool | None = None
+    cluster: str = ""
 
 
 class Item(NamedTuple):
@@ -34,6 +35,7 @@ class Item(NamedTuple):
     sku: str = ""
     queue: str = ""
     preemptible: bool = False
+    cluster: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,7 @@ class Holding:
     ram_gib: Decimal = Decimal(0)
     queue: str = ""
     preemptible: bool = False
+    cluster: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +79,8 @@ def hourly_price(
     """What the ledger charges for an hour of the holding. With `until`, each meter is at its highest up to then."""
 
     def dearest(item: Item) -> Decimal | None:
-        pieces = split_by_price(prices, item, at, max(until or at, at + timedelta.resolution))
+        end = max(until or at, at + timedelta.resolution)
+        pieces = split_by_price(prices, item._replace(cluster=holding.cluster), at, end)
         return max((piece.price.per_hour for piece in pieces if piece.price), default=None)
 
     sku = gpu_sku(holding.gpu_model, holding.mig_profile)
@@ -147,12 +151,13 @@ def _applies(price: Price, item: Item) -> bool:
     return (
         price.meter == item.meter
         and price.queue in ("", item.queue)
+        and price.cluster in ("", item.cluster)
         and price.preemptible in (None, item.preemptible)
         and matches(price.gpu_model, item.sku)
     )
 
 
-def _precedence(price: Price) -> tuple[bool, bool, bool, int, datetime, int]:
-    """A named model wins, then a named queue, then preemptibility, then the model of more words, then the newest."""
-    named = bool(price.gpu_model), bool(price.queue), price.preemptible is not None
+def _precedence(price: Price) -> tuple[bool, bool, bool, bool, int, datetime, int]:
+    """A named cluster wins, then a named model, queue and kind of job, then the longer model, then the newest."""
+    named = bool(price.cluster), bool(price.gpu_model), bool(price.queue), price.preemptible is not None
     return *named, len(words(price.gpu_model)), price.effective_from, price.id

@@ -44,11 +44,11 @@ def rates_in_force() -> list[Rate]:
     return sorted(newest.values(), key=lambda rate: (rate.meter, rate.subject))
 
 
-def gpu_prices(models: Iterable[str]) -> dict[str, Decimal | None]:
-    """Each model's price for an hour, or None where it has no rate."""
+def gpu_prices(kinds: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Decimal | None]:
+    """By model and cluster, the price of an hour, or None where it has no rate."""
     prices, now = load_prices(), timezone.now()
-    found = {model: price_at(prices, Item(Meter.GPU, model), now) for model in models}
-    return {model: price.per_hour if price else None for model, price in found.items()}
+    found = {kind: price_at(prices, Item(Meter.GPU, kind[0], cluster=kind[1]), now) for kind in kinds}
+    return {kind: price.per_hour if price else None for kind, price in found.items()}
 
 
 def visible_charges(actor: Actor) -> QuerySet[Charge]:

@@ -53,10 +53,12 @@ def add_rate(
     gpu_model: str = "",
     queue: str = "",
     preemptible: bool | None = None,
+    cluster: str = "",
     effective_from: datetime | None = None,
     effective_until: datetime | None = None,
 ) -> Rate:
     rate = Rate(meter=meter, gpu_model=gpu_model, queue=queue, preemptible=preemptible, per_hour=per_hour)
+    rate.cluster = cluster
     rate.effective_from, rate.effective_until = effective_from or timezone.now(), effective_until
     return add_rates(actor=actor, rates=[rate])[0]
 
@@ -116,7 +118,7 @@ def _own_faults(rate: Rate, now: datetime) -> Iterator[tuple[str, str]]:
     if rate.effective_from < now - FORM_DELAY:
         yield "effective_from", "A rate cannot change the past. Give the present time, or a later one."
         return
-    rate.gpu_model, rate.queue = rate.gpu_model.strip(), rate.queue.strip()
+    rate.gpu_model, rate.queue, rate.cluster = rate.gpu_model.strip(), rate.queue.strip(), rate.cluster.strip()
     rate.effective_from = max(rate.effective_from, now)
     try:
         validate(rate)

@@ -18,7 +18,7 @@ _BATCH = 2000
 _WORDS = ("kind", "reference", "job_name", "scenario", "queue", "preemptible", "simulated", "node", "gpu_model")
 _PRICE = ("reservation", "meter", "sku", "units", "rate_id", "per_hour", "currency", "reason", "month", "late")
 _SHARED = ("amount", "quantity", "busy", "idle")
-_COLUMNS = ("id", "started_at", "team_id", "project_id", "user_id", "posted_at", *_WORDS, *_PRICE)
+_COLUMNS = ("id", "started_at", "team_id", "project_id", "user_id", "posted_at", "cluster", *_WORDS, *_PRICE)
 
 
 def lines_in(selection: Selection) -> Iterator[Line]:

@@ -15,7 +15,7 @@ _AS_THEY_ARE = ("team", "project", "user", "reference", "job_name", "scenario", 
 LINE_COLUMNS = (
     *("id", "kind", "started_at", "ended_at", *_AS_THEY_ARE, "node", "gpu_model", "reservation", "meter", "sku"),
     *("quantity", "unit", "busy_gpu_hours", "idle_gpu_hours", "unknown_gpu_hours", "price", "amount", "currency"),
-    *("reason", "billed_in", "late", "posted_at"),
+    *("reason", "billed_in", "late", "posted_at", "cluster"),
 )
 _HOURS = ("gpu", "busy_gpu", "idle_gpu", "unknown_gpu", "unpriced_gpu")
 _COSTS = ("cost", "simulated_cost", "idle_cost")

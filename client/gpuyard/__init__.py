@@ -4,6 +4,7 @@ from gpuyard._advice import Advice, Efficiency, Evidence, Failure, ResourceUse
 from gpuyard._batch import Task
 from gpuyard._budgets import Budget, LimitRequest
 from gpuyard._client import Client
+from gpuyard._clusters import Cluster, Enrolment, Move
 from gpuyard._errors import (
     ApiError,
     AuthenticationError,
@@ -67,6 +68,7 @@ __all__ = [
     "AuthenticationError",
     "Budget",
     "Client",
+    "Cluster",
     "CommandResult",
     "ConfigError",
     "Correction",
@@ -75,6 +77,7 @@ __all__ = [
     "DataSet",
     "Efficiency",
     "EgressPolicy",
+    "Enrolment",
     "Event",
     "Evidence",
     "Failure",
@@ -93,6 +96,7 @@ __all__ = [
     "LogLine",
     "Maintenance",
     "Member",
+    "Move",
     "NewServiceAccount",
     "Node",
     "NotFoundError",

@@ -10,6 +10,7 @@ from gpuyard import _config
 from gpuyard._advice import Advising
 from gpuyard._batch import Batch
 from gpuyard._budgets import Budgets
+from gpuyard._clusters import Clusters
 from gpuyard._config import StrPath
 from gpuyard._errors import ConfigError, WaitTimeoutError
 from gpuyard._governing import Governing
@@ -32,6 +33,7 @@ LONGEST_PAUSE_S = 1.0
 
 
 class Client(
+    Clusters,
     Governing,
     Watching,
     Volumes,

@@ -24,6 +24,7 @@ class Rate(_Record):
     currency: str
     effective_from: datetime
     effective_until: datetime | None
+    cluster: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Ledger:
         gpu_model: str = "",
         queue: str = "",
         preemptible: bool | None = None,
+        cluster: str = "",
         effective_from: "Moment | None" = None,
         effective_until: "Moment | None" = None,
     ) -> Rate:
@@ -81,6 +83,7 @@ class Ledger:
         dates = {"effective_from": effective_from, "effective_until": effective_until}
         rate = {"meter": meter, "per_hour": str(per_hour), "gpu_model": gpu_model, "queue": queue}
         rate |= {key: with_zone(moment).isoformat() for key, moment in dates.items() if moment}
+        rate |= {"cluster": cluster} if cluster else {}
         return load(Rate, self._api.send("POST", "/rates", {**rate, "preemptible": preemptible}))
 
     def withdraw_rate(self, rate_id: int) -> None:

@@ -30,6 +30,7 @@ class NewRateSerializer(serializers.Serializer[Any]):
     gpu_model = serializers.CharField(default="", allow_blank=True, help_text="Whole words of the name, such as A100.")
     queue = serializers.CharField(default="", allow_blank=True)
     preemptible = serializers.BooleanField(default=None, allow_null=True, help_text="Null is for both kinds of job.")
+    cluster = serializers.CharField(default="", allow_blank=True, help_text="It then wins there over rates for all.")
     per_hour = serializers.DecimalField(max_digits=14, decimal_places=6, help_text="Or of a GiB of egress, or a kWh.")
     effective_from = Moment(default=timezone.now)
     effective_until = Moment(default=None, allow_null=True)
@@ -43,7 +44,7 @@ class RateSerializer(serializers.ModelSerializer[Rate]):
         model = Rate
         fields = read_only_fields = [
             *("id", "meter", "gpu_model", "queue", "preemptible", "per_hour", "unit", "currency"),
-            *("effective_from", "effective_until"),
+            *("effective_from", "effective_until", "cluster"),
         ]
 
     def get_currency(self, rate: Rate) -> str:

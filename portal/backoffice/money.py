@@ -56,7 +56,7 @@ class RateAdmin(SettingAdmin):
     for_finance = True
     form = RateForm
     deletable = False
-    fields = ["meter", "gpu_model", "queue", "preemptible", "per_hour", "effective_from", "effective_until"]
+    fields = ["meter", "gpu_model", "queue", "preemptible", "cluster", "per_hour", "effective_from", "effective_until"]
     list_display = ["meter", "gpu_model", "terms", "price", "effective_from", "effective_until"]
     list_filter = [StandingFilter, "meter"]
     search_fields = ["gpu_model"]

@@ -13,6 +13,7 @@ from portal.backoffice.upkeep import Deadline
 from portal.identity.tokens import session_actor
 from portal.web import formats
 from projects.actor import Actor
+from scheduler.clusters.services import delete_cluster, save_cluster
 from scheduler.inventory import upkeep
 from scheduler.inventory.models import USABLE, Agent, Cluster, Device, Node
 from scheduler.inventory.services import change_node, revoke_agent
@@ -23,7 +24,14 @@ _RUNTIMES = {"process": "Process (not isolated)"}
 
 @admin.register(Cluster, site=site)
 class ClusterAdmin(SettingAdmin):
-    list_display = ["name"]
+    list_display = ["name", "description", "overflow", "move_waiting_at", "migrate_at", "migrate_to_save"]
+    filter_horizontal = ["storages"]
+
+    def change(self, actor: Actor, item: Cluster, changed: list[str]) -> None:
+        save_cluster(actor=actor, cluster=item, **{name: getattr(item, name) for name in changed})
+
+    def remove(self, actor: Actor, item: Cluster) -> None:
+        delete_cluster(actor=actor, cluster=item)
 
 
 @admin.register(Agent, site=site)

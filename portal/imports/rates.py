@@ -14,6 +14,7 @@ from portal.imports.preview import Entry, Preview
 from portal.imports.sheet import Column
 from projects.actor import Actor
 from projects.errors import Invalid, quoted, suggest
+from scheduler.inventory.models import Cluster
 from scheduler.jobs.models import Queue
 
 COLUMNS = {
@@ -21,6 +22,7 @@ COLUMNS = {
     "gpu_model": Column("text", ("model", "gpu", "gpu type")),
     "queue": Column("text"),
     "preemptible": Column("text", ("spot",)),
+    "cluster": Column("text"),
     "price": Column("money", ("rate", "per hour", "price per hour", "hourly rate", "unit price"), required=True),
     "effective_from": Column("moment", ("from", "valid from", "start", "start date", "effective date", "date")),
     "effective_until": Column("moment", ("until", "valid until", "end", "end date")),
@@ -35,12 +37,13 @@ _PREEMPTIBLE = {
 
 def import_rates(actor: Actor, preview: Preview, apply: bool) -> None:
     queues = list(Queue.objects.values_list("name", flat=True))
+    clusters = list(Cluster.objects.values_list("name", flat=True))
     known, in_force = {_terms(rate) for rate in Rate.objects.all()}, {rate.scope: rate for rate in rates_in_force()}
     now, new = timezone.now(), dict[int, Rate]()
     first_lines: dict[object, int] = {}
     for line, given in preview.sheet.whole_rows():
         try:
-            rate = _rate(given, queues, now)
+            rate = _rate(given, queues, clusters, now)
         except Invalid as refusal:
             preview.refuse(line, refusal.errors)
             continue
@@ -62,13 +65,15 @@ def import_rates(actor: Actor, preview: Preview, apply: bool) -> None:
         add_rates(actor=actor, rates=list(new.values()))
 
 
-def _rate(given: Mapping[str, Any], queues: Sequence[str], now: datetime) -> Rate:
+def _rate(given: Mapping[str, Any], queues: Sequence[str], clusters: Sequence[str], now: datetime) -> Rate:
     meter, model, queue, kind = (given.get(name) or "" for name in ("meter", "gpu_model", "queue", "preemptible"))
     meter = meter.lower() or (Meter.GPU if model else "")
     if meter not in _METERS:
         raise Invalid(f"{quoted(meter)} is not a meter. {suggest(meter, Meter.values)}", field="meter")
     if queue and queue.lower() not in queues:
         raise Invalid(f"There is no queue {quoted(queue)}. {suggest(queue, queues)}", field="queue")
+    if (cluster := given.get("cluster") or "") and cluster.lower() not in clusters:
+        raise Invalid(f"There is no cluster {quoted(cluster)}. {suggest(cluster, clusters)}", field="cluster")
     if kind.lower() not in _PREEMPTIBLE:
         raise Invalid(f"Write yes or no, or nothing for both, and not {quoted(kind)}.", field="preemptible")
     return Rate(
@@ -76,6 +81,7 @@ def _rate(given: Mapping[str, Any], queues: Sequence[str], now: datetime) -> Rat
         gpu_model=model,
         queue=queue.lower(),
         preemptible=_PREEMPTIBLE[kind.lower()],
+        cluster=cluster.lower(),
         per_hour=given["price"],
         effective_from=given.get("effective_from") or now,
         effective_until=given.get("effective_until"),

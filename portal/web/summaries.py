@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from django.contrib.postgres.aggregates import ArrayAgg
 from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 
@@ -29,7 +30,8 @@ class Stock:
     simulated: bool
     free: int
     total: int
-    per_hour: Decimal | None
+    per_hour: Decimal | None  # in the cheapest cluster that has them
+    price_varies: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,10 +48,15 @@ def gpu_stock(actor: Actor) -> list[Stock]:
         .annotate(simulated=Q(node__runtime="simulated"))
         .values_list("model", "mig_profile", "simulated")
         .annotate(free=Count("id", filter=is_free), total=Count("id"))
+        .annotate(clusters=ArrayAgg("node__agent__cluster__name", distinct=True))
         .order_by("simulated", "model", "mig_profile")
     )
-    prices = gpu_prices(row[0] for row in rows)
-    return [Stock(model, mig, simulated, free, total, prices[model]) for model, mig, simulated, free, total in rows]
+    prices = gpu_prices((row[0], cluster) for row in rows for cluster in row[-1])
+    stock = []
+    for model, mig, simulated, free, total, clusters in rows:
+        priced = {price for cluster in clusters if (price := prices[model, cluster]) is not None}
+        stock.append(Stock(model, mig, simulated, free, total, min(priced, default=None), len(priced) > 1))
+    return stock
 
 
 def model_choices(stock: Sequence[Stock]) -> list[tuple[str, str]]:

@@ -41,13 +41,18 @@ def priced(reservations: Sequence[Reservation]) -> list[Booked]:
     prices = load_prices()
     uuids = [[uuid for placement in it.placements for uuid in placement["gpus"]] for it in reservations]
     devices = Device.objects.filter(uuid__in=[uuid for own in uuids for uuid in own])
-    kinds = {uuid: (model, profile) for uuid, model, profile in devices.values_list("uuid", "model", "mig_profile")}
+    kinds = {
+        row[0]: row[1:] for row in devices.values_list("uuid", "model", "mig_profile", "node__agent__cluster__name")
+    }
     found = []
     for reservation, own in zip(reservations, uuids, strict=True):
         start = reservation.metered_until or reservation.starts_at
         end = min(reservation.ends_at, reservation.cancelled_at or reservation.ends_at)
         counts = Counter(kinds[uuid] for uuid in own if uuid in kinds)
-        holdings = (Holding(model, profile, Decimal(count)) for (model, profile), count in counts.items())
+        holdings = (
+            Holding(model, profile, Decimal(count), cluster=cluster)
+            for (model, profile, cluster), count in counts.items()
+        )
         per_hour = sum((hourly_price(prices, it, start, until=end).total for it in holdings), Decimal(0))
         found.append(Booked(start, end, per_hour))
     return found

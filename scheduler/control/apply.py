@@ -108,7 +108,7 @@ def _start(batch: Sequence[Start], job_of: Mapping[int, int]) -> None:
     jobs = lock_jobs({job_of[start.id] for start in batch})
     tasks = Task.objects.filter(state=State.QUEUED).in_bulk([start.id for start in batch])
     wanted = [placement for start in batch for placement in start.placements]
-    open_nodes = Node.objects.filter(takes_jobs())
+    open_nodes = Node.objects.filter(takes_jobs()).select_related("agent__cluster")
     nodes = open_nodes.in_bulk({placement.node for placement in wanted}, field_name="name")
     devices = Device.objects.filter(USABLE, uuid__in={uuid for placement in wanted for uuid in placement.gpus})
     device_ids = {(node, uuid): device_id for node, uuid, device_id in devices.values_list("node__name", "uuid", "id")}
@@ -139,6 +139,7 @@ def _start(batch: Sequence[Start], job_of: Mapping[int, int]) -> None:
             job.started_at = job.started_at or now  # To the instant, as its replicas share one deadline.
         deadline = task.until or (end_of(job) if job.is_service else None) or now + timedelta(seconds=job.time_limit_s)
         attempts.append(Attempt(job=job, task=task, number=task.attempt_count, started_at=now, deadline=deadline))
+        attempts[-1].cluster = nodes[start.placements[0].node].agent.cluster.name
         if not job.simulated:
             attempts[-1].storage_id = storages.choose(task, [nodes[placement.node] for placement in start.placements])
         if job.pk in on_host_network:

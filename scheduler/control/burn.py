@@ -30,36 +30,35 @@ def burns(job_ids: Collection[int], until: datetime) -> dict[int, Burn]:
     """Of those that are on nodes, at the highest rates up to the given time."""
     members = Member.objects.filter(released=False, attempt__job__in=list(job_ids)).order_by()
     sums = Min("metered_until"), Count("id"), Sum("cpu_milli"), Sum("memory_mib")
-    if not (hosts := list(members.values_list("attempt__job").annotate(*sums))):
+    if not (hosts := list(members.values_list("attempt__job", "attempt__cluster").annotate(*sums))):
         return {}
-    prices, earliest = load_prices(), min(row[1] for row in hosts)
+    prices, earliest = load_prices(), min(row[2] for row in hosts)
 
     @cache
     def price(holding: Holding) -> Decimal:
         return hourly_price(prices, holding, earliest, until=until).total
 
-    gpus: dict[int, Decimal] = defaultdict(Decimal)
-    for_gpus: dict[int, Decimal] = defaultdict(Decimal)
+    @cache
+    def dearest(meter: Meter, cluster: str) -> Decimal:
+        return max(
+            (it.per_hour for it in prices if it.meter == meter and it.cluster in ("", cluster)), default=Decimal(0)
+        )
+
+    per_hour: dict[int, Decimal] = defaultdict(Decimal)
+    allowance: dict[int, Decimal] = defaultdict(Decimal)
     of_job = "member__attempt__job"
     claims = Claim.objects.filter(member__in=members).order_by()
-    kinds = claims.values_list(
-        of_job, "device__model", "device__mig_profile", f"{of_job}__queue__name", f"{of_job}__preemptible"
-    )
-    for job_id, model, profile, queue, preemptible, milli in kinds.annotate(Sum("milli")):
+    terms = f"{of_job}__queue__name", f"{of_job}__preemptible", "member__attempt__cluster"
+    kinds = claims.values_list(of_job, "device__model", "device__mig_profile", *terms)
+    for job_id, model, profile, queue, preemptible, cluster, milli in kinds.annotate(Sum("milli")):
         count = Decimal(milli) / WHOLE
-        gpus[job_id] += count
-        for_gpus[job_id] += count * price(Holding(model, profile, Decimal(1), queue=queue, preemptible=preemptible))
-    cpu, ram = price(Holding(cpus=Decimal(1))), price(Holding(ram_gib=Decimal(1)))
-    kwh, gib = (
-        max((it.per_hour for it in prices if it.meter == meter), default=Decimal(0))
-        for meter in (Meter.ENERGY, Meter.EGRESS)
-    )
-    return {
-        job_id: Burn(
-            since,
-            for_gpus[job_id] + cpu * cpu_milli / WHOLE + ram * memory_mib / 1024,
-            kwh * gpus[job_id] * settings.GPUYARD_CEILING_WATTS / 1000
-            + gib * nodes * settings.GPUYARD_CEILING_EGRESS_GIB,
-        )
-        for job_id, since, nodes, cpu_milli, memory_mib in hosts
-    }
+        one = Holding(model, profile, Decimal(1), queue=queue, preemptible=preemptible, cluster=cluster)
+        per_hour[job_id] += count * price(one)
+        allowance[job_id] += dearest(Meter.ENERGY, cluster) * count * settings.GPUYARD_CEILING_WATTS / 1000
+    marks: dict[int, datetime] = {}
+    for job_id, cluster, since, nodes, cpu_milli, memory_mib in hosts:
+        marks[job_id] = min(since, marks.get(job_id, since))
+        per_hour[job_id] += price(Holding(cpus=Decimal(1), cluster=cluster)) * cpu_milli / WHOLE
+        per_hour[job_id] += price(Holding(ram_gib=Decimal(1), cluster=cluster)) * memory_mib / 1024
+        allowance[job_id] += dearest(Meter.EGRESS, cluster) * nodes * settings.GPUYARD_CEILING_EGRESS_GIB
+    return {job_id: Burn(since, per_hour[job_id], allowance[job_id]) for job_id, since in marks.items()}

@@ -99,7 +99,8 @@ def _usages(until: Mapping[Member, datetime], *, last: bool = False) -> Iterator
         bookings = bookings_since(projects, start, max(until.values()))
     for member, moment in until.items():
         own = claims[member.pk]
-        account = account_of(member.attempt.job, node=member.node.name, gpu_model=own[0].model if own else "")
+        attempt, gpu_model = member.attempt, own[0].model if own else ""
+        account = account_of(attempt.job, node=member.node.name, gpu_model=gpu_model, cluster=attempt.cluster)
         note_counts(member)
         if moment > member.metered_until:
             yield from _held(account, member, moment, own, bookings)

@@ -2,7 +2,7 @@ from billing.ledger import Account
 from scheduler.jobs.models import Job
 
 
-def account_of(job: Job, *, node: str = "", gpu_model: str = "") -> Account:
+def account_of(job: Job, *, node: str = "", gpu_model: str = "", cluster: str = "") -> Account:
     return Account(
         project_id=job.project_id,
         reference=job.reference,
@@ -14,4 +14,5 @@ def account_of(job: Job, *, node: str = "", gpu_model: str = "") -> Account:
         simulated=job.simulated,
         node=node,
         gpu_model=gpu_model,
+        cluster=cluster,
     )

@@ -53,7 +53,7 @@ def meter_reservation(reservation_id: int, until: datetime, *, wait_for_jobs: bo
         return
     held = list(claims.filter(Q(released_at=None) | Q(released_at__gt=start), claimed_at__lt=end))
     alike: dict[tuple[int, str, str], list[Device]] = defaultdict(list)
-    for device in booked.filter(USABLE, takes_jobs("node__")).select_related("node"):
+    for device in booked.filter(USABLE, takes_jobs("node__")).select_related("node__agent__cluster"):
         alike[device.node_id, device.model, device.mig_profile].append(device)
     post_usage([usage for devices in alike.values() for usage in _unused(reservation, devices, held, start, end)])
     Reservation.objects.filter(pk=reservation_id).update(metered_until=end)
@@ -91,6 +91,7 @@ def _unused(
         simulated=reservation.simulated,
         node=kind.node.name,
         gpu_model=kind.model,
+        cluster=kind.node.agent.cluster.name,
     )
     freed: Counter[datetime] = Counter()
     for claim in claims:

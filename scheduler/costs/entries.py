@@ -11,6 +11,7 @@ from projects.access import require_finance
 from projects.actor import Actor
 from projects.errors import Invalid, quoted, suggest
 from projects.models import Project
+from scheduler.clusters.queries import cluster_names
 from scheduler.costs.accounts import account_of
 from scheduler.jobs.models import Queue
 
@@ -20,6 +21,9 @@ def set_rate(*, actor: Actor, rate: Rate) -> Rate:
     queues = list(Queue.objects.values_list("name", flat=True))
     if rate.queue and rate.queue not in queues:
         raise Invalid(f"There is no queue {quoted(rate.queue)}. {suggest(rate.queue, queues)}", field="queue")
+    if rate.cluster and rate.cluster not in (clusters := cluster_names()):
+        advice = suggest(rate.cluster, clusters)
+        raise Invalid(f"There is no cluster {quoted(rate.cluster)}. {advice}", field="cluster")
     return add_rates(actor=actor, rates=[rate])[0]
 
 

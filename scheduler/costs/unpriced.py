@@ -22,10 +22,10 @@ class Gap:
     meter: Meter
     gpu_model: str = ""
     devices: int = 0
-    partly: bool = False  # it has a rate for some queues, or for one kind of job
+    partly: bool = False  # it has a rate for some queues or clusters, or for one kind of job
 
     def __str__(self) -> str:
-        where = " for some queues or kinds of job" if self.partly else ""
+        where = " for some queues, clusters or kinds of job" if self.partly else ""
         return f"{self.gpu_model or self.meter.noun} has no rate{where}"
 
 
@@ -33,11 +33,12 @@ def gaps_in_rates() -> list[Gap]:
     prices, now = load_prices(), timezone.now()
     queues = Queue.objects.values_list("name", "preemptible")
     terms = {(name, preemptible) for name, always in queues for preemptible in (True, always)} or {("", False)}
-    kinds = Device.objects.filter(present=True, node__retired=False).order_by().values_list("model", "mig_profile")
+    kinds = Device.objects.filter(present=True, node__retired=False).order_by()
     lacking: Counter[str] = Counter()
     priced_somewhere = set()
-    for model, profile, count in kinds.annotate(Count("id")):
-        priced = [price_at(prices, Item(Meter.GPU, gpu_sku(model, profile), *each), now) for each in terms]
+    counts = kinds.values_list("model", "mig_profile", "node__agent__cluster__name").annotate(Count("id"))
+    for model, profile, cluster, count in counts:
+        priced = [price_at(prices, Item(Meter.GPU, gpu_sku(model, profile), *each, cluster), now) for each in terms]
         if not all(priced):
             lacking[model] += count
         if any(priced):

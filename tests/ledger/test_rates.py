@@ -99,7 +99,7 @@ def test_operators_hear_once_of_hardware_with_no_rate_until_it_has_one(api, web,
 
     rate = {"meter": "gpu", "gpu_model": "Prototype X", "per_hour": "0"}
     assert web.operator.post("/costs/rates/", rate | {"preemptible": "yes"}).status_code == 302
-    assert "has no rate for some queues or kinds of job" in web.operator.get("/costs/rates/").text
+    assert "has no rate for some queues, clusters or kinds of job" in web.operator.get("/costs/rates/").text
     assert web.operator.post("/costs/rates/", rate).status_code == 302
     assert "Prototype X has no rate" not in web.operator.get("/costs/rates/").text
 

@@ -161,7 +161,7 @@ def test_a_new_rate_applies_now_and_a_refusal_lands_on_its_field(web, write):
     assert "cannot change the past" in refused.context["adminform"].form.errors["effective_from"][0]
     assert Page(refused).find("input", name="per_hour", value="9.5")
     assert write(url(Rate, "add"), **rate) == ["rate.added"]
-    assert gpu_prices(["NVIDIA H100"]) == {"NVIDIA H100": Decimal("9.5")}
+    assert gpu_prices([("NVIDIA H100", "default")]) == {("NVIDIA H100", "default"): Decimal("9.5")}
     listed = web.operator.get(url(Rate), {"standing": "now", "q": "H100"}).context["cl"].result_list
     assert [rate.per_hour for rate in listed] == [Decimal("9.5")]
 

@@ -35,6 +35,8 @@ COMMANDS = {
     "download": "_download",
     "service": "_service",
     "nodes": "_nodes",
+    "clusters": "_clusters",
+    "move": "_clusters",
     "idle": "_idle",
     "alerts": "_alerts",
     "usage": "_usage",

@@ -43,6 +43,7 @@ def list_rates(every: bool, as_json: bool) -> None:
 @click.option("--gpu-model", metavar="MODEL", default="", help="Whole words of its name, such as A100.")
 @click.option("--queue", metavar="NAME", default="", help="Only for GPUs in this queue.")
 @click.option("--preemptible/--not-preemptible", default=None, help="Only for the GPUs of this kind of job.")
+@click.option("--cluster", metavar="NAME", default="", help="Only in this cluster, where it wins over other rates.")
 @click.option("--from", "effective_from", metavar="TIME", help="Such as '2026-03-01 00:00' in your zone. Or now.")
 @click.option("--until", "effective_until", metavar="TIME", help="By default, until a newer rate takes over.")
 @_options.json_option
@@ -146,7 +147,8 @@ def _show_statement(number: int, as_json: bool) -> None:
 
 def _scope(rate: Rate) -> str:
     kind = {None: "", True: "preemptible", False: "not preemptible"}[rate.preemptible]
-    return ", ".join(filter(None, (rate.gpu_model, kind, rate.queue and f"queue {rate.queue}"))) or "all"
+    where = rate.queue and f"queue {rate.queue}", rate.cluster and f"cluster {rate.cluster}"
+    return ", ".join(filter(None, (rate.gpu_model, kind, *where))) or "all"
 
 
 def _price(rate: Rate) -> str:

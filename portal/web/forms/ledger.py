@@ -8,6 +8,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from billing.models import Meter, Rate
+from portal.web.forms.clusters import offer_clusters
 from portal.web.forms.text import choice, optional
 
 _KINDS = {"": None, "yes": True, "no": False}
@@ -26,6 +27,7 @@ class RateForm(forms.Form):
     preemptible = forms.ChoiceField(
         label="Jobs", required=False, choices=[("", "All"), ("yes", "Preemptible"), ("no", "Not preemptible")]
     )
+    cluster = choice("Cluster", help_text="A cluster's own rate wins there over every rate for all.")
     effective_from = _moment("From", "Empty is now.")
     effective_until = _moment("Until", "Empty is until a newer rate takes over.")
 
@@ -33,6 +35,7 @@ class RateForm(forms.Form):
         super().__init__(*args, **kwargs)
         self.fields["per_hour"].label = f"Price ({settings.GPUYARD_CURRENCY})"
         self.fields["queue"].widget.choices = [("", "Any"), *((name, name) for name in queues)]
+        offer_clusters(self, "cluster", "Any")
         for name in ("effective_from", "effective_until"):
             self.fields[name].label = f"{self.fields[name].label} ({timezone.get_current_timezone_name()})"
 

@@ -10,7 +10,8 @@ from portal.web.cluster import colours
 from portal.web.cluster.figures import fragmentation, sum_of, use_by_model
 from portal.web.cluster.grid import MOST_DRAWN, MOST_ROOMY, groups_of
 from portal.web.cluster.survey import Host, survey
-from portal.web.forms.text import optional
+from portal.web.forms.clusters import offer_clusters
+from portal.web.forms.text import choice, optional
 from portal.web.pages import page
 from projects import changes
 from projects.actor import Actor
@@ -29,6 +30,7 @@ _SHOW: dict[str, tuple[str, Callable[[Host], bool]]] = {
 
 class GridForm(forms.Form):
     name = optional("Node or rack", "Node or rack")
+    cluster = choice("Cluster")
     model = forms.ChoiceField(label="GPU model", required=False)
     show = forms.ChoiceField(label="Show", required=False, choices=[(key, it[0]) for key, it in _SHOW.items()])
     group = forms.ChoiceField(
@@ -37,6 +39,7 @@ class GridForm(forms.Form):
 
     def __init__(self, data: Any, hosts: Sequence[Host]) -> None:
         super().__init__(data)
+        offer_clusters(self, "cluster", "Any cluster", sorted({host.cluster for host in hosts}))
         models = sorted({gpu.model for host in hosts for gpu in host.gpus})
         self.fields["model"].choices = [("", "Any model"), *zip(models, models, strict=True)]  # type: ignore[attr-defined]
 
@@ -48,6 +51,7 @@ class GridForm(forms.Form):
             host
             for host in hosts
             if (words.lower() in host.name.lower() or words.lower() == host.rack.lower())
+            and self.data.get("cluster") in (None, "", host.cluster)
             and (not model or any(gpu.model == model for gpu in host.gpus))
             and _SHOW[show][1](host)
         ]

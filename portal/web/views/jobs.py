@@ -10,7 +10,8 @@ from portal.web.summaries import job_rows
 from projects import changes
 from projects.access import allowed_projects
 from projects.actor import Actor
-from scheduler.jobs.models import Job
+from scheduler.clusters.queries import cluster_names
+from scheduler.jobs.models import Attempt, Job
 from scheduler.jobs.queries import listed_jobs, owned_by
 from scheduler.jobs.states import ENDED, ON_NODES, State
 
@@ -26,12 +27,23 @@ class JobFilter(django_filters.FilterSet):
         empty_label="Any state",
         method="in_state",
     )
+    cluster = django_filters.ChoiceFilter(label="Cluster", empty_label="Any cluster", method="ran_in")
     owner = django_filters.CharFilter(label="Owner", method="of_owner")
 
     def __init__(self, data: Any, actor: Actor) -> None:
         super().__init__(data, listed_jobs(actor))
         self._project_ids = dict(allowed_projects(actor).values_list("slug", "id"))
         self.filters["project"].extra["choices"] = [(slug, slug) for slug in self._project_ids]
+        if len(clusters := cluster_names()) > 1:
+            self.filters["cluster"].extra["choices"] = [(name, name) for name in clusters]
+        else:
+            del self.filters["cluster"]
+
+    def ran_in(self, jobs: QuerySet[Job], name: str, cluster: str) -> QuerySet[Job]:
+        attempts = Attempt.objects.filter(cluster=cluster)
+        if self.form.cleaned_data.get("state") in ("on-nodes", *ON_NODES):
+            attempts = attempts.filter(ended_at=None)
+        return jobs.filter(pk__in=attempts.values("job"))
 
     def in_project(self, jobs: QuerySet[Job], name: str, slug: str) -> QuerySet[Job]:
         return jobs.filter(project=self._project_ids[slug])

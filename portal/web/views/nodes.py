@@ -3,12 +3,15 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
+from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from portal.web.forms.text import optional
+from billing.queries import gpu_prices
+from portal.web.forms.clusters import offer_clusters
+from portal.web.forms.text import choice, optional
 from portal.web.pages import page, paginate, posted, render_form, server_url
-from portal.web.summaries import gpu_stock, unisolated_nodes
+from portal.web.summaries import unisolated_nodes
 from projects import changes
 from projects.access import require_operator
 from projects.actor import Actor
@@ -19,6 +22,7 @@ from scheduler.inventory.services import create_enrolment_token, join_command
 
 class SearchForm(forms.Form):
     name = optional("Node name", "Find a node")
+    cluster = choice("Cluster")
 
 
 class HostForm(forms.Form):
@@ -33,12 +37,15 @@ class HostForm(forms.Form):
 @page("GET")
 def node_list(request: HttpRequest, actor: Actor) -> HttpResponse:
     form = SearchForm(request.GET)
+    offer_clusters(form, "cluster", "Any cluster")
     # Docker and process sort before simulated, so real nodes come first.
-    nodes = visible_nodes(actor).order_by("runtime", "name")
+    nodes = visible_nodes(actor).annotate(cluster=F("agent__cluster__name")).order_by("runtime", "name")
+    if form.is_valid() and (cluster := form.cleaned_data.get("cluster")):
+        nodes = nodes.filter(agent__cluster__name=cluster)
     shown = paginate(
         request, nodes.filter(name__icontains=form.cleaned_data["name"]) if form.is_valid() else nodes.none()
     )
-    prices = {kind.model: kind.per_hour for kind in gpu_stock(actor)}
+    prices = gpu_prices({(gpu.model, node.cluster) for node in shown for gpu in node.gpus})
     context = {
         "live": [changes.POOL],
         "refresh_s": 15,
@@ -65,7 +72,7 @@ def add_host(request: HttpRequest, actor: Actor) -> HttpResponse:
     return render(request, "nodes/add.html", context)
 
 
-def _row(node: Any, prices: dict[str, Decimal | None]) -> dict[str, Any]:
+def _row(node: Any, prices: dict[tuple[str, str], Decimal | None]) -> dict[str, Any]:
     kinds = Counter((gpu.model, gpu.mig_profile) for gpu in node.gpus)
     return {
         "node": node,
@@ -74,7 +81,7 @@ def _row(node: Any, prices: dict[str, Decimal | None]) -> dict[str, Any]:
         "withdrawn": [gpu for gpu in (*node.gpus, *node.missing_gpus) if gpu.reason],
         "is_held_back": node.draining or node.cordoned,
         "kinds": [
-            {"count": count, "model": model, "mig_profile": profile, "per_hour": prices.get(model)}
+            {"count": count, "model": model, "mig_profile": profile, "per_hour": prices[model, node.cluster]}
             for (model, profile), count in kinds.items()
         ],
     }

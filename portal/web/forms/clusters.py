@@ -1,0 +1,67 @@
+"""A cluster's settings, and the choice of one. The services judge what is typed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django import forms
+
+from portal.web.forms.text import optional
+from projects.models import Storage
+from scheduler.clusters.queries import cluster_names
+from scheduler.jobs.units import format_duration, parse_duration_s
+
+
+def offer_clusters(form: forms.BaseForm, field: str, any_label: str, names: Sequence[str] | None = None) -> None:
+    """In a pool of one cluster there is nothing to choose, so the field goes."""
+    names = cluster_names() if names is None else names
+    if len(names) > 1:
+        form.fields[field].widget.choices = [("", any_label), *zip(names, names, strict=True)]
+    else:
+        del form.fields[field]
+
+
+class _Span(forms.CharField):
+    def prepare_value(self, value: Any) -> Any:
+        return (format_duration(value) if value else "0") if isinstance(value, int) else value
+
+    def clean(self, value: Any) -> int:
+        text = super().clean(value)
+        try:
+            return 0 if text == "0" else round(parse_duration_s(text))
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+
+def _percentage(label: str, help_text: str) -> forms.IntegerField:
+    widget = forms.NumberInput({"placeholder": "Off", "min": 0, "max": 100})
+    return forms.IntegerField(label=f"{label} (%)", required=False, help_text=help_text, widget=widget)
+
+
+class NewClusterForm(forms.Form):
+    name = forms.CharField(help_text="Lower-case letters, digits and hyphens. Job files and rates use it.")
+    description = optional("Description", "Such as: rented by the hour, in Frankfurt", "Every user can read it.")
+    storages = forms.ModelMultipleChoiceField(
+        Storage.objects.filter(everywhere=False),
+        label="Storages that all its nodes reach",
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+    )
+    overflow = forms.BooleanField(
+        label="Overflow only",
+        required=False,
+        help_text="It takes only jobs that name it, fit nowhere else, or are moved to it.",
+    )
+
+
+class ClusterForm(NewClusterForm):
+    takes_moves = forms.BooleanField(label="Other clusters' thresholds may move jobs to it", required=False)
+    move_waiting_at = _percentage("At a load of", "Jobs that wait for it may start in a less loaded cluster.")
+    move_waiting_after_s = _Span(label="After a wait of", help_text="Such as 10m.")
+    migrate_at = _percentage("At a load of", "They migrate to a cluster that stays less loaded.")
+    migrate_to_save = _percentage("To save", "They migrate to where they cost this much less.")
+    min_run_s = _Span(label="Minimum run", help_text="No job migrates sooner after its start.")
+    cool_down_s = _Span(label="Cool-down", help_text="No job migrates sooner after its last move.")
+
+
+class JoinForm(forms.Form):
+    kind = forms.ChoiceField(choices=[("host", "A host"), ("kubernetes", "Kubernetes")])

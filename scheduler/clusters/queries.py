@@ -1,0 +1,118 @@
+"""Clusters as users see them. Each function takes a fixed number of queries."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from django.db.models import Count, Q, QuerySet, Sum
+
+from projects.access import allowed_projects, require_user
+from projects.actor import Actor
+from projects.errors import Invalid, NotFound, quoted, suggest
+from projects.models import Storage
+from scheduler.clusters.models import Move
+from scheduler.core.types import WHOLE
+from scheduler.inventory.models import USABLE, Cluster, Device, Node, takes_jobs
+from scheduler.jobs.models import Attempt, Member
+
+KINDS = {"docker": "Docker", "kubernetes": "Kubernetes", "process": "Process", "simulated": "Simulated"}
+
+
+@dataclass(slots=True)
+class Held:
+    """On the nodes that take jobs."""
+
+    held: float = 0
+    total: float = 0
+
+    @property
+    def share(self) -> float | None:
+        return min(self.held / self.total, 1) if self.total else None
+
+    @property
+    def free(self) -> float:
+        return max(self.total - self.held, 0)
+
+
+@dataclass(slots=True)
+class Overview:
+    cluster: Cluster
+    runtimes: Counter[str] = field(default_factory=Counter)  # its nodes
+    ready: int = 0
+    running: int = 0  # tasks
+    gpus: Held = field(default_factory=Held)
+    cpus: Held = field(default_factory=Held)
+    memory_mib: Held = field(default_factory=Held)
+    models: dict[tuple[str, str], Held] = field(default_factory=dict)  # by model and MIG profile
+
+    @property
+    def nodes(self) -> int:
+        return self.runtimes.total()
+
+    @property
+    def kinds(self) -> list[str]:
+        return sorted(self.runtimes)
+
+    @property
+    def load(self) -> float | None:
+        """As the scheduler's thresholds take it."""
+        shares = (self.gpus.share, self.cpus.share, self.memory_mib.share)
+        return max((share for share in shares if share is not None), default=None)
+
+
+def visible_clusters(actor: Actor) -> QuerySet[Cluster]:
+    require_user(actor)
+    return Cluster.objects.prefetch_related("storages").order_by("name")
+
+
+def cluster_names() -> list[str]:
+    return list(Cluster.objects.order_by("name").values_list("name", flat=True))
+
+
+def get_cluster(actor: Actor, name: str, *, field: str = "") -> Cluster:
+    clusters = visible_clusters(actor)
+    if "\0" not in name and (found := clusters.filter(name=name.strip().lower()).first()):
+        return found
+    raise NotFound(f"There is no cluster {quoted(name)}. {suggest(name, cluster_names())}", field=field)
+
+
+def storages_named(names: Iterable[str]) -> list[Storage]:
+    known = {storage.name: storage for storage in Storage.objects.all()}
+    if unknown := next((name for name in names if name not in known), None):
+        raise Invalid(f"There is no storage {quoted(unknown)}. {suggest(unknown, known)}", field="storages")
+    return [known[name] for name in names]
+
+
+def visible_moves(actor: Actor, *, cluster: str = "") -> QuerySet[Move]:
+    moves = Move.objects.filter(job__project__in=allowed_projects(actor)).select_related("job", "task")
+    return (moves.filter(Q(source=cluster) | Q(target=cluster)) if cluster else moves).order_by("-id")
+
+
+def overviews(clusters: Sequence[Cluster]) -> list[Overview]:
+    found = {cluster.pk: Overview(cluster) for cluster in clusters}
+    ready = takes_jobs()
+    nodes = Node.objects.filter(retired=False, agent__cluster__in=found).order_by()
+    amounts = (Sum(column, filter=ready, default=0) for column in ("cpu_milli", "memory_mib"))
+    sums = dict(zip(("cpu", "memory"), amounts, strict=True), all=Count("id"), ready=Count("id", filter=ready))
+    for row in nodes.values("agent__cluster", "runtime").annotate(**sums):
+        each = found[row["agent__cluster"]]
+        each.runtimes[row["runtime"]] = row["all"]
+        each.ready += row["ready"]
+        each.cpus.total += row["cpu"] / WHOLE
+        each.memory_mib.total += row["memory"]
+    of_node = Q(node__agent__cluster__in=found)
+    members = Member.objects.filter(of_node, takes_jobs("node__"), released=False).order_by()
+    for pk, cpu, memory in members.values_list("node__agent__cluster").annotate(Sum("cpu_milli"), Sum("memory_mib")):
+        found[pk].cpus.held, found[pk].memory_mib.held = cpu / WHOLE, memory
+    usable = USABLE & takes_jobs("node__")
+    devices = Device.objects.filter(of_node, present=True, node__retired=False).order_by("model", "mig_profile")
+    for pk, model, profile, total, milli in devices.values_list(
+        "node__agent__cluster", "model", "mig_profile"
+    ).annotate(total=Count("id", filter=usable), milli=Sum("claimed_milli", filter=usable, default=0)):
+        found[pk].models[model, profile] = Held(milli / WHOLE, total)
+        found[pk].gpus.held += milli / WHOLE
+        found[pk].gpus.total += total
+    running = dict(Attempt.objects.filter(ended_at=None).order_by().values_list("cluster").annotate(Count("id")))
+    for each in found.values():
+        each.running = running.get(each.cluster.name, 0)
+    return list(found.values())
