@@ -20,6 +20,7 @@ let beganAt = 0;
 let endedAt = performance.now();
 let rest = LEAST_REST_MS;
 let currentAt = new Date();
+let place = null;
 
 const isResting = () => document.hidden || !("topics" in live.dataset);
 
@@ -91,6 +92,25 @@ Object.assign(Idiomorph.defaults.callbacks, {
   beforeAttributeUpdated: (name) => name !== "open",
 });
 
+// The browser's own scroll anchoring does not hold through a morph, so a new notice would push down what is being read.
+function notePlace() {
+  const inView = (element) => {
+    const { top, height } = element.getBoundingClientRect();
+    return height > 0 && top >= 0 && top < innerHeight;
+  };
+  const candidates = scrollY ? [...document.querySelectorAll("main :focus"), ...document.querySelectorAll("main [id]")] : [];
+  const element = candidates.find(inView);
+  place = element && { element, top: element.getBoundingClientRect().top };
+}
+
+function keepPlace() {
+  const moved = place?.element.checkVisibility() ? place.element.getBoundingClientRect().top - place.top : 0;
+  if (Math.abs(moved) >= 1) scrollBy({ top: moved, behavior: "instant" });
+  place = null;
+}
+
+live.addEventListener("htmx:beforeSwap", notePlace);
+
 live.addEventListener("htmx:beforeRequest", () => {
   [fetching, wanted, beganAt] = [true, false, performance.now()];
 });
@@ -100,6 +120,7 @@ live.addEventListener("htmx:afterRequest", ({ detail }) => {
   rest = Math.max(LEAST_REST_MS, Math.min(30_000, REST_PER_FETCH * (endedAt - beganAt)));
   if (!failed) currentAt = new Date();
   show();
+  keepPlace();
   if (isResting()) disconnect();
   plan();
   if (!failed) document.dispatchEvent(new Event("live:refreshed"));

@@ -28,7 +28,8 @@ def browser():
 @contextmanager
 def visiting(browser, stack, username="admin", password=None, **options):
     """A signed-in page. It ends with nothing in `page.errors`, from which a test removes those that it provoked."""
-    with browser.new_context(base_url=stack.url, **options) as context:
+    # With motion, a test would measure and click in the middle of a smooth scroll.
+    with browser.new_context(base_url=stack.url, reduced_motion="reduce", **options) as context:
         context.set_default_timeout(PATIENCE_S * 1000)
         page = context.new_page()
         page.errors = []

@@ -77,11 +77,12 @@ def test_a_change_arrives_by_socket_and_leaves_the_reader_s_place_alone(page, st
     top = page.get_by_label("Reason").bounding_box()["y"]
     stack.api("POST", "nodes/sim-3/cordon")
     expect(page.locator("#node-state")).to_have_text("Cordoned")
+    # Before any more typing, which would scroll it back into view.
+    assert page.get_by_label("Reason").bounding_box()["y"] == pytest.approx(top, abs=2)
     page.keyboard.type("ence")
     expect(page.get_by_label("Reason")).to_have_value("Half a sentence")
     expect(page.get_by_label("Running jobs")).to_have_value("600")
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-    assert page.get_by_label("Reason").bounding_box()["y"] == pytest.approx(top, abs=2)
     page.get_by_role("button", name="Drain", exact=True).click()
     expect(page.locator("#why-held")).to_contain_text("Half a sentence")
 
