@@ -22,14 +22,28 @@ class SyncLoop:
         self._syncing: set[str] = set()
         self._changed = threading.Condition()
         self._stopped = False
+        self._threads = 0
 
     def start(self, nodes: list[Node]) -> None:
-        with self._changed:
-            self._nodes = {node.name: node for node in nodes}
         for node in nodes:
-            self.wake(node.name)
-        for _ in range(min(len(nodes), MAX_THREADS)):
-            threading.Thread(target=self._work, name="sync", daemon=True).start()
+            self.add(node)
+
+    def add(self, node: Node) -> None:
+        with self._changed:
+            self._nodes[node.name] = node
+            if self._threads < min(len(self._nodes), MAX_THREADS):
+                self._threads += 1
+                threading.Thread(target=self._work, name="sync", daemon=True).start()
+        self.wake(node.name)
+
+    def remove_if_empty(self, name: str) -> bool:
+        """A node stays while it holds a member, or may be given one by a sync that is under way."""
+        with self._changed:
+            if name in self._syncing or self._nodes[name].holds_members:
+                return False
+            del self._nodes[name]
+            self._due.pop(name, None)
+            return True
 
     def stop(self) -> None:
         with self._changed:

@@ -13,6 +13,7 @@ from agents.protocol import (
     Inventory,
     MemberReport,
     NetworkRules,
+    NodeStatus,
     Order,
     Phase,
     RecutReport,
@@ -34,6 +35,7 @@ class Findings:
     telemetry: Telemetry | None = None
     faults: list[Fault] = field(default_factory=list)
     recuts: list[RecutReport] = field(default_factory=list)
+    status: NodeStatus | None = None
 
 
 class Hardware(Protocol):
@@ -89,6 +91,10 @@ class Node:
         self._pauses = clock.backoff()
         self._trouble = ""
 
+    @property
+    def holds_members(self) -> bool:
+        return bool(self._members)
+
     def sync(self) -> float:
         """Syncs once, and returns the seconds until the next sync is due. Calls must not overlap."""
         # Members come first, so that the end of one that a GPU killed never arrives without the fault.
@@ -117,8 +123,13 @@ class Node:
     def _request(self, findings: Findings, members: list[MemberReport]) -> SyncRequest:
         self._sequence += 1
         features = self._door.keeper.features if self._door and self._door.keeper else []
-        abilities = {"extends_limits": True, "volume_features": features, "filters_traffic": bool(self._firewall)}
+        by_cluster = findings.inventory.runtime == "kubernetes" and findings.inventory.filters_traffic
+        filters = bool(self._firewall) or by_cluster
+        abilities = {"extends_limits": True, "volume_features": features, "filters_traffic": filters}
         inventory = findings.inventory.model_copy(update=abilities)
+        door = self._door.report() if self._door else None
+        if door and not members:  # Many nodes may share one door, and the server checks each stay that it is told of.
+            door = door.model_copy(update={"stays": []})
         return SyncRequest(
             node=self.name,
             sequence=self._sequence,
@@ -127,7 +138,8 @@ class Node:
             faults=findings.faults,
             recuts=findings.recuts,
             members=members,
-            door=self._door.report() if self._door else None,
+            door=door,
+            status=findings.status,
             network_id=self._firewall.rules.id if self._firewall else "",
         )
 

@@ -26,7 +26,7 @@ Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Port = Annotated[int, Field(ge=1, le=65_535)]
 Address = Annotated[str, AfterValidator(lambda text: str(IPv4Address(text)))]
-RuntimeName = Literal["docker", "process", "simulated"]
+RuntimeName = Literal["docker", "process", "simulated", "kubernetes"]
 
 
 class Message(BaseModel):

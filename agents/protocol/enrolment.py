@@ -8,6 +8,8 @@ from agents.protocol.base import Label, Message, Name
 class EnrolRequest(Message):
     token: Label = Field(repr=False)
     name: Name
+    # The agent of a Kubernetes cluster is named after its token's cluster. `name` counts only if that is the default.
+    kubernetes: bool = False
 
 
 class Credentials(Message):

@@ -65,6 +65,7 @@ class Inventory(Message):
     # links[i][j] joins the GPUs of index i and j, in the words of `nvidia-smi topo -m`, or is empty if unknown.
     links: Annotated[list[Annotated[list[Link], Field(max_length=64)]], Field(max_length=64)] = []
     uplink: Uplink | None = None
+    node_pool: Label = ""  # the one that autoscaling has started it for
     # Left empty, these keep what an operator has set.
     rack: Label = ""
     fabric: Label = ""

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from agents.protocol.base import VERSION, Amount, Count, Label, Message, Name, Sentence
+from agents.protocol.clusters import NodeStatus
 from agents.protocol.door import Door, DoorKeys
 from agents.protocol.inventory import Inventory, Recut, RecutReport
 from agents.protocol.launch import Launch
@@ -75,6 +76,7 @@ class SyncRequest(Message):
     members: Annotated[list[MemberReport], Field(max_length=5_000)] = []
     door: Door | None = None
     network_id: Label = ""  # of the rules that it has
+    status: NodeStatus | None = None  # of a Kubernetes node
 
 
 class Action(StrEnum):

@@ -20,6 +20,7 @@ from scheduler.costs.counts import with_totals
 from scheduler.errors import InventoryNeeded, StaleSync
 from scheduler.gateway.endpoints import record_traffic
 from scheduler.gateway.keys import door_keys
+from scheduler.inventory.kubernetes import record_status, require_holder
 from scheduler.inventory.mig import advance_recuts
 from scheduler.inventory.models import Agent, Node
 from scheduler.inventory.services import record_inventory
@@ -68,17 +69,21 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
     if checked := {report.id: report.health for report in request.members if report.health and report.id in wanted}:
         record_health(checked, now)
     has_strays = any(report.phase != Phase.EXITED and report.id not in wanted for report in request.members)
-    if node.lost and not has_strays:
+    reachable = not (agent.kubernetes and request.status and request.status.unreachable)
+    if node.lost and reachable and not has_strays:
         node.lost = False
         record(Actor(name=f"agent:{agent.name}"), "node.found", target=node)
         nudges.ask_for_tick()
-    node.last_seen_at, node.sequence = now, request.sequence
+    if agent.kubernetes and request.status:
+        record_status(node, request.status, new_devices=request.inventory is not None)
+    node.last_seen_at, node.sequence = now if reachable else node.last_seen_at, request.sequence
     node.telemetry = request.telemetry.model_dump(exclude_none=True) if request.telemetry else {}
     node.door = _door(node, request.door)
     node.save(update_fields=["last_seen_at", "sequence", "lost", "telemetry", "door"])
     keys = door_keys(agent.pk) if request.door else None
     recuts = advance_recuts(node, request.recuts)
-    network = network_rules({it.project_id for it in held}, server_url) if held and node.filters_traffic else None
+    filters = held and node.filters_traffic and not agent.kubernetes
+    network = network_rules({it.project_id for it in held}, server_url) if filters else None
     return SyncReply(
         orders=_orders(held, launches),
         recuts=recuts,
@@ -98,6 +103,8 @@ def live_member(agent: Agent, member_id: int) -> Member:
 def _locked_node(agent: Agent, request: SyncRequest) -> Node:
     if request.version != VERSION:
         raise Invalid(f"This server speaks version {VERSION} of the agent protocol. Install an agent that does.")
+    if agent.kubernetes:
+        require_holder(agent, request.status)
     node: Node | None
     if request.inventory:
         node = record_inventory(agent, request.node, request.inventory)

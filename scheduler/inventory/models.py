@@ -53,7 +53,10 @@ class Cluster(models.Model):
 
 
 class Agent(models.Model):
-    """A host's credentials. A real agent speaks for the one node of its own name; a simulated one, for a fleet."""
+    """A host's agent speaks for the one node of its own name, and a simulated one for a fleet.
+
+    That of a Kubernetes cluster has the cluster's name, and speaks for the nodes whose names begin with it and a dot.
+    """
 
     name = models.CharField(max_length=128, unique=True)
     cluster = models.ForeignKey(Cluster, on_delete=models.PROTECT, related_name="agents")
@@ -63,6 +66,13 @@ class Agent(models.Model):
     broker_digest = models.CharField(max_length=64, editable=False)
     enrolled_at = models.DateTimeField(default=timezone.now)
     revoked_at = models.DateTimeField(null=True, blank=True)
+    kubernetes = models.BooleanField(default=False, db_default=False, editable=False)
+    # The rest is from a Kubernetes agent's latest report.
+    kubernetes_version = models.CharField(max_length=200, blank=True, db_default="", editable=False)
+    holder = models.CharField(max_length=200, blank=True, db_default="", editable=False)  # the process that may act
+    reported_at = models.DateTimeField(null=True, editable=False)
+    holder_seen_at = models.DateTimeField(null=True, editable=False)
+    problems = models.JSONField(default=list, db_default=[], blank=True, editable=False)
 
     def __str__(self) -> str:
         return self.name
@@ -99,7 +109,7 @@ def state_of(lost: bool, fault: str, draining: bool, cordoned: bool) -> NodeStat
 
 def takes_jobs(node: str = "") -> Q:
     """The filter for nodes that are `ready`. `node` is the way to them, as in "node__"."""
-    closed = dict.fromkeys(("lost", "draining", "cordoned", "retired"), False) | {"fault": ""}
+    closed = dict.fromkeys(("lost", "draining", "cordoned", "retired"), False) | {"fault": "", "closed": ""}
     return Q(**{f"{node}{field}": value for field, value in closed.items()})
 
 
@@ -133,6 +143,9 @@ class Node(models.Model):
     cordoned = models.BooleanField(default=False, help_text="It keeps its jobs and takes no new ones.")
     note = models.CharField(max_length=200, blank=True, help_text="Why it is cordoned or draining.")
     fault = models.CharField(max_length=200, blank=True, editable=False)
+    closed = models.CharField(max_length=200, blank=True, db_default="", editable=False)  # why Kubernetes bars jobs
+    others = models.JSONField(default=dict, db_default={}, blank=True, editable=False)  # what others' pods hold
+    node_pool = models.CharField(max_length=200, blank=True, db_default="", editable=False)
     # As its agent last sent them, so that a sync can tell without a query that nothing has changed.
     reported_faults = models.JSONField(default=list, blank=True, editable=False)
     lost = models.BooleanField(default=False, help_text="It fell silent, and has not reconciled since.")
@@ -150,11 +163,11 @@ class Node(models.Model):
 
     @property
     def state(self) -> NodeState:
-        return state_of(self.lost, self.fault, self.draining, self.cordoned)
+        return state_of(self.lost, self.fault, self.draining, self.cordoned or bool(self.closed))
 
     @property
     def reason(self) -> str:
-        return " ".join(filter(None, [self.fault, self.note]))
+        return " ".join(filter(None, [self.fault, self.closed, self.note]))
 
 
 class RecutState(models.TextChoices):
@@ -165,7 +178,7 @@ class RecutState(models.TextChoices):
     CANCELLED = "cancelled"
 
 
-USABLE = Q(present=True, out_of_service="", fault="", recut="")
+USABLE = Q(present=True, out_of_service="", fault="", recut="", taken=False)
 # It has vanished or has a fault, lasting or not, and no operator has taken it out.
 FAILED = Q(cordoned=False) & (Q(missing=True) | (Q(present=True) & ~Q(fault="", out_of_service="")))
 
@@ -187,6 +200,7 @@ class Device(models.Model):
     fault = models.CharField(max_length=200, blank=True, editable=False)  # while its agent reports it
     card = models.CharField(max_length=200, blank=True, editable=False)  # a slice's GPU, by UUID
     recut = models.CharField(max_length=16, blank=True, editable=False)  # the state of its card's live re-cut
+    taken = models.BooleanField(default=False, db_default=False, editable=False)  # by a pod that is not ours
     missing = models.BooleanField(default=False, help_text="It vanished from its node, and is expected back.")
     present = models.BooleanField(default=True, help_text="The node's last inventory listed it.")
     # A trigger on claims keeps this sum, so no way of writing a claim gets past the constraint.

@@ -20,7 +20,7 @@ from projects.errors import Forbidden, NameTaken, Unauthenticated
 from projects.models import Storage
 from scheduler import nudges
 from scheduler.errors import GpuElsewhere
-from scheduler.inventory import broker, upkeep
+from scheduler.inventory import broker, names, upkeep
 from scheduler.inventory.models import Agent, Cluster, Device, EnrolmentToken, Node
 
 log = logging.getLogger(__name__)
@@ -50,16 +50,22 @@ def join_command(server_url: str, token: str) -> str:
 
 
 @transaction.atomic
-def enrol_agent(*, token: str, name: str, server_url: str, address: str | None) -> Credentials:
-    usable = EnrolmentToken.objects.filter(digest=digest(token), used_by=None, expires_at__gt=timezone.now())
+def enrol_agent(
+    *, token: str, name: str, server_url: str, address: str | None, kubernetes: bool = False
+) -> Credentials:
+    usable = EnrolmentToken.objects.filter(digest=digest(token), expires_at__gt=timezone.now())
     enrolment = usable.select_for_update().first()
-    if enrolment is None:
+    if enrolment is None or (enrolment.used_by and not (kubernetes and names.may_enrol_again(enrolment.used_by))):
         raise Unauthenticated("The enrolment token is wrong, used or expired. An operator makes one on the Nodes page.")
-    taken_by_fleet = Node.objects.filter(name=name, retired=False, agent__simulated=True).exists()
-    if taken_by_fleet or Agent.objects.filter(name=name, revoked_at=None).exists():
-        raise NameTaken(f"A host named {name} is enrolled. Give another --name, or revoke that agent in the admin.")
+    if enrolment.used_by:
+        cluster = enrolment.used_by.cluster
+    elif kubernetes:
+        cluster = names.cluster_for_kubernetes(enrolment.cluster, name)
+    else:
+        names.require_free_for_host(cluster := enrolment.cluster, name)
+    name = cluster.name if kubernetes else name
     actor = Actor(name=f"agent:{name}", address=address)
-    agent, credentials = _issue_credentials(actor, name, enrolment.cluster, server_url, simulated=False)
+    agent, credentials = _issue_credentials(actor, name, cluster, server_url, simulated=False, kubernetes=kubernetes)
     enrolment.used_by = agent
     enrolment.save(update_fields=["used_by"])
     return credentials
@@ -141,9 +147,15 @@ def record_inventory(agent: Agent, name: str, inventory: Inventory) -> Node:
 def _require_allowed(agent: Agent, name: str, inventory: Inventory) -> None:
     if agent.simulated != (inventory.runtime == "simulated"):
         raise Forbidden("Simulated nodes come only from a simulated fleet, and real ones only from a host's agent.")
-    if not agent.simulated and name != agent.name:
+    if agent.kubernetes != (inventory.runtime == "kubernetes"):
+        raise Forbidden("Kubernetes nodes come only from an agent that has enrolled with `gpuyard-agent kubernetes`.")
+    if agent.kubernetes:
+        names.require_own(agent, name, inventory)
+    elif not agent.simulated and name != agent.name:
         raise Forbidden(f"This agent speaks only for the node {agent.name}.")
-    if inventory.runtime != "docker" and not settings.GPUYARD_TRIAL:
+    elif any(":" in gpu.uuid for gpu in inventory.gpus):
+        names.require_no_slot(inventory)
+    if inventory.runtime not in ("docker", "kubernetes") and not settings.GPUYARD_TRIAL:
         raise Forbidden(f"The {inventory.runtime} runtime is for trials only. Install Docker on this host.")
 
 
@@ -155,7 +167,7 @@ def _record_devices(node: Node, inventory: Inventory) -> bool:
             raise GpuElsewhere(f"The GPU {device.uuid} belongs to the node {device.node}. Run one agent on each host.")
     before = set(node.devices.filter(present=True).values_list("uuid", flat=True))
     node.devices.exclude(uuid__in=listed).update(present=False, fault="")
-    if not node.simulated:
+    if not node.simulated and node.runtime != "kubernetes":  # whose slots are only a count
         cards = {gpu.card or gpu.uuid for gpu in inventory.gpus} | {card.uuid for card in inventory.mig_cards}
         _miss_vanished(node, before - listed.keys(), cards)
     Device.objects.bulk_create(
@@ -191,7 +203,7 @@ def _miss_vanished(node: Node, gone: set[str], cards: set[str]) -> None:
 
 
 def _issue_credentials(
-    actor: Actor, name: str, cluster: Cluster, server_url: str, simulated: bool
+    actor: Actor, name: str, cluster: Cluster, server_url: str, simulated: bool, kubernetes: bool = False
 ) -> tuple[Agent, Credentials]:
     token, password = new_token("gya_"), new_token("")
     agent, _ = Agent.objects.update_or_create(
@@ -203,6 +215,10 @@ def _issue_credentials(
             "broker_digest": digest(password),
             "enrolled_at": timezone.now(),
             "revoked_at": None,
+            "kubernetes": kubernetes,
+            "holder": "",
+            "problems": [],
+            "reported_at": None,
         },
     )
     agent.nodes.update(sequence=0)

@@ -1,0 +1,34 @@
+from dataclasses import dataclass
+
+from agents.runtimes.kubernetes.api import Json
+from agents.runtimes.kubernetes.selectors import Toleration
+
+GPU_TAINT = Toleration("nvidia.com/gpu")
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    """What an operator says about a cluster, on the agent's command line."""
+
+    kubeconfig: str = ""
+    context: str = ""
+    namespace: str = "gpuyard"  # the agent's own
+    node_selector: str = ""
+    tolerate: tuple[Toleration, ...] = ()
+    rack_label: str = "topology.kubernetes.io/rack"
+    fabric_label: str = "topology.kubernetes.io/zone"
+    exporter_selector: str = ""
+    exporter_port: int = 9400
+    address: str = ""
+    door_port: int = 0
+    advertise: str = ""  # ADDRESS:PORT
+    enforces_policies: bool = False
+    storage: tuple[str, ...] = ()
+    helper_image: str = "busybox:1.37"
+
+    def tolerated(self) -> tuple[Toleration, ...]:
+        return (GPU_TAINT, *self.tolerate)
+
+    def tolerations(self) -> list[Json]:
+        """For a pod's manifest."""
+        return [toleration.manifest() for toleration in self.tolerated()]
