@@ -58,6 +58,9 @@ class Server:
     def sync(self, request: protocol.SyncRequest) -> protocol.SyncReply:
         return self._exchange("/sync", request, protocol.SyncReply)
 
+    def report_cluster(self, report: protocol.ClusterReport) -> protocol.ClusterReply:
+        return self._exchange("/cluster", report, protocol.ClusterReply)
+
     def send_log(self, member_id: int, batch: protocol.LogBatch) -> protocol.LogReceipt:
         return self._exchange(f"/members/{member_id}/logs", batch, protocol.LogReceipt)
 

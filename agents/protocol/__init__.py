@@ -4,6 +4,7 @@ Both sides ignore fields that they do not know, and a new field needs a default,
 """
 
 from agents.protocol.base import *
+from agents.protocol.clusters import *
 from agents.protocol.door import *
 from agents.protocol.enrolment import *
 from agents.protocol.fences import *

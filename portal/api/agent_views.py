@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from agents.protocol import (
     MAX_MESSAGE_BYTES,
+    ClusterReport,
     EnrolRequest,
     FencesRequest,
     LogBatch,
@@ -32,6 +33,7 @@ from scheduler.control.sync import live_member, sync_node
 from scheduler.costs.storage import order_surveys, record_survey
 from scheduler.gateway.notebook_files import pack_files
 from scheduler.gateway.queries import is_notebook
+from scheduler.inventory.kubernetes import record_report
 from scheduler.inventory.models import Agent
 from scheduler.inventory.queries import agent_for_token
 from scheduler.inventory.services import enrol_agent
@@ -66,7 +68,18 @@ def _route(method: str) -> Callable[[_Handler], Callable[..., HttpResponseBase]]
 def enrol(request: HttpRequest) -> Message:
     asked = _read(request, EnrolRequest, limit=4096)
     server_url = request.build_absolute_uri("/")
-    return enrol_agent(token=asked.token, name=asked.name, server_url=server_url, address=address_of(request))
+    return enrol_agent(
+        token=asked.token,
+        name=asked.name,
+        kubernetes=asked.kubernetes,
+        server_url=server_url,
+        address=address_of(request),
+    )
+
+
+@_route("POST")
+def cluster(request: HttpRequest) -> Message:
+    return record_report(_agent(request), _read(request, ClusterReport))
 
 
 @_route("POST")
@@ -140,6 +153,7 @@ def _read(request: HttpRequest, message: type[M], limit: int = MAX_MESSAGE_BYTES
 urlpatterns = [
     path("enrol", enrol),
     path("sync", sync),
+    path("cluster", cluster),
     path("surveys", surveys),
     path("sizes", sizes),
     path("fences", fences),
