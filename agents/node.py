@@ -122,11 +122,12 @@ class Node:
 
     def _request(self, findings: Findings, members: list[MemberReport]) -> SyncRequest:
         self._sequence += 1
-        features = self._door.keeper.features if self._door and self._door.keeper else []
+        keeper = self._door.keeper if self._door else None
         by_cluster = findings.inventory.runtime == "kubernetes" and findings.inventory.filters_traffic
         filters = bool(self._firewall) or by_cluster
-        abilities = {"extends_limits": True, "volume_features": features, "filters_traffic": filters}
-        inventory = findings.inventory.model_copy(update=abilities)
+        abilities = {"extends_limits": True, "filters_traffic": filters}
+        files = {"volume_features": keeper.features, "storage_paths": keeper.storage_paths} if keeper else {}
+        inventory = findings.inventory.model_copy(update=abilities | files)
         door = self._door.report() if self._door else None
         if door and not members:  # Many nodes may share one door, and the server checks each stay that it is told of.
             door = door.model_copy(update={"stays": []})

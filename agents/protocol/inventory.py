@@ -59,6 +59,8 @@ class Inventory(Message):
     filters_traffic: bool = False  # it heeds `SyncReply.network`
     extends_limits: bool = False  # it heeds `Order.time_left_s`
     volume_features: Annotated[list[Label], Field(max_length=32)] = []  # of `VolumeFeature`
+    # From a cluster: of the storages that the operator gives it, it reaches only those with these paths.
+    storage_paths: Annotated[list[Sentence], Field(max_length=256)] | None = None
     mig_cards: Annotated[list[MigCard], Field(max_length=256)] = []
     toolkit_version: Label = ""
     rdma: Annotated[list[RdmaPort], Field(max_length=256)] = []

@@ -22,7 +22,7 @@ from scheduler.gateway.endpoints import open_endpoint
 from scheduler.gateway.keys import notebook_token
 from scheduler.idle.queries import checkpoint_folder, restart_reason
 from scheduler.inventory.models import Agent
-from scheduler.inventory.queries import storages_of
+from scheduler.inventory.reach import storages_of
 from scheduler.isolation.queries import isolation, registry_fault
 from scheduler.isolation.sealing import sealing_key
 from scheduler.jobs.frames import frame_variables, frames_of_task
@@ -44,7 +44,7 @@ def launches_for(agent: Agent, member_ids: Sequence[int], server_url: str) -> tu
     failures: list[Change] = []
     if not member_ids:
         return launches, failures
-    checkpoint_root = storages_of(agent).values_list("path", flat=True).first()
+    checkpoint_root = next((storage.path for storage in storages_of(agent)), None)
     members = Member.objects.filter(pk__in=member_ids).select_related(
         "attempt__task__revision",
         "attempt__task__resumption",

@@ -18,7 +18,7 @@ from projects.models import Project, Volume
 from scheduler.costs.cadence import is_due
 from scheduler.costs.models import StoredData, Survey
 from scheduler.inventory.models import Agent
-from scheduler.inventory.queries import storages_of
+from scheduler.inventory.reach import storages_of
 from scheduler.jobs.models import JobLog, Member, Output, Upload
 from scheduler.volumes.usage import record_surveyed_size
 
@@ -33,7 +33,7 @@ _Sizes = Mapping[tuple[int, str], int | None]
 
 def order_surveys(agent: Agent) -> SurveyOrders:
     """The places that are due, of those that the agent reaches. No other host gets them until they are due again."""
-    roots = {f"storage:{pk}": path for pk, path in storages_of(agent).values_list("id", "path")}
+    roots = {f"storage:{storage.pk}": storage.path for storage in storages_of(agent)}
     turns = {place: _take_turn(place, SURVEY_EVERY) for place in (*roots, f"host:{agent.pk}")}
     return SurveyOrders(
         orders=[SurveyOrder(ticket=ticket, root=roots.get(place)) for place, ticket in turns.items() if ticket]

@@ -68,6 +68,7 @@ class Agent(models.Model):
     revoked_at = models.DateTimeField(null=True, blank=True)
     kubernetes = models.BooleanField(default=False, db_default=False, editable=False)
     # The rest is from a Kubernetes agent's latest report.
+    storage_paths = models.JSONField(null=True, blank=True, editable=False)  # those that it has mounted
     kubernetes_version = models.CharField(max_length=200, blank=True, db_default="", editable=False)
     holder = models.CharField(max_length=200, blank=True, db_default="", editable=False)  # the process that may act
     reported_at = models.DateTimeField(null=True, editable=False)

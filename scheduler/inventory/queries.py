@@ -8,9 +8,9 @@ from projects.access import require_user
 from projects.actor import Actor
 from projects.crypto import digest
 from projects.errors import NotFound, Unauthenticated, quoted, suggest
-from projects.models import Storage
 from scheduler.core import types as core
 from scheduler.inventory.models import USABLE, Agent, Device, Node, NodeState
+from scheduler.inventory.reach import Reach
 
 
 def agent_for_token(token: str) -> Agent:
@@ -57,10 +57,6 @@ def all_gpus_are_simulated(pool: Sequence[core.Node]) -> bool:
     return {node.simulated for node in pool if node.gpus} == {True}
 
 
-def storages_of(agent: Agent) -> QuerySet[Storage]:
-    return Storage.objects.filter(Q(everywhere=True) | Q(agent=agent)).distinct().order_by("-everywhere", "id")
-
-
 def load_pool() -> tuple[core.Node, ...]:
     """The nodes as the scheduling core sees them."""
     nodes = list(Node.objects.filter(retired=False).select_related("agent__cluster"))
@@ -74,11 +70,7 @@ def load_pool() -> tuple[core.Node, ...]:
         load = loads.get((node_id, uuid))
         gpus[node_id].append(core.Gpu(uuid, model, memory_mib, mig_profile, usable=usable, load=load, numa=numa))
         indexes[node_id].append(index)
-    everywhere: set[str] = set()
-    reached: dict[int, set[str]] = defaultdict(set)
-    for name, is_everywhere, agent_id in Storage.objects.values_list("name", "everywhere", "agent"):
-        (everywhere if is_everywhere else reached[agent_id]).add(name)
-    every_storage = frozenset(everywhere.union(*reached.values()))
+    reach = Reach()
     return tuple(
         core.Node(
             name=node.name,
@@ -90,7 +82,7 @@ def load_pool() -> tuple[core.Node, ...]:
             runs_containers=node.runtime != "process",
             has_door=bool(node.door),
             filters_traffic=node.filters_traffic or node.simulated,
-            storages=every_storage if node.simulated else frozenset(everywhere | reached[node.agent_id]),
+            storages=reach.all_names if node.simulated else reach.names(node.agent_id),
             volume_features=frozenset(node.volume_features),
             cluster=node.agent.cluster.name,
             open=node.state == NodeState.READY,

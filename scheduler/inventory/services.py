@@ -126,7 +126,7 @@ def record_inventory(agent: Agent, name: str, inventory: Inventory) -> Node:
     """Create or refresh an agent's node, and return it locked. Live claims stay, even on GPUs that have gone."""
     _require_allowed(agent, name, inventory)
     facts = inventory.model_dump(
-        exclude={"gpus", *(name for name in ("rack", "fabric") if not getattr(inventory, name))}
+        exclude={"gpus", "storage_paths", *(name for name in ("rack", "fabric") if not getattr(inventory, name))}
     )
     node, created = Node.objects.select_for_update(no_key=True).get_or_create(
         name=name, defaults={"agent": agent, **facts}
@@ -137,6 +137,9 @@ def record_inventory(agent: Agent, name: str, inventory: Inventory) -> Node:
         setattr(node, field, value)
     node.agent, node.retired = agent, False
     node.save()
+    if agent.kubernetes and agent.storage_paths != (paths := inventory.storage_paths or []):
+        agent.storage_paths = paths
+        agent.save(update_fields=["storage_paths"])
     if _record_devices(node, inventory) or created:
         action = "node.joined" if created else "node.changed"
         record(Actor(name=f"agent:{agent.name}"), action, target=node, gpus=len(inventory.gpus))

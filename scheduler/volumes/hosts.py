@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from django.db.models import BooleanField, ExpressionWrapper, F, Q
+from django.db.models import BooleanField, ExpressionWrapper, F, Min, Q
 from pydantic import ValidationError
 
 from agents.protocol import (
@@ -25,6 +25,7 @@ from projects.errors import Invalid, NotFound, Refusal
 from projects.models import DataSet, Volume
 from scheduler.gateway.doors import connect_to_door
 from scheduler.inventory.models import Node
+from scheduler.inventory.reach import agents_reaching
 from scheduler.volumes.errors import FileDenied, FileExists, StorageUnreachable, VolumeFull
 from scheduler.volumes.mounts import Source, mount_of
 from scheduler.volumes.queries import attempts_mounting
@@ -152,7 +153,7 @@ def ask(source: Source, action: str, **details: Any) -> Errand:
 def _hosts_for(source: Source, unlocks: bool) -> list[Node]:
     storage = source.storage
     reaching = Node.objects.filter(retired=False, lost=False, agent__revoked_at=None, agent__simulated=False)
-    reaching = reaching if storage.everywhere else reaching.filter(agent__storages=storage)
+    reaching = reaching.filter(agent__in=agents_reaching(storage))
     serving = reaching.exclude(door="").filter(volume_features__contains=[VolumeFeature.FILES])
     able = serving.filter(volume_features__contains=[VolumeFeature.ENCRYPTION]) if unlocks else serving
     # Each volume keeps to the same hosts, which spreads the work and lets few hosts see a key.
@@ -160,9 +161,13 @@ def _hosts_for(source: Source, unlocks: bool) -> list[Node]:
     if unlocks and isinstance(source, Volume):
         holders = attempts_mounting(source).filter(ended_at=None).values("members__node")
         order.insert(0, ExpressionWrapper(Q(pk__in=holders), BooleanField()).desc())
-    if nodes := list(able.order_by(*order).only("name", "agent", "door")[:HOSTS_TRIED]):
+    one_for_each_agent = able.order_by().values("agent").annotate(first=Min("id")).values("first")
+    asked = able.filter(pk__in=one_for_each_agent).order_by(*order)
+    if nodes := list(asked.only("name", "agent", "door")[:HOSTS_TRIED]):
         return nodes
-    if serving.exists():
+    if serving.exists() and not serving.filter(agent__kubernetes=False).exists():
+        why = "can open an encrypted volume. A Kubernetes cluster cannot."
+    elif serving.exists():
         why = "has gocryptfs, which an encrypted volume needs. Ask an operator to install it."
     elif reaching.exists():
         why = "has an agent that is new enough to serve files. Ask an operator to upgrade one."

@@ -13,7 +13,7 @@ from projects.crypto import decrypt
 from projects.data_sets import data_sets_of, folder_of
 from projects.errors import NotFound, quoted
 from projects.models import DataSet, Project, Volume
-from scheduler.inventory.queries import storages_of
+from scheduler.inventory.reach import storages_of
 from scheduler.jobs.models import Member
 from scheduler.volumes.usage import ask_for_visit
 
@@ -63,7 +63,7 @@ def mounts_for(member: Member, targets: Mapping[str, str]) -> list[Mount]:
     if missing := [name for name in targets if name not in sources]:
         raise CannotMount(f"The volume {missing[0]} has been deleted, or is no longer published to {job.project}.")
     if not job.simulated:
-        reached = set(storages_of(member.node.agent).values_list("id", flat=True))
+        reached = {storage.pk for storage in storages_of(member.node.agent)}
         for name in targets:
             _require_mountable(sources[name], member.node.volume_features, reached)
         volumes = [sources[name].pk for name in targets if isinstance(sources[name], Volume)]

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from agents.errors import CannotStart
 from agents.protocol import Launch
+from agents.runtimes.inside import CHECKPOINT
 from agents.runtimes.kubernetes.leavings import PATIENCE_S
 from agents.runtimes.kubernetes.streams import CommandFailed, PodLine, StreamError
 
-CHECKPOINT = "/gpuyard/checkpoint"
 MAX_BYTES = 2**30
 MAX_TOTAL_BYTES = 8 * 2**30
 RESERVE_BYTES = 2**30  # of the agent's disk

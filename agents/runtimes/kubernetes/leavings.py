@@ -16,10 +16,10 @@ from typing import IO, Any, cast
 
 from agents.files.outputs import Found
 from agents.files.upload import MAX_ENTRIES
+from agents.runtimes.inside import CONTROL, OUTPUTS, WORK
 from agents.runtimes.kubernetes.streams import Command, PodLine, StreamError
 
-WORK, OUTPUTS = "/gpuyard/work", "/gpuyard/outputs"
-MANIFEST = "/gpuyard/control/manifest"  # the working folder as it was unpacked
+MANIFEST = f"{CONTROL}/manifest"  # the working folder as it was unpacked
 PATIENCE_S = 600
 SPARE_ENTRIES = 10_000  # beyond the most that may be kept, for those that turn out too large
 _END = b"//\n"  # No path has two slashes in a row.

@@ -15,12 +15,11 @@ from agents.files.upload import fetch_upload
 from agents.files.workspace import remove_tree
 from agents.protocol import Launch
 from agents.runtimes.driver import AUTHORITY_FILE
-from agents.runtimes.kubernetes.leavings import MANIFEST, PATIENCE_S, WORK, LineBroke, PodLeavings, listing
+from agents.runtimes.inside import HOME, WORK
+from agents.runtimes.kubernetes.leavings import MANIFEST, PATIENCE_S, LineBroke, PodLeavings, listing
 from agents.runtimes.kubernetes.storage import ClusterStorage
 from agents.runtimes.kubernetes.streams import CommandFailed, PodLine
 from agents.server import Server
-
-HOME = "/gpuyard/home"
 
 
 class PodFiles:

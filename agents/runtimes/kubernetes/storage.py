@@ -17,8 +17,9 @@ from agents.files.owner import Owner, RootOwner
 from agents.files.storage import has_shared_checkpoint, prepare_storage, volume_folder
 from agents.files.workspace import remove_tree
 from agents.protocol import Launch, RuntimeName
+from agents.runtimes.inside import CHECKPOINT
 from agents.runtimes.kubernetes.api import Api, Json
-from agents.runtimes.kubernetes.carrier import CHECKPOINT, Carrier
+from agents.runtimes.kubernetes.carrier import Carrier
 from agents.runtimes.kubernetes.claims import Claims, Share
 from agents.runtimes.kubernetes.problems import Problems
 from agents.runtimes.kubernetes.streams import CommandFailed, PodLine

@@ -6,9 +6,10 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 from agents.protocol import Size
+from agents.runtimes.kubernetes.api import Api, ApiError
 from agents.runtimes.kubernetes.channels import BLOCK_BYTES, Channels, StreamError
 
 __all__ = ["STDERR", "STDOUT", "Command", "CommandFailed", "PodLine", "StreamError"]
@@ -93,9 +94,9 @@ class Command:
 
 @dataclass(frozen=True)
 class PodLine:
-    """The way to one pod. `configuration` is the official client's. Every method blocks, and raises StreamError."""
+    """The way to one pod. Every method blocks, and raises StreamError."""
 
-    configuration: Any
+    api: Api
     namespace: str
     pod: str
 
@@ -140,7 +141,11 @@ class PodLine:
 
     def _channels(self, action: str, query: Sequence[tuple[str, str]], protocol: str) -> Channels:
         route = f"/api/v1/namespaces/{self.namespace}/pods/{self.pod}/{action}"
-        return Channels(self.configuration, route, query, protocol)
+        try:
+            configuration = getattr(self.api, "configuration", self.api)
+        except ApiError as error:
+            raise StreamError(error.message.rstrip(".")) from None
+        return Channels(configuration, route, query, protocol)
 
 
 def _feed(command: Command, source: IO[bytes]) -> None:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from agents.errors import CannotEnter
 from agents.protocol import Channel, Size
 from agents.runtimes.driver import BEST_SHELL, TERMINAL_TYPE
+from agents.runtimes.inside import CONTROL
 from agents.runtimes.kubernetes.streams import STDOUT, CommandFailed, PodLine, StreamError
 
-CONTROL = "/gpuyard/control"
 TOOLS = f"{CONTROL}/bin"  # the helper image's, so that the job's need have none
 SHELL = f"{TOOLS}/sh"
 # Kubernetes cannot signal what it has started in a container, so the command first tells its process id. `env`

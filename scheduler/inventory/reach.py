@@ -1,0 +1,77 @@
+"""Which agents reach which storage.
+
+An operator says so: of all hosts, of a cluster, or of one agent. A Kubernetes agent also tells which paths it has, and
+reaches only those. That can narrow what the operator said, and never widen it.
+"""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable
+
+from django.db.models import Q, QuerySet
+
+from projects.models import Storage
+from scheduler.inventory.models import Agent
+
+
+class Reach:
+    """Read once, for the whole pool."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, str] = {}
+        self._everywhere: set[int] = set()
+        self._listed: dict[int, set[int]] = defaultdict(set)  # by storage, its agents
+        self._lacking: dict[int, set[int]] = defaultdict(set)
+        self._names_of: dict[int, frozenset[str]] = {}
+        fields, paths = ("id", "name", "path", "everywhere"), {}
+        by_agent = Storage.objects.order_by().values_list(*fields, "agent")
+        by_cluster = Storage.objects.order_by().values_list(*fields, "clusters__agents")
+        for storage, name, path, everywhere, agent in by_agent.union(by_cluster).order_by("id"):
+            self._names[storage], paths[storage] = name, posixpath.normpath(path)
+            if everywhere:
+                self._everywhere.add(storage)
+            elif agent is not None:
+                self._listed[storage].add(agent)
+        if paths:
+            telling = Agent.objects.filter(storage_paths__isnull=False, revoked_at=None)
+            for agent, own in telling.values_list("id", "storage_paths"):
+                for storage in (storage for storage, path in paths.items() if path not in own):
+                    self._lacking[storage].add(agent)
+        self.all_names = frozenset(self._names.values())
+
+    def reaches(self, agent_id: int, storage_id: int) -> bool:
+        declared = storage_id in self._everywhere or agent_id in self._listed[storage_id]
+        return declared and agent_id not in self._lacking[storage_id]
+
+    def names(self, agent_id: int) -> frozenset[str]:
+        if agent_id not in self._names_of:
+            reached = (name for storage, name in self._names.items() if self.reaches(agent_id, storage))
+            self._names_of[agent_id] = frozenset(reached)
+        return self._names_of[agent_id]
+
+    def widest(self, agent_ids: Iterable[int]) -> int | None:
+        """Of the storages that all these agents reach, the one that most others do too."""
+        agents = set(agent_ids)
+        common = (storage for storage in self._names if all(self.reaches(agent, storage) for agent in agents))
+        return max(common, key=self._width, default=None)
+
+    def _width(self, storage_id: int) -> tuple[bool, int]:
+        if storage_id in self._everywhere:
+            return True, -len(self._lacking[storage_id])
+        return False, len(self._listed[storage_id] - self._lacking[storage_id])
+
+
+def storages_of(agent: Agent) -> list[Storage]:
+    declared = Storage.objects.filter(Q(everywhere=True) | Q(agent=agent) | Q(clusters=agent.cluster_id))
+    own = agent.storage_paths
+    found = declared.distinct().order_by("-everywhere", "id")
+    return [storage for storage in found if own is None or posixpath.normpath(storage.path) in own]
+
+
+def agents_reaching(storage: Storage) -> QuerySet[Agent]:
+    agents = Agent.objects.filter(
+        Q(storage_paths__isnull=True) | Q(storage_paths__contains=[posixpath.normpath(storage.path)])
+    )
+    if storage.everywhere:
+        return agents
+    return agents.filter(Q(pk__in=storage.agent_set.all()) | Q(cluster__in=storage.clusters.all()))
