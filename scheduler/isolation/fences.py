@@ -8,6 +8,7 @@ from django.db.models import CharField, Func, Value
 from django.utils import timezone
 
 from agents.protocol import Ceiling, FencesReply
+from projects.errors import Forbidden
 from projects.models import Project
 from scheduler.core.amounts import counts_as
 from scheduler.core.quotas import Account, Quotas
@@ -23,6 +24,8 @@ _Slots = dict[str, dict[str, set[str]]]
 
 
 def fences_for(agent: Agent, slugs: Collection[str], server_url: str) -> FencesReply:
+    if not agent.kubernetes:
+        raise Forbidden("Only the agent of a Kubernetes cluster builds fences. A host gets its rules as it syncs.")
     now_s = timezone.now().timestamp()
     asked = dict(Project.objects.filter(slug__in=slugs).values_list("id", "slug"))
     live = set(Member.objects.filter(node__agent=agent, released=False).values_list("attempt__job__project", flat=True))

@@ -40,7 +40,7 @@ ROUTES = [
     route(f"POST {AGENT}/enrol", alike("401"), {"token": "wrong", "name": "new"}),
     route(f"POST {AGENT}/sync", AGENTS, {"node": "gpu-1", "sequence": 99}, audited=False),
     route(f"POST {AGENT}/surveys", AGENTS, audited=False),
-    route(f"POST {AGENT}/fences", AGENTS, {"projects": ["vision"]}, audited=False),
+    route(f"POST {AGENT}/fences", but(AGENTS, agent="403"), {"projects": ["vision"]}),
     route(f"POST {AGENT}/sizes", but(AGENTS, agent="400"), []),
     route(f"POST {AGENT}/members/<int:member_id>/logs", AGENTS, {"offset": 1, "lines": []}, audited=False),
     route(f"GET {AGENT}/members/<int:member_id>/upload", but(AGENTS, agent="404")),
