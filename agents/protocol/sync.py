@@ -30,6 +30,7 @@ class Ending(StrEnum):
     IMAGE_UNAVAILABLE = "image_unavailable"
     START_FAILED = "start_failed"
     VANISHED = "vanished"  # the container disappeared, as in a reboot
+    TURNED_AWAY = "turned_away"  # a cluster did not take its pod, and its program never began
 
 
 class Traffic(Message):

@@ -63,7 +63,7 @@ def append_lines(member: Member, batch: LogBatch) -> LogReceipt:
     job_id = member.attempt.job_id
     log = JobLog.objects.select_for_update(no_key=True).get(job=job_id)
     this_member = Member.objects.filter(pk=member.pk)
-    stored = this_member.values_list("log_lines", flat=True).get()
+    stored, mark = this_member.values_list("log_lines", "log_mark").get()
     if log.capped or batch.offset > stored:
         return LogReceipt(stored=stored, capped=log.capped)
 
@@ -100,9 +100,10 @@ def append_lines(member: Member, batch: LogBatch) -> LogReceipt:
         log.save(update_fields=["last_seq", "dropped", "size", "capped"])
     unfinished = [[line.stream, line.text] for line in batch.unfinished]
     place = {"last_log_seq": log.last_seq} if rows else {}
-    this_member.update(log_lines=stored + len(fresh), unfinished_lines=unfinished, **place)
+    mark = batch.mark if fresh else mark
+    this_member.update(log_lines=stored + len(fresh), log_mark=mark, unfinished_lines=unfinished, **place)
     nudges.announce_log(job_id)
-    return LogReceipt(stored=stored + len(fresh), capped=log.capped)
+    return LogReceipt(stored=stored + len(fresh), capped=log.capped, mark="" if batch.lines else mark)
 
 
 def _drop_oldest(log: JobLog) -> None:

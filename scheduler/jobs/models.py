@@ -146,6 +146,8 @@ class Task(models.Model):
     attempt_count = models.PositiveIntegerField(default=0)
     failures = models.PositiveIntegerField(default=0)
     losses = models.PositiveIntegerField(default=0)
+    # After a cluster has turned it away, it is not placed again before this.
+    not_before = models.DateTimeField(null=True, blank=True)
     # Once an attempt has left a checkpoint, the task runs only on nodes that reach it.
     checkpoint_storage = models.ForeignKey(
         Storage, null=True, blank=True, on_delete=models.SET_NULL, related_name="+", db_index=False
@@ -224,6 +226,7 @@ class Member(models.Model):
     counts_posted = models.JSONField(default=dict, blank=True)
     released = models.BooleanField(default=False)
     log_lines = models.PositiveIntegerField(default=0)
+    log_mark = models.TextField(blank=True, default="", db_default="", editable=False)  # as in `LogBatch`
     last_log_seq = models.PositiveBigIntegerField(null=True, blank=True)
     unfinished_lines = LinesField(default=list, blank=True)
 
