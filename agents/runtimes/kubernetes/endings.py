@@ -19,9 +19,7 @@ _BAD_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageN
 _CANNOT_CREATE = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _CANNOT_RUN = ("StartError", "ContainerCannotRun")
 _UNSEEN = ("Unknown", "ContainerStatusUnknown")
-_PASSES = re.compile(
-    r"QPS exceeded|failed to reserve container name|failed to sync \w+ cache|context deadline exceeded$"
-)
+_PASSES = re.compile(r"QPS exceeded|failed to reserve container name|failed to sync \w+ cache")
 _OVER_SCRATCH = re.compile(r"Pod ephemeral local storage usage exceeds|exceeded its local ephemeral storage limit")
 
 

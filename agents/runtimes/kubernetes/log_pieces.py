@@ -51,10 +51,10 @@ def pieces(blocks: Iterable[bytes]) -> Iterator[Piece]:
             end = buffer.find(b"\n", at, at + PIECE_BYTES) + 1
             if end:
                 in_line = False
-            elif (not place.byte and len(buffer) - at < _SHORT_LINE) or (
-                end := _short_of_false_newline(buffer, at, min(len(buffer), at + PIECE_BYTES))
-            ) == at:
-                break
+            else:
+                end = _short_of_false_newline(buffer, at, min(len(buffer), at + PIECE_BYTES))
+                if end == at or (not place.byte and end - at < _SHORT_LINE):
+                    break
             if wanted:
                 place = place._replace(byte=place.byte + end - at)
                 yield Piece(place, buffer[at:end])

@@ -74,9 +74,7 @@ def check_launch(launch: Launch) -> None:
         raise unavailable(launch.image, "that is not an image's name")
     require_allowed(launch, [launch.image])
     if launch.gang and LAUNCHER in launch.gang.files and not is_wrapped(launch):
-        raise CannotStart(
-            "In a Kubernetes cluster, this framework cannot start an image's own command. Give a command."
-        )
+        raise CannotStart("In a pod, this framework cannot start an image's own command. Give a command.")
 
 
 def pod_manifest(member_id: int, launch: Launch, site: Site, storage: PodStorage, options: ClusterOptions) -> Json:

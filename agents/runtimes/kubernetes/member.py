@@ -129,6 +129,10 @@ class PodMember(Life):
             raise CannotEnter(error.message) from None
 
     @property
+    def launch(self) -> Launch:
+        return self._launch
+
+    @property
     def _uid(self) -> str:
         return str(self._pod["metadata"]["uid"])
 
@@ -206,15 +210,13 @@ class PodMember(Life):
             with suppress(ApiError):
                 found = holdup(self.handle.events(self._uid))
                 require_progress(found, is_taken_up="startTime" in self._pod.get("status", {}), waited_s=waited_s)
+            pull = f"Pulling the image {self._launch.image}"
             if found.pulling and not has_noted:
-                self._log.note(f"Pulling the image {self._launch.image}.")
-            if (found.pulling and not has_noted) or (
-                (found.pulling or found.trouble) and clock.now() > told_at + TELL_EVERY_S
-            ):
-                told_at, has_noted = clock.now(), has_noted or found.pulling
-                self._tell(
-                    found.trouble or f"Pulling the image {self._launch.image}, for {waited_s:.0f} s so far."[:2_000]
-                )
+                self._log.note(f"{pull}.")
+                has_noted, told_at = True, 0
+            if (found.pulling or found.trouble) and clock.now() > told_at + TELL_EVERY_S:
+                told_at = clock.now()
+                self._tell((found.trouble or f"{pull}, for {waited_s:.0f} s so far.")[:2_000])
         self._pause(0)
 
     def _release(self) -> None:

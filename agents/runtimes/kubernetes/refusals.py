@@ -18,9 +18,8 @@ class Refusals:
             return
         self._in_a_row, self._detail = self._in_a_row + 1, detail
         if self._in_a_row > 1:
-            self._closed_until = clock.now() + min(
-                FIRST_CLOSING_S * 2 ** min(self._in_a_row - 2, 10), LONGEST_CLOSING_S
-            )
+            closing_s = FIRST_CLOSING_S * 2 ** min(self._in_a_row - 2, 10)
+            self._closed_until = clock.now() + min(closing_s, LONGEST_CLOSING_S)
 
     def clear(self) -> None:
         self._in_a_row = 0
@@ -28,6 +27,4 @@ class Refusals:
     def faults(self) -> list[Fault]:
         if clock.now() >= self._closed_until:
             return []
-        return [
-            Fault(code="pods_refused", detail=f"It turns pods away, and is tried again later. {self._detail}"[:200])
-        ]
+        return [Fault(code="pods_refused", detail=f"It turns pods away, and rests a while. {self._detail}"[:200])]

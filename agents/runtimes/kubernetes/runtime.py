@@ -79,10 +79,7 @@ class PodRuntime:
                 if (pause_s := next(pauses)) < 0.05:
                     log.warning("Waiting for the Secret of %s/%s. %s", handle.namespace, handle.name, error)
                 time.sleep(pause_s)
-        if (
-            secret is None
-            or not belongs_to(secret, pod)
-            or pod_name(member_id, launch := launch_in(secret)) != handle.name
-        ):
+        launch = launch_in(secret) if secret and belongs_to(secret, pod) else None
+        if launch is None or pod_name(member_id, launch) != handle.name:
             raise ValueError("It has no Secret of its own.")
         return launch
