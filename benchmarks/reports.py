@@ -112,7 +112,7 @@ def fill(stack: Stack, jobs: int, days: int) -> None:
         began = time.monotonic()
         stack.manage("shell", "--no-imports", "-c", _SUM_ALL, timeout=None).check_returncode()
         print(f"Summed them in {time.monotonic() - began:.0f} s.", flush=True)
-        database.execute("VACUUM ANALYZE billing_unsummedcharge, billing_dailycost, billing_dailyjobcost")
+        database.execute("VACUUM ANALYZE")
 
 
 def time_reports(stack: Stack) -> bool:

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from django.db import models
 
+OWNER_DIMENSIONS = ("project_id", "team_id", "user_id", "simulated")
 DIMENSIONS = ("project_id", "team_id", "user_id", "scenario", "gpu_model", "simulated")
 JOB_DIMENSIONS = (*DIMENSIONS, "reference", "job_name")
 
@@ -18,8 +19,6 @@ class DailySums(models.Model):
     project_id = models.BigIntegerField()
     team_id = models.BigIntegerField(null=True)
     user_id = models.BigIntegerField(null=True)
-    scenario = models.TextField()
-    gpu_model = models.TextField()
     simulated = models.BooleanField()
 
     cost = _sum()
@@ -46,7 +45,25 @@ class DailySums(models.Model):
         abstract = True
 
 
+class DailyOwnerCost(DailySums):
+    """The fewest rows, for budgets and for the totals on every page."""
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["day", *OWNER_DIMENSIONS], nulls_distinct=False, name="one_daily_owner_cost"
+            )
+        ]
+        indexes = [models.Index(fields=["project_id", "day"], name="daily_owner_cost_of_project")]
+
+    def __str__(self) -> str:
+        return f"{self.day} {self.cost}"
+
+
 class DailyCost(DailySums):
+    scenario = models.TextField()
+    gpu_model = models.TextField()
+
     class Meta:
         constraints = [
             models.UniqueConstraint(fields=["day", *DIMENSIONS], nulls_distinct=False, name="one_daily_cost")
@@ -58,6 +75,8 @@ class DailyCost(DailySums):
 
 
 class DailyJobCost(DailySums):
+    scenario = models.TextField()
+    gpu_model = models.TextField()
     reference = models.TextField()
     job_name = models.TextField()
 
@@ -68,6 +87,14 @@ class DailyJobCost(DailySums):
 
     def __str__(self) -> str:
         return f"{self.day} {self.reference} {self.cost}"
+
+
+# From the coarsest to the finest.
+LEVELS: dict[type[DailyOwnerCost | DailyCost | DailyJobCost], tuple[str, ...]] = {
+    DailyOwnerCost: OWNER_DIMENSIONS,
+    DailyCost: DIMENSIONS,
+    DailyJobCost: JOB_DIMENSIONS,
+}
 
 
 class UnsummedCharge(models.Model):

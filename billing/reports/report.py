@@ -16,7 +16,7 @@ from billing.models import Meter
 from billing.queries import Totals
 from billing.reports.outlook import Outlook, forecast
 from billing.reports.selecting import NONE
-from billing.reports.sums import Selection, add_up, each_sum, top_references
+from billing.reports.sums import Ranking, Selection, add_up, each_sum, top_references
 from projects.errors import Invalid
 from projects.models import Project, Team, User
 
@@ -30,7 +30,7 @@ GROUPINGS = {
 }
 MAX_DAYS = 3660
 _NAMELESS = {"team": "No team", "user": "No user", "gpu_model": "No GPU", "scenario": "No scenario"}
-_WASTE_ROWS = 10
+_MOST_WASTED = Ranking(("idle_cost", "idle_gpu_seconds"), 10)
 _ZERO = Decimal(0)
 
 
@@ -86,16 +86,17 @@ def make_report(selection: Selection, by: str, *, limit: int, skip: int = 0) -> 
         cursor.execute("SET LOCAL work_mem = '32MB'; SET LOCAL max_parallel_workers_per_gather = 0")
     parts = [*(f"{meter}_cost" for meter in Meter.values), "credits", "corrections"]
     total, by_meter = Group("", "Total"), dict.fromkeys(parts, _ZERO)
-    rows = add_up(selection, [*_MEASURES, *parts], by=["simulated", *([] if by == "job" else [GROUPINGS[by]])])
-    for sums in rows:
+    for sums in add_up(selection, [*_MEASURES, *parts], by=["simulated"]):
         total.add(sums)
         by_meter = {part: cost + (sums[part] or 0) for part, cost in by_meter.items()}
+    rankings = {"waste": _MOST_WASTED} if total.idle_gpu_seconds else {}
     if by == "job":
-        groups = _top_jobs(selection, ["cost"], limit + 1, skip)
+        rankings["cost"] = Ranking(("cost",), limit + 1, skip)
+    jobs = _top_jobs(selection, rankings)
+    if by == "job":
+        groups = jobs["cost"]
     else:
-        groups = sorted(_merged(rows, by), key=lambda it: (-it.cost, it.key))[skip : skip + limit + 1]
-    now = timezone.now()
-    is_under_way = selection.start <= now < selection.end
+        groups = sorted(each_group(selection, by), key=lambda it: (-it.cost, it.key))[skip : skip + limit + 1]
     return Report(
         by=by,
         total=total,
@@ -103,10 +104,8 @@ def make_report(selection: Selection, by: str, *, limit: int, skip: int = 0) -> 
         groups=groups[:limit],
         has_more=len(groups) > limit,
         days=_days(selection, "project" if by == "job" else by),
-        outlook=forecast(selection.projects, selection.start, selection.end, now, **selection.only)
-        if is_under_way
-        else None,
-        waste=_largest_waste(selection) if total.idle_gpu_seconds else [],
+        outlook=_outlook(selection),
+        waste=[job for job in jobs.get("waste", ()) if job.idle_gpu_seconds],
     )
 
 
@@ -170,15 +169,17 @@ def _jobs(rows: Iterable[Mapping[str, Any]]) -> Iterator[Group]:
         yield job
 
 
-def _top_jobs(selection: Selection, ranking: list[str], limit: int, skip: int = 0) -> list[Group]:
-    """Ranking takes one pass over all of the period's jobs, so it adds up as little as it can."""
-    references = top_references(selection, ranking, limit, skip)
-    jobs = each_group(replace(selection, only={**selection.only, "reference__in": references}), "job")
-    return sorted(jobs, key=lambda job: references.index(job.key))
+def _top_jobs(selection: Selection, rankings: Mapping[str, Ranking]) -> dict[str, list[Group]]:
+    """Ranking takes a pass over all of the period's jobs, so it adds up as little as it can."""
+    tops = top_references(selection, list(rankings.values()))
+    chosen = replace(selection, only={**selection.only, "reference__in": [it for top in tops for it in top]})
+    jobs = {job.key: job for job in each_group(chosen, "job")}
+    return {name: [jobs[it] for it in top if it in jobs] for name, top in zip(rankings, tops, strict=True)}
 
 
-def _largest_waste(selection: Selection) -> list[Group]:
-    return [it for it in _top_jobs(selection, ["idle_cost", "idle_gpu_seconds"], _WASTE_ROWS) if it.idle_gpu_seconds]
+def _outlook(selection: Selection) -> Outlook | None:
+    start, end, now = selection.start, selection.end, timezone.now()
+    return forecast(selection.projects, start, end, now, **selection.only) if start <= now < end else None
 
 
 def _days(selection: Selection, by: str) -> dict[date, dict[str, Decimal]]:

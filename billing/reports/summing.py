@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import connection, transaction
 
 from billing.days import split_by_day
-from billing.reports.models import DIMENSIONS, JOB_DIMENSIONS, DailyCost, DailyJobCost, SumsZone, UnsummedCharge
+from billing.reports.models import JOB_DIMENSIONS, LEVELS, DailySums, SumsZone, UnsummedCharge
 from billing.reports.pieces import MEASURES, pieces
 
 _LINES_PER_BATCH = 10_000
@@ -37,12 +37,9 @@ def _sum_batch() -> int:
         lines = "SELECT * FROM billing_charge WHERE id = ANY(%s::bigint[])"
         cursor.execute(f"SELECT min(started_at), max(ended_at) FROM ({lines}) line", [listed])
         cut, values = pieces((lines, [listed]), list(split_by_day(*cursor.fetchone())), MEASURES)
-        cursor.execute(
-            f"""WITH by_job AS ({_summed(f"({cut}) piece", JOB_DIMENSIONS)}),
-                jobs AS ({_added_to(DailyJobCost, JOB_DIMENSIONS, "SELECT * FROM by_job")})
-                {_added_to(DailyCost, DIMENSIONS, _summed("by_job", DIMENSIONS))}""",
-            values,
-        )
+        steps = [f"by_job AS ({_summed(f'({cut}) piece', JOB_DIMENSIONS)})"]
+        steps += [f"{model.__name__} AS ({_added_to(model, level, 'by_job')})" for model, level in LEVELS.items()]
+        cursor.execute(f"WITH {', '.join(steps)} SELECT", values)
         cursor.execute("DELETE FROM billing_unsummedcharge WHERE charge_id = ANY(%s::bigint[])", [listed])
     return len(ids)
 
@@ -52,19 +49,20 @@ def _summed(source: str, dimensions: tuple[str, ...]) -> str:
     return f"SELECT {key}, {', '.join(f'sum({name}) AS {name}' for name in MEASURES)} FROM {source} GROUP BY {key}"
 
 
-def _added_to(model: type[DailyCost | DailyJobCost], dimensions: tuple[str, ...], rows: str) -> str:
+def _added_to(model: type[DailySums], dimensions: tuple[str, ...], source: str) -> str:
     key = ", ".join(("day", *dimensions))
     sums = ", ".join(
         f"{name} = COALESCE(kept.{name} + excluded.{name}, kept.{name}, excluded.{name})" for name in MEASURES
     )
-    return f"""INSERT INTO {model._meta.db_table} AS kept ({key}, {", ".join(MEASURES)}) {rows}
+    return f"""INSERT INTO {model._meta.db_table} AS kept ({key}, {", ".join(MEASURES)})
+        {_summed(source, dimensions)}
         ON CONFLICT ({key}) DO UPDATE SET {sums}"""
 
 
 def _start_over(zone: SumsZone) -> None:
     """The billing time zone has changed, and with it the days."""
-    DailyCost.objects.all().delete()
-    DailyJobCost.objects.all().delete()
+    for model in LEVELS:
+        model.objects.all().delete()
     with connection.cursor() as cursor:
         cursor.execute("INSERT INTO billing_unsummedcharge SELECT id FROM billing_charge ON CONFLICT DO NOTHING")
     zone.name = settings.TIME_ZONE

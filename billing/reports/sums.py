@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connection
@@ -13,7 +13,7 @@ from django.db.models.expressions import RawSQL
 
 from billing.days import ONE_DAY, day_of, split_by_day, start_of
 from billing.models import IS_LONG, LONG_LINE, Charge
-from billing.reports.models import DIMENSIONS, DailyCost, DailyJobCost
+from billing.reports.models import LEVELS, DailyJobCost
 from billing.reports.pieces import MEASURES, Sql, pieces
 from projects.models import Project
 
@@ -81,14 +81,25 @@ def add_up(
         return [dict(zip((*by, *measures), row, strict=True)) for row in cursor.fetchall()]
 
 
-def top_references(selection: Selection, measures: Sequence[str], limit: int, skip: int = 0) -> list[str]:
-    """The largest by the first measure, and then by the next. Floats are exact enough to rank by, and much faster."""
-    if not (statement := _statement(selection, measures, ["reference"], cast="::float8")):
-        return []
-    order = ", ".join(f"{name} DESC NULLS LAST" for name in measures)
+class Ranking(NamedTuple):
+    """The largest by the first measure, and then by the next."""
+
+    measures: tuple[str, ...]
+    limit: int
+    skip: int = 0
+
+
+def top_references(selection: Selection, rankings: Sequence[Ranking]) -> list[list[str]]:
+    """A list for each ranking, all from one pass. Floats are exact enough to rank by, and much faster."""
+    measures = list(dict.fromkeys(name for it in rankings for name in it.measures))
+    if not (rankings and (statement := _statement(selection, measures, ["reference"], cast="::float8"))):
+        return [[] for _ in rankings]
+    orders = (", ".join(f"{name} DESC NULLS LAST" for name in it.measures) for it in rankings)
+    tops = ", ".join(f"ARRAY(SELECT reference FROM sums ORDER BY {by}, reference LIMIT %s OFFSET %s)" for by in orders)
+    bounds = [bound for it in rankings for bound in (it.limit, it.skip)]
     with connection.cursor() as cursor:
-        cursor.execute(f"{statement[0]} ORDER BY {order}, reference LIMIT %s OFFSET %s", [*statement[1], limit, skip])
-        return [reference for reference, *_ in cursor.fetchall()]
+        cursor.execute(f"WITH sums AS ({statement[0]}) SELECT {tops}", [*statement[1], *bounds])
+        return list(cursor.fetchone())
 
 
 def each_sum(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -132,7 +143,7 @@ def _parts(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> 
 
 def _whole_days(selection: Selection, first: date, last: date, measures: Sequence[str], by: Sequence[str]) -> Sql:
     named = {name.partition("__")[0] for name in (*by, *selection.only)}
-    model = DailyCost if named <= {*DIMENSIONS} else DailyJobCost
+    model = next((model for model, dimensions in LEVELS.items() if named <= {*dimensions}), DailyJobCost)
     return _sql(model.objects.filter(selection.owners, day__gte=first, day__lt=last).values("day", *by, *measures))
 
 

@@ -4,11 +4,11 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
+from django.db.models import Count, Q
+
 from marketplace.catalogue.models import Preset, Scenario
 from marketplace.quoting.words import counted
-from scheduler.core.fit import software_suits
-from scheduler.core.types import Shape
-from scheduler.inventory.queries import load_pool
+from scheduler.inventory.models import Node
 from scheduler.jobs.models import Queue
 from scheduler.jobs.units import format_duration, parse_duration_s
 
@@ -26,21 +26,31 @@ def fitted_to_pool(document: dict[str, Any]) -> tuple[dict[str, Any], list[str]]
 
 def _fit_size(document: dict[str, Any]) -> Iterator[str]:
     resources, simulated = document.get("resources", {}), "simulate" in document
-    pool = load_pool() if resources else ()
-    if not (nodes := [node for node in pool if node.simulated == simulated]):
+    pool = _sizes() if resources else []
+    if not (nodes := [node for node in pool if (node.runtime == "simulated") == simulated]):
         return
-    whole = {node.name: sum(not gpu.mig_profile for gpu in node.gpus) for node in nodes}
-    gpus, most = resources.get("gpus", 0), max(whole.values())
+    gpus, most = resources.get("gpus", 0), max(node.whole for node in nodes)
     # A preset that says which GPUs it needs would not work without them.
     if gpus > most and (most or not resources.keys() & {"gpu_models", "gpu_memory", "cuda", "driver"}):
         gpus = resources["gpus"] = most
         kind = "whole " if any(node.gpus for node in nodes) else "real " if len(nodes) < len(pool) else ""
         yield f"No node has more GPUs than {most}." if most else f"The pool has no {kind}GPUs, so this is set to CPUs."
-    joined = Shape(simulated=simulated, needs_container="framework" in document and not simulated)
-    able = max(1, sum(whole[node.name] >= gpus and software_suits(joined, node) for node in nodes))
+    unfit = "process" if "framework" in document else None
+    able = max(1, sum(node.whole >= gpus and node.runtime != unfit for node in nodes))
     if resources.get("nodes", 1) > able:
         resources["nodes"] = able
         yield f"It is set to {counted(able, 'node')}, as no more could run it together."
+
+
+def _sizes() -> list[Any]:
+    """Each node's `runtime`, and how many `gpus` and `whole` GPUs it has. The pool itself is slow to load."""
+    present = Q(devices__present=True)
+    counts = {
+        "gpus": Count("devices", filter=present),
+        "whole": Count("devices", filter=present & Q(devices__mig_profile="")),
+    }
+    nodes = Node.objects.filter(retired=False).order_by().values("id").annotate(**counts)
+    return list(nodes.values_list("runtime", *counts, named=True))
 
 
 def _fit_time(document: dict[str, Any]) -> Iterator[str]:

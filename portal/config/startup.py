@@ -61,3 +61,5 @@ def settle_memory() -> None:
     """Takes what is loaded so far out of the collector's sight, or a large page would wait while it is walked."""
     gc.collect()
     gc.freeze()
+    # Such a page makes 100,000 objects that die with it. By default they are walked several times each.
+    gc.set_threshold(50_000)

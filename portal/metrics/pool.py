@@ -30,7 +30,11 @@ def pool_metrics() -> Iterator[GaugeMetricFamily]:
 def _gpu_metrics(nodes: dict[int, Node]) -> Iterator[GaugeMetricFamily]:
     listed = Device.objects.filter(node__retired=False).exclude(present=False, missing=False).order_by("id")
     usable, failed = (ExpressionWrapper(condition, BooleanField()) for condition in (USABLE, FAILED))
-    devices = [device for device in listed.annotate(usable=usable, failed=failed) if device.node_id in nodes]
+    columns = "node_id", "uuid", "card", "model", "mig_profile", "memory_mib", "claimed_milli", "usable", "failed"
+    rows = listed.annotate(usable=usable, failed=failed).values_list(*columns, named=True)
+    devices = [device for device in rows if device.node_id in nodes]
+    sizes = {kind: float(share_of_gpu(*kind)) for kind in {(device.model, device.mig_profile) for device in devices}}
+    ready = {pk for pk, node in nodes.items() if node.state == NodeState.READY}
     models = Names((device.model, device.model) for device in devices)
     readings = {(pk, gpu["uuid"]): gpu for pk, node in nodes.items() for gpu in node_reading(node).get("gpus", ())}
     counts: dict[tuple[str, bool, str], float] = defaultdict(float)
@@ -39,9 +43,9 @@ def _gpu_metrics(nodes: dict[int, Node]) -> Iterator[GaugeMetricFamily]:
     for device in devices:
         node, reading = nodes[device.node_id], readings.get((device.node_id, device.uuid), {})
         key = models[device.model], node.simulated
-        size = float(share_of_gpu(device.model, device.mig_profile))
+        size = sizes[device.model, device.mig_profile]
         held = size * device.claimed_milli / WHOLE
-        is_open = device.usable and node.state == NodeState.READY
+        is_open = device.usable and device.node_id in ready
         counts[*key, "allocated"] += held
         counts[*key, "free"] += (size - held) * is_open
         counts[*key, "unavailable"] += (size - held) * (not is_open)

@@ -17,7 +17,8 @@ from projects.trail import signing
 from projects.trail.heads import keep_head, kept_head, position_of
 from projects.trail.models import AuditRecord
 
-SPAN = 10_000  # records linked in one transaction, or checked in one call
+SPAN = 2_500  # records checked in one call
+_LINKED_AT_ONCE = 10_000
 MAX_FINDINGS = 100
 _LINK = """UPDATE projects_auditrecord AS record SET position = new.position, link = new.link
            FROM unnest(%s::bigint[], %s::bigint[], %s::text[]) AS new (id, position, link) WHERE record.id = new.id"""
@@ -43,7 +44,9 @@ def link_new_records() -> int:
     """Gives how many it has linked."""
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext('audit chain'))")
-        new = list(AuditRecord.objects.filter(position=None).order_by("id").values_list("id", "signature")[:SPAN])
+        new = list(
+            AuditRecord.objects.filter(position=None).order_by("id").values_list("id", "signature")[:_LINKED_AT_ONCE]
+        )
         if not new:
             return 0
         # Going on from the kept head leaves a gap where the end was cut off, which no later record can hide.

@@ -33,14 +33,15 @@ SUM_THE_LEDGER = """
 import json
 from datetime import timedelta
 from django.db.models import Max, Min, Sum
-from billing.models import Charge, DailyCost, DailyJobCost
+from billing.models import Charge
+from billing.reports.models import LEVELS
 from billing.reports.summing import sum_new_charges
 from billing.reports.sums import spend
 ledger = Charge.objects.aggregate(first=Min("started_at"), last=Max("ended_at"), cost=Sum("amount"))
 period = Project.objects.all(), ledger["first"] - timedelta(days=2), ledger["last"] + timedelta(days=2)
 costs = [spend(*period)]
 sum_new_charges()
-costs += [spend(*period), *(it.objects.aggregate(all=Sum("cost"))["all"] for it in (DailyCost, DailyJobCost))]
+costs += [spend(*period), *(it.objects.aggregate(all=Sum("cost"))["all"] for it in LEVELS)]
 print(json.dumps({"ledger": ledger["cost"], "sums": costs}, default=lambda cost: f"{cost:.10f}"))
 """
 
@@ -104,4 +105,4 @@ def test_what_it_stored_opens_whole_after_the_migrations(release, database_url, 
     assert (found["output"], found["secrets"]) == ("weights\n", {"KEY": "a secret"})
     costs = json.loads(manage("shell", "--command", SUM_THE_LEDGER))
     assert float(costs["ledger"]) > 0
-    assert costs["sums"] == [costs["ledger"]] * 4
+    assert costs["sums"] == [costs["ledger"]] * 5
