@@ -62,7 +62,7 @@ def threshold_reached(
         cost = sum((outlook.hourly.get(it.id, Decimal(0)) for it in wanting), Decimal(0))
         if cost >= bars.waiting_cost:
             return (
-                f"the waiting jobs would be billed {cost:,.2f} an hour, and the threshold is {bars.waiting_cost:,.2f}"
+                f"the waiting jobs are worth {cost:,.2f} an hour, and the threshold is {bars.waiting_cost:,.2f}"
             )
     # It was accepted because this pool could run it, so no threshold may keep it waiting for ever.
     if any(it.id in waits and waits[it.id].code in ("never", "unavailable") for it in wanting):

@@ -1,0 +1,106 @@
+"""What a pool's next node will be like: as the operator describes it, until one has arrived and shown the truth."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from agents.protocol import VolumeFeature
+from billing.gpu_names import matches
+from projects.models import Storage
+from scheduler.core import types as core
+from scheduler.inventory.models import Node
+from scheduler.inventory.queries import parse_cuda
+from scheduler.scaling.models import PRESENT, Machine, Mode, NodePool
+
+_NODE = TypeAdapter(core.Node)
+
+
+def templates_of(pools: Sequence[NodePool]) -> dict[NodePool, core.Node]:
+    if not pools:
+        return {}
+    ids = [pool.pk for pool in pools]
+    everywhere = set(Storage.objects.filter(everywhere=True).values_list("name", flat=True))
+    listed = NodePool.objects.filter(pk__in=ids).order_by()
+    reached = listed.values_list("id", "storages__name").union(listed.values_list("id", "cluster__storages__name"))
+    storages: dict[int, set[str]] = {pk: set(everywhere) for pk in ids}
+    for pk, name in reached:
+        storages[pk].update(filter(None, [name]))
+    return {
+        pool: replace(
+            sample_in(pool) or _as_described(pool),
+            name=f"{pool.name}/",
+            cluster=pool.cluster.name,
+            fabric=pool.fabric,
+            storages=frozenset(storages[pool.pk]),
+        )
+        for pool in pools
+    }
+
+
+def automatic_pools() -> dict[NodePool, core.Node]:
+    """The cheapest first."""
+    pools = NodePool.objects.filter(mode=Mode.AUTOMATIC, max_nodes__gt=0).select_related("cluster")
+    return templates_of(list(pools.order_by("hourly_cost", "name")))
+
+
+def nodes_to_come(pools: Mapping[NodePool, core.Node]) -> dict[NodePool, list[core.Node]]:
+    """As many as each may still add. They are one object, so they serve to ask what fits, and not to place jobs."""
+    if not pools:
+        return {}
+    present = Counter(Machine.objects.filter(pool__in=pools, ended_at=None, stage__in=PRESENT).values_list("pool"))
+    return {pool: [template] * (pool.max_nodes - present[pool.pk,]) for pool, template in pools.items()}
+
+
+def with_nodes_to_come(nodes: Iterable[core.Node]) -> tuple[core.Node, ...]:
+    """All that an order may count on."""
+    return (*nodes, *(node for more in nodes_to_come(automatic_pools()).values() for node in more))
+
+
+def is_to_come(node: core.Node) -> bool:
+    return "/" in node.name
+
+
+def sample_in(pool: NodePool) -> core.Node | None:
+    with suppress(ValidationError):
+        return _NODE.validate_python(pool.sample)
+    return None
+
+
+def sample_of(node: core.Node) -> dict[str, Any]:
+    """Without what is true of this one only, or only for now."""
+    gpus = tuple(core.Gpu("", gpu.model, gpu.memory_mib, gpu.mig_profile) for gpu in node.gpus)
+    plain = replace(node, name="", gpus=gpus, open=True, degraded=False, rack="", links=(), load=None)
+    sample: dict[str, Any] = _NODE.dump_python(plain, mode="json")
+    return sample
+
+
+def shortfall(pool: NodePool, node: Node) -> str:
+    """Why a node that has joined does not count as having arrived, or nothing."""
+    if node.retired or node.lost:
+        return "it does not report"
+    if node.fault:
+        return f"it is unhealthy: {node.fault.rstrip('.')}"
+    if node.closed:
+        return f"it takes no job: {node.closed.rstrip('.')}"
+    models = list(node.devices.filter(present=True).values_list("model", flat=True))
+    if sum(matches(pool.gpu_model, model) for model in models) < pool.gpus:
+        found = ", ".join(f"{count} × {model}" for model, count in Counter(models).items()) or "no GPU"
+        return f"it has {found}, and the pool describes {pool.gpus} × {pool.gpu_model}"
+    return ""
+
+
+def _as_described(pool: NodePool) -> core.Node:
+    gpu = core.Gpu("", pool.gpu_model, pool.gpu_memory_gib * 1024 if pool.gpu_memory_gib else None)
+    return core.Node(
+        name="",
+        cpu_milli=pool.cpus * core.WHOLE,
+        memory_mib=pool.memory_gib * 1024,
+        gpus=(gpu,) * pool.gpus,
+        cuda=parse_cuda(pool.cuda_version),
+        simulated=pool.simulated,
+        volume_features=frozenset(feature.value for feature in VolumeFeature),
+    )
