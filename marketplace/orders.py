@@ -30,6 +30,7 @@ from scheduler.jobs.services import Submission, submit_job
 from scheduler.jobs.spec import JobSpec, parse_spec
 from scheduler.jobs.units import format_duration
 from scheduler.jobs.uploads import find_upload
+from scheduler.scaling.likeness import with_nodes_to_come
 from scheduler.sharing.queries import pool_policy, queues_for
 from scheduler.volumes.mounts import Source, features_for, is_unfilled, sources_of
 
@@ -75,7 +76,7 @@ def check_order(
         upload=find_upload(chosen, upload) if upload else None,
         after=_earlier_jobs(actor, spec),
     )
-    pool = load_pool() if pool is None else pool
+    pool = with_nodes_to_come(load_pool()) if pool is None else pool
     try:
         require_possible(spec, submission.needs, pool)
     except NeverFits as refusal:

@@ -22,6 +22,7 @@ from projects.access import require_user
 from projects.actor import Actor
 from scheduler.inventory.queries import load_pool
 from scheduler.jobs.services import Submission
+from scheduler.scaling.likeness import with_nodes_to_come
 from scheduler.sharing.loading import load_policy
 
 __all__ = ["apply_change", "changes_on_offer", "quote"]
@@ -31,7 +32,7 @@ def quote(*, actor: Actor, document: Any, project: str = "") -> Quote:
     """It refuses what an order would refuse, except that an option over a hard budget is shown and marked."""
     user = require_user(actor)
     with plans_for_quote() as planned:
-        now, pool = timezone.now(), planned.pool()
+        now, pool = timezone.now(), with_nodes_to_come(planned.pool())
         submission = check_order(actor=actor, document=document, project=project, pool=pool)
         appraiser = Appraiser(submission, user.username, planned, pool, now)
         chooser = Chooser(submission, pool, preemption=planned.plans.policy.preemption)
@@ -52,13 +53,13 @@ def quote(*, actor: Actor, document: Any, project: str = "") -> Quote:
         learned=planned.plans.experience.run_times.learned,
         made_at=now,
         plans_at=planned.made_at,
-        notes=tuple(_notes(submission, options, planned, now)),
+        notes=(*_notes(submission, options, planned, now), *appraiser.growth.notes(submission.needs, written.option)),
     )
 
 
 def changes_on_offer(*, actor: Actor, document: Any, project: str = "") -> dict[str, Change]:
     """Those of a quote's options, by key. It forecasts nothing, so an order can rely on it."""
-    pool = load_pool()
+    pool = with_nodes_to_come(load_pool())
     submission = check_order(actor=actor, document=document, project=project, pool=pool)
     return {it.key: it.change for it in Chooser(submission, pool, preemption=load_policy().preemption).options()}
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 from marketplace.quoting import words
 from marketplace.quoting.choices import Choice
 from marketplace.quoting.forecasts import finishes_of, latest_of
+from marketplace.quoting.growth import Growth
 from marketplace.quoting.keeping import Offer, request_digest
 from marketplace.quoting.plans import Planned
 from marketplace.quoting.results import Cost, Option, Range
@@ -32,6 +33,7 @@ class Appraiser:
     def __init__(self, submission: Submission, user: str, planned: Planned, pool: Sequence[Node], now: datetime):
         self._user, self._planned, self._now = user, planned, now
         self._tariff = Tariff(pool, now=now)
+        self.growth = Growth(pool, now)
         balances = balances_for(submission.project)
         self._hard = [balance for balance in balances if balance.budget.hard]
         self.budget_left = min((balance.unspent for balance in balances), default=None)
@@ -95,6 +97,10 @@ class Appraiser:
                 return None, obstacle
             ends.append(first_end)
         timing = timer.timing(submission, self._user, self._now, latest_of(ends) if ends else None)
+        pool = None if timing else self.growth.pool_for(submission.needs)
+        if pool and timer.lacks_only_nodes(submission, self._user, self._now):
+            start, why = self.growth.start_in(pool, latest_of(ends) if ends else None)
+            return start and timer.from_start(submission, self._user, self._now, start), obstacle or why
         return timing, obstacle if timing else timer.why_not(submission, self._user, self._now)
 
     def _first_end(self, submission: Submission) -> Range | None:

@@ -1,11 +1,11 @@
 """What a quote says of a job that a node pool would add nodes for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 from statistics import median
 
-from marketplace.quoting.results import Range
+from marketplace.quoting.results import Option, Range
 from scheduler.core.types import Node
 from scheduler.jobs.needs import models_in, shape_of
 from scheduler.scaling.likeness import automatic_pools, is_to_come, nodes_to_come
@@ -24,23 +24,30 @@ class Growth:
     def __init__(self, pool: Sequence[Node], now: datetime) -> None:
         self._pool, self._now = pool, now
         self._present = [node for node in pool if not is_to_come(node)]
-        self._starts: dict[NodePool, Range] = {}
+        self._took_s: dict[NodePool, list[float]] = {}
 
     def pool_for(self, needs: str) -> NodePool | None:
         if len(self._present) == len(self._pool):
             return None
         return pool_for(shape_of(needs, models_in(self._pool)), self._present, self._to_come)
 
-    def start_in(self, pool: NodePool) -> tuple[Range | None, str]:
-        """With a sentence that says why."""
+    def start_in(self, pool: NodePool, after: Range | None) -> tuple[Range | None, str]:
+        """With a sentence that says why. No node is asked for until what the job waits for is over."""
         if pool.obstacle in _LASTING:
             return None, f"It needs a node from the node pool {pool}, which {OBSTACLES[pool.obstacle]}."
-        if pool not in self._starts:
-            took_s = usual_arrival_s(pool) or [0, pool.arrive_within_s / 2, pool.arrive_within_s]
-            cooled = pool.scaled_at + timedelta(seconds=pool.cooldown_s) if pool.scaled_at else self._now
-            times = (timedelta(seconds=each) for each in (took_s[0], median(took_s), took_s[-1]))
-            self._starts[pool] = Range(*(max(cooled, self._now) + each for each in times))
-        return self._starts[pool], f"It waits for the node pool {pool} to add a node."
+        if pool not in self._took_s:
+            self._took_s[pool] = usual_arrival_s(pool) or [0, pool.arrive_within_s / 2, pool.arrive_within_s]
+        took_s = self._took_s[pool]
+        cooled = pool.scaled_at + timedelta(seconds=pool.cooldown_s) if pool.scaled_at else self._now
+        asked = (after or Range.at(self._now)).not_before(Range.at(max(cooled, self._now)))
+        early, likely, late = (timedelta(seconds=each) for each in (took_s[0], median(took_s), took_s[-1]))
+        start = Range(asked.early + early, asked.likely + likely, asked.late + late)
+        return start, f"It waits for the node pool {pool} to add a node."
+
+    def notes(self, needs: str, option: Option) -> Iterator[str]:
+        if option.starts_now or option.obstacle or not (pool := self.pool_for(needs)) or pool.obstacle in _LASTING:
+            return
+        yield f"These times go by the nodes that are there. The node pool {pool} may add one, and start it sooner."
 
     @cached_property
     def _to_come(self) -> dict[NodePool, list[Node]]:

@@ -20,6 +20,7 @@ from scheduler.forecast.quoting import Quoter
 from scheduler.jobs.needs import models_in, shape_of
 from scheduler.jobs.services import Submission
 from scheduler.jobs.units import MAX_DURATION_S
+from scheduler.scaling.types import NO_NODE
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,15 +55,18 @@ class Timer:
             start = Range(
                 start.early - (after.likely - after.early), start.likely, start.late + (after.late - after.likely)
             )
-        start = start.not_before(Range.at(now))
+        guess = asdict(forecast.guess) if forecast.guess and not after else None
+        timing = self.from_start(submission, user, now, start.not_before(Range.at(now)))
+        return replace(timing, starts_now=forecast.now and not after, guess=guess, models=forecast.models)
+
+    def from_start(self, submission: Submission, user: str, now: datetime, start: Range) -> Timing:
+        request = self._request(submission, user, now)
         run, mean_run_s = self.run_time(submission, user, now)
         finish = None
         if run and mean_run_s is not None:
             whole = self._in_waves(submission, request, run, mean_run_s) if submission.spec.array else run
             finish = _finish(start, whole)
-        guess = asdict(forecast.guess) if forecast.guess and not after else None
-        starts_now, learned = forecast.now and not after, self._run_times.learned
-        return Timing(start, starts_now, finish, run, mean_run_s, learned, guess, forecast.models)
+        return Timing(start, False, finish, run, mean_run_s, self._run_times.learned, None, frozenset())
 
     def run_time(self, submission: Submission, user: str, now: datetime) -> tuple[pure.Range | None, float | None]:
         """Of one task, as a range and a mean. A service with no time limit has neither."""
@@ -82,6 +86,10 @@ class Timer:
             if wait
             else "The room that it needs is held by work that has no end in sight."
         )
+
+    def lacks_only_nodes(self, submission: Submission, user: str, now: datetime) -> bool:
+        wait = self._quoter.why_not(self._request(submission, user, now))
+        return wait is not None and wait.code in NO_NODE
 
     def _request(self, submission: Submission, user: str, now: datetime) -> Request:
         spec, queue = submission.spec, submission.queue

@@ -26,6 +26,7 @@ _EVERY_S = {
     "chores.forecast_budgets": 60,
     "chores.stop_idle_notebooks": 15,
     "chores.check_sign_ons": 10,
+    "chores.scale": 5,
     "chores.watch_idle": 15,
     "chores.count_won_back": 60,
     "chores.check_alerts": 5,

@@ -22,7 +22,7 @@ _lock = threading.Lock()
 
 def start_webhooks() -> None:
     for webhook_id in webhooks_with_work():
-        _start(f"webhook:{webhook_id}", partial(_send, webhook_id))
+        start_once(f"webhook:{webhook_id}", partial(_send, webhook_id))
 
 
 def _send(webhook_id: int) -> None:
@@ -31,27 +31,27 @@ def _send(webhook_id: int) -> None:
 
 
 def start_mail() -> None:
-    _start("mail", send_mail_that_is_due)
+    start_once("mail", send_mail_that_is_due)
 
 
 def start_sign_on_checks() -> None:
     if due_identities().exists():
-        _start("sign-on", ask_provider_again)
+        start_once("sign-on", ask_provider_again)
 
 
-def _start(name: str, work: Callable[[], None]) -> None:
+def start_once(name: str, work: Callable[[], None], threads: ThreadPoolExecutor = _senders) -> None:
     """A receiver has at most one thread, so a slow one cannot take them all."""
     with _lock:
         if name not in _under_way:
             _under_way.add(name)
-            _senders.submit(_run, name, work)
+            threads.submit(_run, name, work)
 
 
 def _run(name: str, work: Callable[[], None]) -> None:
     try:
         work()
     except Exception:
-        log.exception("Sending for %s failed, and will be tried again", name)
+        log.exception("The work for %s failed, and will be tried again", name)
     finally:
         connection.close()
         with _lock:

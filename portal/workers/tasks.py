@@ -13,6 +13,7 @@ from portal.identity.passwords import forget_old_tries
 from portal.identity.terminal_logins import forget_old_logins
 from portal.sign_on.standing import lapse_unconfirmed
 from portal.workers import outbox
+from portal.workers.scaling import start_scaling
 from portal.workers.volumes import start_visits
 from projects.notices.services import forget_old_notices
 from projects.review.services import remind_of_reviews
@@ -34,6 +35,7 @@ from scheduler.inventory import broker
 from scheduler.jobs.log_merging import merge_small_chunks
 from scheduler.jobs.logs import archive_logs
 from scheduler.jobs.uploads import delete_unused_uploads
+from scheduler.scaling.decisions import forget_old_decisions
 from scheduler.serving.tidying import tidy_services
 from scheduler.telemetry import sampling
 
@@ -133,6 +135,11 @@ def visit_volumes() -> None:
     start_visits()
 
 
+@app.task(name="chores.scale")
+def scale() -> None:
+    start_scaling()
+
+
 @app.task(name="chores.watch_idle")
 def watch_idle() -> None:
     watch_idle_gpus()
@@ -176,6 +183,7 @@ def tidy() -> None:
     thin_unordered_quotes()
     forget_old_deliveries()
     forget_old_notices()
+    forget_old_decisions()
     summarise_refusals()
     watching.forget_old_alerts()
     SessionStore.clear_expired()

@@ -3,7 +3,6 @@
 import random
 from datetime import datetime, timedelta
 
-import standardwebhooks
 from cryptography.fernet import InvalidToken
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -18,6 +17,7 @@ from projects.notices.services import notify
 from projects.webhooks.destinations import allowed_addresses, parse_url
 from projects.webhooks.models import Delivery, DeliveryState, Webhook
 from projects.webhooks.posting import Outcome, post
+from projects.webhooks.signing import signed_headers
 
 # Between the ten tries: about 76 hours in all.
 _DELAYS_S = (5, 60, 300, 1_800, 7_200, 18_000, 36_000, 86_400, 122_400)
@@ -65,23 +65,13 @@ def _send(delivery: Delivery) -> Outcome:
     try:
         target = parse_url(webhook.url)
         addresses = allowed_addresses(target)
-        now = timezone.now()
-        in_overlap = webhook.old_secret_until and now < webhook.old_secret_until
-        signers = [
-            standardwebhooks.Webhook(decrypt(ciphertext))
-            for ciphertext in [webhook.ciphertext, *([webhook.old_ciphertext] if in_overlap else [])]
-        ]
+        in_overlap = webhook.old_secret_until and timezone.now() < webhook.old_secret_until
+        secrets = [decrypt(it) for it in [webhook.ciphertext, *([webhook.old_ciphertext] if in_overlap else [])]]
     except Invalid as refusal:
         return Outcome(error=refusal.errors[0][1])
     except InvalidToken:
         return Outcome(error="The server no longer has the key to its secret. Replace the secret.")
-    headers = {
-        "Content-Type": "application/json",
-        "User-Agent": "GPUyard",
-        "webhook-id": delivery.event_id,
-        "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": " ".join(signer.sign(delivery.event_id, now, delivery.body) for signer in signers),
-    }
+    headers = signed_headers(secrets, delivery.event_id, delivery.body)
     return post(target, addresses, headers, delivery.body.encode())
 
 

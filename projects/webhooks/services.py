@@ -1,5 +1,3 @@
-import base64
-import secrets
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -16,6 +14,7 @@ from projects.events import EVENT_TYPES, compose
 from projects.models import Project, Team
 from projects.webhooks.destinations import allowed_addresses, parse_url
 from projects.webhooks.models import Delivery, DeliveryState, Webhook
+from projects.webhooks.signing import new_secret
 
 MAX_PER_SCOPE = 20
 _OLD_SECRET_LASTS = timedelta(days=1)
@@ -33,7 +32,7 @@ def create_webhook(
     """Also gives its secret, which is not shown again."""
     if project and team:
         raise Invalid("Give a project or a team, not both.", field="team")
-    secret = _new_secret()
+    secret = new_secret()
     webhook = Webhook(project=project, team=team, ciphertext=encrypt(secret))
     _require_manager(actor, webhook)
     if Webhook.objects.filter(project=project, team=team).count() >= MAX_PER_SCOPE:
@@ -67,7 +66,7 @@ def change_webhook(
 def replace_secret(*, actor: Actor, webhook: Webhook) -> str:
     """For a day, events are signed with the old one as well, so that the receiver misses none."""
     _lock(actor, webhook)
-    secret = _new_secret()
+    secret = new_secret()
     webhook.old_ciphertext, webhook.ciphertext = webhook.ciphertext, encrypt(secret)
     webhook.old_secret_until = timezone.now() + _OLD_SECRET_LASTS
     _save(actor, "secret_replaced", webhook)
@@ -137,7 +136,3 @@ def _checked_events(events: Sequence[str]) -> list[str]:
         if event not in (*EVENT_CHOICES, "*"):
             raise Invalid(f"There is no event {quoted(event)}. {suggest(event, EVENT_CHOICES)}", field="events")
     return [] if "*" in chosen else chosen
-
-
-def _new_secret() -> str:
-    return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()

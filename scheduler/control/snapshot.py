@@ -1,5 +1,6 @@
 """The database as the scheduling core sees it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -7,7 +8,7 @@ from scheduler.control.funding import with_budgets
 from scheduler.control.memory import load_promises
 from scheduler.control.requests import load_runs, load_waiting
 from scheduler.core.history import History
-from scheduler.core.types import Booking, Snapshot, Wait
+from scheduler.core.types import Booking, Node, Snapshot, Wait
 from scheduler.inventory.queries import load_pool
 from scheduler.jobs.models import Attempt
 from scheduler.jobs.needs import models_in
@@ -23,10 +24,13 @@ class Loaded:
     unfunded: dict[int, Wait]  # waiting tasks that are left out, since no hard budget could pay for them
 
 
-def load_snapshot(now: datetime, *, history: History | None = None) -> Loaded:
-    """Reads need no transaction: only the tick takes resources, so whatever changes meanwhile only frees some."""
+def load_snapshot(now: datetime, *, history: History | None = None, to_come: Sequence[Node] = ()) -> Loaded:
+    """Reads need no transaction: only the tick takes resources, so whatever changes meanwhile only frees some.
+
+    Shapes and quotas also take in the GPU models of the nodes `to_come`, which are not in the snapshot.
+    """
     pool = load_pool()
-    models = models_in(pool)
+    models = models_in((*pool, *to_come))
     # Waiting tasks come first, so that one that is requeued meanwhile is not listed twice.
     waiting = load_waiting(models)
     runs = load_runs(Attempt.objects.filter(ended_at=None), models)

@@ -12,6 +12,7 @@ from scheduler.control.snapshot import load_snapshot
 from scheduler.control.spending import watch_spending
 from scheduler.core.decide import decide
 from scheduler.inventory.upgrades import advance_rolling_drains
+from scheduler.scaling.waits import with_pools
 from scheduler.serving.controller import steer_services
 from scheduler.serving.waits import record_replica_waits
 from scheduler.sharing.loading import load_policy
@@ -40,7 +41,7 @@ def tick() -> bool:
                 if plan.promises != loaded.snapshot.promises:
                     remember_promises(plan.promises)
                 apply_evictions(plan.evictions, loaded.job_of)
-                waits = {**plan.waits, **loaded.unfunded}
+                waits = {**with_pools(plan.waits, loaded.snapshot), **loaded.unfunded}
                 record_waits(waits, loaded.job_of)
                 record_replica_waits(waits, loaded.snapshot, now)
             health.note_working(health.SCHEDULER)

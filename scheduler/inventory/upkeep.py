@@ -53,6 +53,8 @@ def return_gpu(*, actor: Actor, device: Device) -> None:
 
 def _change(actor: Actor, node: Node, action: str, reason: str, **fields: object) -> None:
     Node.objects.filter(pk=node.pk).update(**fields, **({"note": reason} if reason else {}))
+    # From here on the drain is the operator's, or is over. Its pool must neither release it nor take it back.
+    node.machines.filter(stage="draining").update(stage="up", idle_since=None)
     details = {"reason": reason, "by": str(fields.get("drain_by") or "")}
     record(actor, action, target=node, project=None, **{name: text for name, text in details.items() if text})
     nudges.ask_for_tick()

@@ -48,7 +48,9 @@ def send_requests(pool_id: int) -> None:
 def _due() -> QuerySet[Machine]:
     now = timezone.now()
     awake = Q(pool__resting_until=None) | Q(pool__resting_until__lte=now)
-    return Machine.objects.filter(Q(awake, stage=Stage.ASKING) | Q(stage=Stage.RELEASING), ended_at=None, due_at__lte=now)
+    return Machine.objects.filter(
+        Q(awake, stage=Stage.ASKING) | Q(stage=Stage.RELEASING), ended_at=None, due_at__lte=now
+    )
 
 
 def _locked(due: Machine) -> tuple[NodePool, Machine] | None:

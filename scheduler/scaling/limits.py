@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from scheduler.core.types import WHOLE, Request, Snapshot, Wait
-from scheduler.scaling.types import Group, Obstacle, Outlook
+from scheduler.scaling.types import NO_NODE, Group, Obstacle, Outlook
 
 _HOUR_S = 3600
 
@@ -61,11 +61,9 @@ def threshold_reached(
     if bars.waiting_cost is not None:
         cost = sum((outlook.hourly.get(it.id, Decimal(0)) for it in wanting), Decimal(0))
         if cost >= bars.waiting_cost:
-            return (
-                f"the waiting jobs are worth {cost:,.2f} an hour, and the threshold is {bars.waiting_cost:,.2f}"
-            )
+            return f"the waiting jobs are worth {cost:,.2f} an hour, and the threshold is {bars.waiting_cost:,.2f}"
     # It was accepted because this pool could run it, so no threshold may keep it waiting for ever.
-    if any(it.id in waits and waits[it.id].code in ("never", "unavailable") for it in wanting):
+    if any(it.id in waits and waits[it.id].code in NO_NODE for it in wanting):
         return "a job waits that no node in service could run"
     return ""
 

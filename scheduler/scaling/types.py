@@ -8,6 +8,8 @@ from typing import Literal
 
 from scheduler.core.types import Node
 
+# The reasons of a task that no node in service could run.
+NO_NODE = ("never", "unavailable")
 Obstacle = Literal["", "maximum", "hosts", "cap", "failing", "cooldown", "threshold"]
 
 

@@ -9,10 +9,10 @@ from scheduler.jobs.models import Task
 from scheduler.jobs.needs import models_in, shape_of
 from scheduler.scaling.likeness import automatic_pools, nodes_to_come
 from scheduler.scaling.models import NodePool
+from scheduler.scaling.types import NO_NODE
 from scheduler.scaling.wording import OBSTACLES
 
 NODE_COMING, NODE_POOL = "node_coming", "node_pool"
-NO_NODE = ("never", "unavailable")
 _FOR_ROOM = (*NO_NODE, "resources", "held", "behind", "guaranteed", "booked", "maintenance")
 
 

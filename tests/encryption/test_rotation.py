@@ -41,6 +41,8 @@ WRITERS = {
     "scheduler/jobs/sealed_lines.py": [
         *("scheduler.LogChunk.sealed", "scheduler.Member.unfinished_lines", "scheduler.Attempt.failure"),
     ],
+    "scheduler/scaling/asking.py": ["scheduler.Machine.ciphertext"],
+    "scheduler/scaling/services.py": ["scheduler.NodePool.ciphertext"],
 }
 
 
