@@ -176,7 +176,7 @@ def member(rank, gang_id=7, **gang):
 
 def pod_of(launch, address=None):
     pod = {"metadata": {}, "spec": {}, "status": {"podIP": address} if address else {}}
-    join_gang(pod, launch, container={}, control_volume="control")
+    join_gang(pod, launch, container={}, volume="scratch", control="control")
     return pod
 
 

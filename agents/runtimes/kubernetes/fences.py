@@ -91,18 +91,26 @@ class Fences:
     def namespace(self, project: str) -> str:
         return namespace_of(self._cluster.owner, project)
 
-    def ensure(self, launch: Launch, pod: Json | None = None) -> None:
-        """Returns when the project's namespace is fenced, and has room for the pod of this manifest.
+    @contextmanager
+    def room_for(self, launch: Launch, pod: Json) -> Iterator[None]:
+        """As `ensure`, and the quota and policies take in the pod of this manifest, which the block creates."""
+        namespace, name = self.namespace(launch.project), pod["metadata"]["name"]
+        expected = _counted(pod)._replace(expected_until=clock.now() + EXPECTED_FOR_S)
+        with self._lock:
+            self._pods[namespace].setdefault(name, expected)
+        try:
+            self.ensure(launch)
+            yield
+        except BaseException:
+            with self._lock:  # Or each refused attempt would lift the quota further.
+                if self._pods[namespace].get(name) is expected:
+                    del self._pods[namespace][name]
+            raise
 
-        Raises CannotStart, or an ApiError that is `passing`.
-        """
+    def ensure(self, launch: Launch) -> None:
+        """Returns when the project's namespace is fenced. Raises CannotStart, or an ApiError that may pass."""
         project = launch.project
         fence = self._fence(project)
-        if pod is not None:
-            with self._lock:
-                pods, name = self._pods[fence.namespace.name], pod["metadata"]["name"]
-                if name not in pods or pods[name].expected_until:
-                    pods[name] = _counted(pod)._replace(expected_until=clock.now() + EXPECTED_FOR_S)
         called_at = clock.now()
         with fence.lock:
             if fence.built_at > called_at:  # Members that start together share the work.
@@ -224,12 +232,12 @@ class Fences:
             problems.report(key, cause, f"If this lasts, see what holds it up: kubectl describe namespace {name}")
             raise ApiError(cause) from None
         except ApiError as error:
-            if error.passing:
+            if error.passing or error.right:  # The connection reports these.
                 raise
             if error.status in (404, 409):  # Somebody has changed it meanwhile.
                 raise ApiError(error.message) from None
             cause = f"The namespace {name} cannot be set up. {error.message}"
-            fix = "Apply deploy/kubernetes/rights.yaml again, and exempt the agent from any policy that refuses this."
+            fix = "Exempt the agent from the policy that refuses this. Its own --namespace must begin with gpuyard."
             problems.report(key, cause, fix)
             raise CannotStart(cause) from None
         problems.clear(key)

@@ -14,8 +14,8 @@ from agents.runtimes.names import hosts_file
 HOSTS = "hosts"
 
 
-def join_gang(pod: dict[str, Any], launch: Launch, *, container: dict[str, Any], control_volume: str) -> None:
-    """Changes the manifest. `gang_files` must be in the control volume before the job's `container` starts."""
+def join_gang(pod: dict[str, Any], launch: Launch, *, container: dict[str, Any], volume: str, control: str) -> None:
+    """Changes the manifest. `gang_files` must reach the folder `control` of the volume before the command starts."""
     if launch.gang is None:
         return
     name = launch.gang.peers[launch.rank].name
@@ -23,7 +23,7 @@ def join_gang(pod: dict[str, Any], launch: Launch, *, container: dict[str, Any],
     pod["spec"]["hostname"] = name
     own_address = {"name": "GPUYARD_ADDRESS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
     container.setdefault("env", []).append(own_address)
-    hosts = {"name": control_volume, "mountPath": "/etc/hosts", "subPath": HOSTS, "readOnly": True}
+    hosts = {"name": volume, "mountPath": "/etc/hosts", "subPath": f"{control}/{HOSTS}", "readOnly": True}
     container.setdefault("volumeMounts", []).append(hosts)
 
 

@@ -115,10 +115,7 @@ def pod_manifest(member_id: int, launch: Launch, site: Site, storage: PodStorage
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
     job = _job(name, launch, site, storage, options)
-    join_gang(pod, launch, container=job, control_volume=_SCRATCH)
-    for mount in job["volumeMounts"]:
-        if mount["mountPath"] == "/etc/hosts":
-            mount["subPath"] = "control/hosts"
+    join_gang(pod, launch, container=job, volume=_SCRATCH, control="control")
     spec["initContainers"] = [_helper(GATE, "pass" if wrapped else "hold", launch, storage, options)]
     spec["containers"] = [_helper(KEEPER, "relay" if wrapped else "apart", launch, storage, options), job]
     if wrapped:

@@ -189,9 +189,9 @@ class PodMember(Life):
         self._note([*storage.notes, rdma])
 
         def create() -> Json:
-            cluster.fences.ensure(launch, manifest)
-            self._may_exist = True
-            return handle.create(manifest, cluster.owner)
+            with cluster.fences.room_for(launch, manifest):
+                self._may_exist = True
+                return handle.create(manifest, cluster.owner)
 
         self._adopt(self._patiently(create))
         self._patiently(lambda: handle.give_secret(self._pod, data))
