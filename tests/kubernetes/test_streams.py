@@ -18,6 +18,7 @@ from agents.files.workspace import Workspace
 from agents.protocol import Launch
 from agents.runtimes.kubernetes import carrier
 from agents.runtimes.kubernetes.api import Api
+from agents.runtimes.kubernetes.leavings import emptying
 from agents.runtimes.kubernetes.pod_files import PodFiles
 from agents.runtimes.kubernetes.ports import PodPorts
 from agents.runtimes.kubernetes.problems import Problems
@@ -77,7 +78,7 @@ def bare_pod(kubernetes):
 
 @pytest.fixture
 def pod(bare_pod):
-    bare_pod.sh("chmod -R u+rwX /gpuyard 2>/dev/null; find /gpuyard -mindepth 2 -delete")
+    bare_pod.sh(" && ".join(emptying(f"/gpuyard/{name}") for name in FOLDERS))
     return bare_pod
 
 

@@ -12,14 +12,14 @@ from pathlib import Path
 from agents.errors import CannotStart
 from agents.protocol import Launch
 from agents.runtimes.inside import CHECKPOINT
-from agents.runtimes.kubernetes.leavings import PATIENCE_S
+from agents.runtimes.kubernetes.leavings import PATIENCE_S, emptying, opening
 from agents.runtimes.kubernetes.streams import CommandFailed, PodLine, StreamError
 
 MAX_BYTES = 2**30
 MAX_TOTAL_BYTES = 8 * 2**30
 RESERVE_BYTES = 2**30  # of the agent's disk
-_PACK = f'cd {CHECKPOINT} || exit; [ "$(ls -A)" ] || exit 0; chmod -R u+rX . 2>/dev/null; exec tar -cf - .'
-_UNPACK = f"cd {CHECKPOINT} || exit; chmod -R u+rwX . 2>/dev/null; find . -mindepth 1 -delete && exec tar -xf -"
+_PACK = f'{opening(CHECKPOINT)} && cd {CHECKPOINT} || exit; [ "$(ls -A)" ] || exit 0; exec tar -cf - .'
+_UNPACK = f"{emptying(CHECKPOINT)} && exec tar -xf -"
 _ADVICE = "Ask an operator to give the cluster a shared storage."
 
 

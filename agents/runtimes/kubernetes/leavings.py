@@ -37,6 +37,16 @@ def listing(folder: str) -> str:
     return f"( cd {folder} && {find} || echo '0|0||././/' ) 2>/dev/null"
 
 
+def opening(folder: str) -> str:
+    """A script that opens what the job has closed. busybox's chmod gives up on a folder that is another user's."""
+    inside = f"find {folder} -mindepth 1 -maxdepth 1 ! -type l -exec chmod -R u+rwX {{}} +"
+    return f"{{ chmod u+rwx {folder}; {inside}; :; }} 2>/dev/null"
+
+
+def emptying(folder: str) -> str:
+    return f"{opening(folder)} && cd {folder} && rm -rf -- * .[!.]* ..?*"
+
+
 class PodLeavings:
     """One shell serves all requests, since each new command costs the node a tenth of a second or more."""
 
@@ -86,7 +96,7 @@ class PodLeavings:
         self._heard.clear()
 
     def _listed(self, folder: str) -> Iterator[bytes]:
-        return self._records(f"chmod -R u+rX {folder} 2>/dev/null; {listing(folder)}")
+        return self._records(f"{opening(folder)}; {listing(folder)}")
 
     def _shallow_first(self, files: Iterable[Found]) -> Iterator[Found]:
         count = 0

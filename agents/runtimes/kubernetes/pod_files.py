@@ -16,7 +16,7 @@ from agents.files.workspace import remove_tree
 from agents.protocol import Launch
 from agents.runtimes.driver import AUTHORITY_FILE
 from agents.runtimes.inside import HOME, WORK
-from agents.runtimes.kubernetes.leavings import MANIFEST, PATIENCE_S, LineBroke, PodLeavings, listing
+from agents.runtimes.kubernetes.leavings import MANIFEST, PATIENCE_S, LineBroke, PodLeavings, emptying, listing
 from agents.runtimes.kubernetes.storage import ClusterStorage
 from agents.runtimes.kubernetes.streams import CommandFailed, PodLine
 from agents.server import Server
@@ -43,8 +43,7 @@ class PodFiles:
         if launch.authority:
             steps.append(f"printf %s {shlex.quote(launch.authority)} >{HOME}/{AUTHORITY_FILE}")
         if launch.has_upload:
-            afresh = f"find {WORK} -mindepth 1 -delete"
-            steps += [afresh, f"tar -xzf - -C {WORK}", f"{listing(WORK)} >{MANIFEST}"]
+            steps += [emptying(WORK), "tar -xzf -", f"{listing(WORK)} >{MANIFEST}"]
         if steps:
             with self._upload(pause) if launch.has_upload else nullcontext() as archive:
                 try:
