@@ -13,6 +13,7 @@ import click
 from pydantic import TypeAdapter, ValidationError
 
 from agents import service
+from agents.cli_parts import checked_url, leave, own_address, show_verdicts
 from agents.doctor import examine
 from agents.errors import AgentError
 from agents.moving import broker_fault, moved
@@ -21,6 +22,7 @@ from agents.probes.inventory import take_inventory
 from agents.probes.nvml import Nvml
 from agents.probes.uplink import local_addresses
 from agents.protocol import DOOR_PORT, NAME_PATTERN, Credentials, EnrolRequest, Inventory, Name
+from agents.runtimes.kubernetes.command import kubernetes
 from agents.server import Server, ServerError
 from agents.state import CREDENTIALS_FILE, default_folder, load_credentials, lock_folder, save_credentials
 from agents.trust import choose_authority
@@ -58,14 +60,8 @@ def _label(context: click.Context, option: click.Parameter, text: str) -> str:
     return text.strip()
 
 
-def _own_address(context: click.Context, option: click.Parameter, text: str) -> str:
-    if (address := text.strip()) and address not in (own := local_addresses()):
-        raise click.BadParameter(f"It must be an IPv4 address of this host, which has {', '.join(own) or 'none'}.")
-    return address
-
-
 def _metrics_url(context: click.Context, option: click.Parameter, text: str) -> str:
-    url = text and _checked_url(text, "--dcgm", "http://localhost:9400/metrics")
+    url = text and checked_url(text, "--dcgm", "http://localhost:9400/metrics")
     return f"{url}/metrics" if url and not urlsplit(url).path else url
 
 
@@ -77,7 +73,7 @@ def host_options(command: Callable[..., None]) -> Callable[..., None]:
         return click.option(f"--{name}", envvar=variable, show_envvar=True, **settings)
 
     for decorate in (
-        option("address", default="", callback=_own_address, help="Where other hosts reach this one, in IPv4."),
+        option("address", default="", callback=own_address, help="Where other hosts reach this one, in IPv4."),
         option(
             "door-port",
             type=click.IntRange(0, 65_535),
@@ -132,10 +128,13 @@ class Commands(click.Group):
 
 @click.group(cls=Commands)
 def main() -> None:
-    """Runs GPUyard's jobs on this host."""
+    """Runs GPUyard's jobs on this host, or in a Kubernetes cluster."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("agents").setLevel(logging.INFO)
     logging.getLogger("urllib3").setLevel(logging.ERROR)
+
+
+main.add_command(kubernetes)
 
 
 @main.command()
@@ -163,7 +162,7 @@ def join(
     service.run_host(
         state, _enrol_once(server, token, name, state, ca_fingerprint, ca_file), runtime, Options(**options)
     )
-    _leave()
+    leave()
 
 
 @main.command()
@@ -192,7 +191,7 @@ def move(server: str, ca_fingerprint: str | None, ca_file: Path | None, state: P
     Stop the agent first, and start it afterwards. Its jobs run on meanwhile.
     """
     lock_folder(state)
-    url, saved = _checked_url(server), load_credentials(state)
+    url, saved = checked_url(server), load_credentials(state)
     credentials = moved(saved, url, choose_authority(url, ca_fingerprint, ca_file))
     save_credentials(state, credentials)
     click.echo(f"{credentials.name} now uses {url}.")
@@ -208,7 +207,7 @@ def run(state: Path, runtime: str, **options: Any) -> None:
     """Run jobs with the saved credentials."""
     lock_folder(state)
     service.run_host(state, load_credentials(state), runtime, Options(**options))
-    _leave()
+    leave()
 
 
 @main.command()
@@ -225,7 +224,7 @@ def fleet(state: Path, nodes: Path, demo: bool) -> None:
     inventories = _read_fleet(nodes)
     lock_folder(state)
     service.run_fleet(state, load_credentials(state), inventories, demo=demo)
-    _leave()
+    leave()
 
 
 @main.command()
@@ -247,21 +246,13 @@ def doctor(server: str | None, state: Path, **options: Any) -> None:
 
     Give it the options that the agent runs with. It exits with 1 on a problem, but not on a warning.
     """
-    problems = 0
-    for verdict in examine(state, _checked_url(server) if server else None, Options(**options)):
-        colour = {"ok": "green", "warning": "yellow", "problem": "red"}[verdict.level]
-        click.echo(f"{click.style(f'{verdict.level:8}', fg=colour)} {verdict.subject:9} {verdict.finding}")
-        if verdict.fix:
-            click.echo(f"{'':19}{verdict.fix}")
-        problems += verdict.level == "problem"
-    if problems:
-        raise SystemExit(1)
+    show_verdicts(examine(state, checked_url(server) if server else None, Options(**options)))
 
 
 def _enrol_once(
     url: str, token: str, name: str | None, state: Path, fingerprint: str | None, ca_file: Path | None
 ) -> Credentials:
-    url = _checked_url(url)
+    url = checked_url(url)
     if (state / CREDENTIALS_FILE).exists():
         saved = load_credentials(state)
         if saved.server.rstrip("/") != url or name not in (None, saved.name):
@@ -289,17 +280,6 @@ def _enrol_once(
     return credentials
 
 
-def _checked_url(url: str, option: str = "--server", example: str = "https://gpuyard.example.com") -> str:
-    url = url.strip().rstrip("/")
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url
-    except ValueError:
-        pass
-    raise AgentError(f"{option} must be an address such as {example}, not {url!r}.")
-
-
 def _read_fleet(path: Path) -> dict[str, Inventory]:
     try:
         inventories = TypeAdapter(dict[Name, Inventory]).validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
@@ -315,7 +295,3 @@ def _read_fleet(path: Path) -> dict[str, Inventory]:
     return inventories
 
 
-def _leave() -> None:
-    # The agent is built to be killed at any moment. An orderly exit would only wait for Celery's connections.
-    logging.shutdown()
-    os._exit(0)

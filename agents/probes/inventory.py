@@ -17,7 +17,7 @@ def take_inventory(runtime: RuntimeName, options: Options, nvml: Nvml, cards: li
         gpus=[gpu for card in cards for gpu in _gpus_of(card)],
         driver_version=nvml.driver_version(),
         cuda_version=nvml.cuda_version(),
-        agent_version=_version(),
+        agent_version=agent_version(),
         mig_cards=[_mig_card(card) for card in cards if card.mig_mode is not None],
         toolkit_version=toolkit.version() if cards else "",
         rdma=rdma.find_ports(),
@@ -49,7 +49,7 @@ def _mig_card(card: Card) -> MigCard:
     return MigCard(uuid=card.uuid, index=card.index, model=card.model, enabled=bool(card.mig_mode), profiles=profiles)
 
 
-def _version() -> str:
+def agent_version() -> str:
     try:
         return metadata.version("gpuyard")
     except metadata.PackageNotFoundError:

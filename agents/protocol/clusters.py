@@ -17,6 +17,7 @@ class Problem(Message):
     cause: Sentence
     fix: Sentence
     warning: bool = False  # jobs run all the same
+    node: Label = ""  # the only one that it concerns
 
 
 class Others(Message):

@@ -1,8 +1,9 @@
 """What all parts of the agent share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agents.protocol import MemberReading
 from agents.runtimes.kubernetes.api import Api, Json
@@ -10,6 +11,11 @@ from agents.runtimes.kubernetes.cache import Cache
 from agents.runtimes.kubernetes.options import ClusterOptions
 from agents.runtimes.kubernetes.problems import Problems
 from agents.server import Server
+
+if TYPE_CHECKING:
+    from agents.runtimes.kubernetes.fences import Fences
+    from agents.runtimes.kubernetes.roster import Roster
+    from agents.runtimes.kubernetes.storage import ClusterStorage
 
 OWNER_LABEL = "gpuyard.io/owner"
 MEMBER_LABEL = "gpuyard.io/member"
@@ -26,6 +32,10 @@ class Cluster:
     state: Path
     name: str  # the agent's, and its cluster's on the server
     totals: Callable[[int], MemberReading | None] = lambda member_id: None
+    # These are made from the rest.
+    fences: "Fences" = field(init=False)
+    storage: "ClusterStorage" = field(init=False)
+    roster: "Roster" = field(init=False)
 
     @property
     def owner(self) -> str:

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
+from typing import Any
 
-from agents.runtimes.kubernetes.api import Json
 from agents.runtimes.kubernetes.selectors import Toleration
 
 GPU_TAINT = Toleration("nvidia.com/gpu")
@@ -12,11 +12,12 @@ class ClusterOptions:
 
     kubeconfig: str = ""
     context: str = ""
-    namespace: str = "gpuyard"  # the agent's own
+    namespace: str = "gpuyard"  # the agent's own, and the first part of each project's
     node_selector: str = ""
     tolerate: tuple[Toleration, ...] = ()
     rack_label: str = "topology.kubernetes.io/rack"
     fabric_label: str = "topology.kubernetes.io/zone"
+    exporter_namespace: tuple[str, ...] = ("gpu-operator", "nvidia-gpu-operator", "kube-system", "monitoring")
     exporter_selector: str = ""
     exporter_port: int = 9400
     address: str = ""
@@ -25,10 +26,13 @@ class ClusterOptions:
     enforces_policies: bool = False
     storage: tuple[str, ...] = ()
     helper_image: str = "busybox:1.37"
+    runtime_class: str = ""
+    always_pull: bool = False
+    rdma_resource: str = ""
 
     def tolerated(self) -> tuple[Toleration, ...]:
         return (GPU_TAINT, *self.tolerate)
 
-    def tolerations(self) -> list[Json]:
+    def tolerations(self) -> list[dict[str, Any]]:
         """For a pod's manifest."""
         return [toleration.manifest() for toleration in self.tolerated()]

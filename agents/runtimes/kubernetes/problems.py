@@ -16,9 +16,10 @@ class Problems:
         self._lock = threading.Lock()
         self.changed = threading.Event()
 
-    def report(self, key: str, cause: str, fix: str, *, warning: bool = False) -> None:
+    def report(self, key: str, cause: str, fix: str, *, warning: bool = False, code: str = "", node: str = "") -> None:
         """A key is a code, and may go on after a colon to tell problems of one kind apart. A warning stops no job."""
-        problem = Problem(code=key.partition(":")[0][:200], cause=_fit(cause), fix=_fit(fix), warning=warning)
+        code = code or key.partition(":")[0][:200]
+        problem = Problem(code=code, cause=_fit(cause), fix=_fit(fix), warning=warning, node=node)
         with self._lock:
             before, self._standing[key] = self._standing.get(key), problem
         if problem != before:
