@@ -1,7 +1,6 @@
 """The `gpuyard-agent` command."""
 
 import logging
-import os
 import re
 import socket
 from collections.abc import Callable
@@ -20,7 +19,6 @@ from agents.moving import broker_fault, moved
 from agents.options import Options
 from agents.probes.inventory import take_inventory
 from agents.probes.nvml import Nvml
-from agents.probes.uplink import local_addresses
 from agents.protocol import DOOR_PORT, NAME_PATTERN, Credentials, EnrolRequest, Inventory, Name
 from agents.runtimes.kubernetes.command import kubernetes
 from agents.server import Server, ServerError
@@ -293,5 +291,3 @@ def _read_fleet(path: Path) -> dict[str, Inventory]:
         if inventory.runtime != "simulated":
             raise AgentError(f"{path}: the runtime of {name} must be 'simulated'.")
     return inventories
-
-

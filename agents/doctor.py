@@ -194,12 +194,12 @@ def _control_plane(state: Path, url: str | None, options: Options) -> Iterator[V
     if credentials and url not in (None, credentials.server):
         credentials = None  # The token is for its own server alone.
     if url := url or (credentials.server if credentials else None):
-        yield from _server(url, credentials)
+        yield from check_server(url, credentials)
     else:
         fix = "Give --server URL, or the --state of an agent that has joined."
         yield Verdict("Server", "warning", "This host is not enrolled, so the server and the clock are unchecked.", fix)
     if credentials:
-        yield _broker(credentials)
+        yield check_broker(credentials)
     yield _network(options, url or "")
 
 
@@ -213,7 +213,7 @@ def _network(options: Options, server: str) -> Verdict:
     return Verdict("Network", "ok", f"Other hosts must reach UDP port {TUNNEL_PORT} of {uplink.address}.")
 
 
-def _server(url: str, credentials: Credentials | None) -> Iterator[Verdict]:
+def check_server(url: str, credentials: Credentials | None) -> Iterator[Verdict]:
     headers = {"Authorization": f"Bearer {credentials.token}"} if credentials else {}
     try:
         # An empty sync changes nothing. It is refused as invalid, unless the token is refused first.
@@ -253,7 +253,7 @@ def _clock(servers_date: str) -> Verdict:
     return Verdict("Clock", "ok", f"It is within {MAX_CLOCK_SKEW_S} s of the server's.")
 
 
-def _broker(credentials: Credentials) -> Verdict:
+def check_broker(credentials: Credentials) -> Verdict:
     if error := broker_fault(credentials):
         fix = "Open its port to this host, and check GPUYARD_AGENT_REDIS_ADDRESS on the server."
         return Verdict("Redis", "warning", f"Jobs will start and stop up to 5 s late. {error}", fix)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 import pynvml
@@ -24,7 +25,8 @@ _METRICS = {
     "DCGM_FI_DEV_POWER_USAGE": ("power_w", 1, 100_000),
     "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": ("energy_j", 1_000, 10**15),
 }
-_SAMPLE = re.compile(rf"^[ \t]*({'|'.join(_METRICS)})\{{(.*)\}}[ \t]+(\S+)", re.MULTILINE)
+XID = "DCGM_FI_DEV_XID_ERRORS"  # the last one's code, and not a count
+_SAMPLE = re.compile(rf"^[ \t]*({'|'.join([*_METRICS, XID])})\{{(.*)\}}[ \t]+(\S+)", re.MULTILINE)
 _LABEL = re.compile(r'\b(\w{1,100})="((?:[^"\\]|\\.)*)"')
 
 # By a card's UUID, a slice's GPU instance or "", and the metric.
@@ -37,17 +39,17 @@ class Exporter:
         self._pool = urllib3.PoolManager(retries=False, timeout=2)
         self._answers = True
 
-    def scrape(self) -> Samples:
+    def fetch(self) -> str:
         try:
             with self._pool.request("GET", self._url, preload_content=False) as response:
                 body = response.read(MAX_BYTES + 1)
         except urllib3.exceptions.HTTPError as error:
             raise AgentError(f"Cannot reach the dcgm-exporter at {self._url}: {error.__cause__ or error}") from None
-        samples: Samples = {}
-        for metric, labels, value in _SAMPLE.findall(body.decode(errors="replace") if len(body) <= MAX_BYTES else ""):
-            named = dict(_LABEL.findall(labels))
-            with suppress(KeyError, ValueError):
-                samples[named["UUID"], named.get("GPU_I_ID", ""), metric] = float(value)
+        return body.decode(errors="replace") if len(body) <= MAX_BYTES else ""
+
+    def scrape(self) -> Samples:
+        rows = rows_in(self.fetch())
+        samples: Samples = {(labels["UUID"], labels.get("GPU_I_ID", ""), metric): it for metric, labels, it in rows}
         if not samples:
             raise AgentError(f"{self._url} does not answer with a dcgm-exporter's metrics, of at most 4 MiB.")
         return samples
@@ -69,10 +71,18 @@ class Exporter:
             for card in cards
             for device in card.devices
         }
-        return [_filled(reading, samples, *rows[reading.uuid]) for reading in readings]
+        return [filled(reading, samples, *rows[reading.uuid]) for reading in readings]
 
 
-def _filled(reading: GpuReading, samples: Samples, card: str, instance: str) -> GpuReading:
+def rows_in(text: str) -> Iterator[tuple[str, dict[str, str], float]]:
+    """Each metric that is of use, with its labels and value."""
+    for metric, labels, value in _SAMPLE.findall(text):
+        if "UUID" in (named := dict(_LABEL.findall(labels))):
+            with suppress(ValueError):
+                yield metric, named, float(value)
+
+
+def filled(reading: GpuReading, samples: Samples, card: str, instance: str) -> GpuReading:
     values = reading.model_dump()
     for metric, (name, per, most) in _METRICS.items():
         if (

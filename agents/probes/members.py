@@ -57,15 +57,18 @@ class MemberMeter:
 
     def count(self, holdings: dict[int, Holding], cards: list[Card], gpus: list[GpuReading]) -> None:
         """Adds to the totals of those members whose GPUs were read. Readings must come in the order of their taking."""
-        whole = {card.uuid for card in cards}
+        self.add({pk: holding.gpus for pk, holding in holdings.items()}, {card.uuid for card in cards}, gpus)
+
+    def add(self, held: dict[int, list[str]], whole: set[str], gpus: list[GpuReading]) -> None:
+        """`held` has each member's devices, and `whole` those that are no slice."""
         counters = {gpu.uuid: gpu.energy_j for gpu in gpus if gpu.uuid in whole and gpu.energy_j is not None}
         utilisation = {gpu.uuid: gpu.utilisation for gpu in gpus}
-        holders = Counter(uuid for holding in holdings.values() for uuid in holding.gpus)
+        holders = Counter(uuid for own in held.values() for uuid in own)
         before, now = self._kept.value.members, clock.now()
-        members = {pk: before.get(pk) or _Counts(counters_j={}) for pk, holding in holdings.items() if holding.gpus}
+        members = {pk: before.get(pk) or _Counts(counters_j={}) for pk, own in held.items() if own}
         self._activity = {pk: activity for pk, activity in self._activity.items() if pk in members}
         for member_id, counts in members.items():
-            own = holdings[member_id].gpus
+            own = held[member_id]
             _add_energy(counts, own, counters, holders)
             if utilisation.keys() >= set(own):
                 activity = activity_of(now, {uuid: utilisation[uuid] for uuid in own}, holders)

@@ -88,6 +88,13 @@ def _advertised(text: str) -> str:
 @_option("helper-image", "A static busybox, which runs beside each job.", metavar="IMAGE")
 @_option("runtime-class", "The RuntimeClass of jobs' pods, such as nvidia.", metavar="NAME")
 @_option("always-pull", "Ask the registry at each start, so that no project runs another's image.", is_flag=True)
+@_option(
+    "max-scratch",
+    "Stop a job that writes more to its node's disk.  [default: half of that disk]",
+    type=click.FloatRange(0, 2**20),
+    default=0,
+    metavar="GIB",
+)
 @_option("rdma-resource", "The resource that gives a gang's members RDMA, such as rdma/hca.", metavar="NAME")
 @click.option("--check", is_flag=True, help="Only check the connection, rights and nodes. Exits with 1 on a problem.")
 def kubernetes(

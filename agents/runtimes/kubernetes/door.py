@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable, Mapping
 
-from agents.door.members import Reachable
 from agents.door.listener import Listener, door_address
+from agents.door.members import Reachable
 from agents.probes.uplink import find_uplink
 from agents.protocol import Door, DoorKeys
 from agents.runtimes.kubernetes.cluster import Cluster
@@ -13,7 +13,11 @@ from agents.runtimes.kubernetes.cluster import Cluster
 class SharedDoor(Listener):
     def __init__(self, cluster: Cluster, members: Callable[[], Mapping[int, Reachable]]) -> None:
         options = cluster.options
-        address = "0.0.0.0" if options.advertise and not options.address else door_address(options.address, cluster.server.url)
+        address = (
+            "0.0.0.0"
+            if options.advertise and not options.address
+            else door_address(options.address, cluster.server.url)
+        )
         super().__init__(cluster.state, address, options.door_port, members, cluster.storage.keeper)
         outside, _, port = options.advertise.partition(":")
         # To the server, 0.0.0.0 would mean the node's address.

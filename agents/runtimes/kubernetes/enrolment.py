@@ -58,7 +58,9 @@ class Safe:
         data = {CREDENTIALS_FILE: base64.b64encode(credentials.model_dump_json().encode()).decode()}
         secret = self._api.find(f"{self._secrets}/{NAME}")
         if secret:
-            self._api.call("PUT", f"{self._secrets}/{NAME}", secret | {"data": secret.get("data", {}) | data}, guarded=False)
+            self._api.call(
+                "PUT", f"{self._secrets}/{NAME}", secret | {"data": secret.get("data", {}) | data}, guarded=False
+            )
         else:
             self._api.call("POST", self._secrets, {"metadata": {"name": NAME}, "data": data}, guarded=False)
 

@@ -23,7 +23,9 @@ class Exporters:
     def __init__(self, api: Api, options: ClusterOptions) -> None:
         self._api = api
         self._options = options
-        self._selectors = [Selector(text) for text in ([options.exporter_selector] if options.exporter_selector else _USUAL)]
+        self._selectors = [
+            Selector(text) for text in ([options.exporter_selector] if options.exporter_selector else _USUAL)
+        ]
         self._direct = not options.kubeconfig  # From outside, a pod's address seldom leads anywhere.
 
     def read(self, pods: Iterable[Json]) -> str:

@@ -148,7 +148,8 @@ def _barring(node: Json, options: ClusterOptions) -> list[Json]:
     return [
         taint
         for taint in node.get("spec", {}).get("taints") or ()
-        if taint.get("effect") in ("NoSchedule", "NoExecute") and not any(it.covers(taint) for it in options.tolerated())
+        if taint.get("effect") in ("NoSchedule", "NoExecute")
+        and not any(it.covers(taint) for it in options.tolerated())
     ]
 
 

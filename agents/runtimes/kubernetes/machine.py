@@ -106,5 +106,5 @@ class Machine:
             if count:
                 held = {slot for slots in self.held().values() for slot in slots}
                 slots = [gpu.uuid for gpu in self.description.inventory.gpus if kind_of_slot(gpu.uuid) == kind]
-                last = sorted(reversed(slots), key=held.__contains__)[:count]
+                last = sorted(slots[::-1], key=held.__contains__)[:count]
                 yield Fault(code="withdrawn", detail=_WITHDRAWN, gpus=last)

@@ -25,8 +25,9 @@ class ClusterOptions:
     advertise: str = ""  # ADDRESS:PORT
     enforces_policies: bool = False
     storage: tuple[str, ...] = ()
-    helper_image: str = "busybox:1.37"
+    helper_image: str = "busybox:1.37-musl"
     runtime_class: str = ""
+    max_scratch: float = 0  # GiB; 0 is half of the node's disk
     always_pull: bool = False
     rdma_resource: str = ""
 

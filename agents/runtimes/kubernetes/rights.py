@@ -38,7 +38,8 @@ def in_words(rights: list[Right]) -> str:
     for right in rights:
         verbs[right.resource, right.group, right.namespace][right.verb] = None
     return "; ".join(
-        f"{' or '.join(its)} {'.'.join(filter(None, [resource, group]))}{namespace and f' in the namespace {namespace}'}"
+        f"{' or '.join(its)} {'.'.join(filter(None, [resource, group]))}"
+        + (namespace and f" in the namespace {namespace}")
         for (resource, group, namespace), its in verbs.items()
     )
 

@@ -19,10 +19,10 @@ from agents.runtimes.kubernetes.door import SharedDoor
 from agents.runtimes.kubernetes.enrolment import Foreign, Joining, Safe, find_credentials
 from agents.runtimes.kubernetes.fences import Fences
 from agents.runtimes.kubernetes.lease import NAME, Lease, holder_of
+from agents.runtimes.kubernetes.nodes import Nodes
 from agents.runtimes.kubernetes.options import ClusterOptions
 from agents.runtimes.kubernetes.problems import Problems
 from agents.runtimes.kubernetes.rights import Rights
-from agents.runtimes.kubernetes.nodes import Nodes
 from agents.runtimes.kubernetes.roster import Roster
 from agents.runtimes.kubernetes.storage import ClusterStorage
 from agents.server import Server, ServerError
@@ -115,7 +115,9 @@ class ClusterAgent:
                 cluster.problems.report("connection", trouble.cause, trouble.fix, code=trouble.code)
             else:
                 fix = f"Apply deploy/kubernetes/rights.yaml, which makes the namespace {cluster.options.namespace}."
-                cluster.problems.report("connection", f"The API server refuses the agent: {error}", fix, code="api_refuses")
+                cluster.problems.report(
+                    "connection", f"The API server refuses the agent: {error}", fix, code="api_refuses"
+                )
 
     def _check_forever(self) -> None:
         """The lease is taken only once the credentials are safe, and are known to be this namespace's."""
@@ -138,7 +140,7 @@ class ClusterAgent:
             self._setup_error = error
             return False
         except Foreign as error:
-            fix = f"Give this one another --namespace, or revoke the other. If its server is gone, delete the Secret {NAME}."
+            fix = f"Give another --namespace, or revoke that agent. If its server is gone, delete the Secret {NAME}."
             self._cluster.problems.report("another_agent", str(error), fix)
             self._setup_error = None
             return False
