@@ -33,6 +33,11 @@ _PLAIN: dict[str, tuple[str, str, str]] = {
         f"The machine stopped answering, or the job's container vanished from it. {_NOT_YOURS}",
         "Run it again. Save checkpoints in $GPUYARD_CHECKPOINT_DIR, so that a new attempt goes on from the last one.",
     ),
+    Reason.TURNED_AWAY: (
+        "Its cluster turned a pod away",
+        "Kubernetes did not take one of its pods. This is not your program's fault, and nothing is charged.",
+        "Run it again. Without rerun: false, GPUyard does that by itself.",
+    ),
     Reason.GPU_FAILED: (
         "Its GPU failed",
         f"The GPU reported a hardware fault, and was taken out of service. {_NOT_YOURS}",

@@ -22,6 +22,7 @@ _ENDINGS: dict[str, tuple[str, str]] = {
     Reason.SCALED: ("Scaled away", "grey"),
     Reason.PREEMPTED: ("Preempted", "amber"),
     Reason.DRAINED: ("Node drained", "amber"),
+    Reason.TURNED_AWAY: ("Turned away", "amber"),
     Reason.NODE_LOST: ("Node lost", "red"),
     Reason.GPU_FAILED: ("GPU failed", "red"),
     Reason.TIME_LIMIT: ("Time limit", "red"),

@@ -14,6 +14,7 @@ from scheduler import nudges
 from scheduler.control.checkpoints import remember_checkpoint
 from scheduler.control.launchers import LED_BY_RANK_0
 from scheduler.control.metering import meter
+from scheduler.control.turned_away import requeue_turned_away
 from scheduler.costs.counts import note_counts
 from scheduler.costs.credits import credit_lost_work
 from scheduler.jobs.logs import last_lines
@@ -176,6 +177,8 @@ def _cause(job: Job, member: Member, detail: str) -> tuple[Reason, str]:
             return Reason.IMAGE_UNAVAILABLE, detail or f"The image {job.image} could not be pulled."
         case Ending.START_FAILED:
             return Reason.START_FAILED, detail or "The container could not be started."
+        case Ending.TURNED_AWAY:
+            return Reason.TURNED_AWAY, detail or f"The cluster did not take its pod on {member.node}."
         case Ending.VANISHED | Ending.STOPPED:
             return Reason.NODE_LOST, detail or f"Its container on {member.node} disappeared."
     return Reason.EXIT_CODE, f"The program exited with code {member.exit_code}."
@@ -187,7 +190,8 @@ def _end(attempt: Attempt, gang: list[Member]) -> None:
     # A gang holds all its nodes to the end, but nobody pays for a node after it was last heard.
     held_until = dict.fromkeys(gang, ended_at)
     held_until |= {member: member.exited_at for member in gang if member.ending == Ending.VANISHED and member.exited_at}
-    meter(held_until, last=True)
+    if attempt.reason != Reason.TURNED_AWAY:
+        meter(held_until, last=True)
     for moment in set(held_until.values()):
         members = [member for member in gang if held_until[member] == moment]
         Claim.objects.filter(member__in=members, released_at=None).update(released_at=moment)
@@ -206,11 +210,11 @@ def _end(attempt: Attempt, gang: list[Member]) -> None:
     if attempt.job.is_service:
         settle_replica(attempt)
     else:
-        _settle_task(attempt)
+        _settle_task(attempt, gang)
     nudges.ask_for_tick()
 
 
-def _settle_task(attempt: Attempt) -> None:
+def _settle_task(attempt: Attempt, gang: list[Member]) -> None:
     job, task, reason, message = attempt.job, attempt.task, attempt.reason, attempt.message
     state = _GOOD_ENDS.get(reason, State.FAILED)
     if reason in (Reason.PREEMPTED, Reason.DRAINED, Reason.NODE_LOST, Reason.GPU_FAILED) and not job.may_rerun:
@@ -221,6 +225,8 @@ def _settle_task(attempt: Attempt) -> None:
         task.losses += 1
         if task.losses <= MAX_LOSSES:
             state, message = State.QUEUED, f"{message} It will run again."
+    elif reason == Reason.TURNED_AWAY:
+        state, message = requeue_turned_away(attempt, gang)
     elif reason in RETRIED:
         task.failures += 1
         if task.failures <= job.retries:

@@ -25,6 +25,7 @@ INTERRUPTED = (
     Reason.PREEMPTED,
     Reason.DRAINED,
     Reason.NODE_LOST,
+    Reason.TURNED_AWAY,
     Reason.GPU_FAILED,
     Reason.IMAGE_UNAVAILABLE,
     Reason.START_FAILED,

@@ -23,6 +23,7 @@ from scheduler.costs.cadence import is_due
 from scheduler.costs.counts import USED_UP, note_counts, take_busy_and_idle, take_used
 from scheduler.jobs.models import Claim, Job, Member
 from scheduler.jobs.moves import lock_jobs
+from scheduler.jobs.states import Reason
 from scheduler.sharing.models import Reservation
 
 _CADENCE = {"shortest": timedelta(seconds=5), "longest": timedelta(minutes=15)}
@@ -72,7 +73,8 @@ def unposted_costs(jobs: QuerySet[Job], now: datetime) -> dict[str, Decimal]:
 
 
 def _billable() -> QuerySet[Member]:
-    return Member.objects.filter(released=False).exclude(ending=Ending.VANISHED).order_by()
+    held = Member.objects.filter(released=False).exclude(attempt__reason=Reason.TURNED_AWAY)
+    return held.exclude(ending=Ending.VANISHED).order_by()
 
 
 def _vouched_for(members: list[Member]) -> dict[Member, datetime]:

@@ -44,7 +44,7 @@ class Run(NamedTuple):
 
 
 def waiting_tasks() -> QuerySet[Task]:
-    return Task.objects.filter(state=State.QUEUED, job__held=False)
+    return Task.objects.filter(state=State.QUEUED, job__held=False).exclude(not_before__gt=timezone.now())
 
 
 def load_waiting(models: frozenset[str]) -> list[tuple[int, Request]]:

@@ -114,7 +114,9 @@ def stop_jobs_past_ceilings() -> None:
 
 def _ran_if_preempted(job: Job) -> float:
     """Seconds, over the attempts that neither a fault nor an operator cut short."""
-    attempts = job.attempts.exclude(reason__in=(Reason.NODE_LOST, Reason.GPU_FAILED, Reason.DRAINED))
+    attempts = job.attempts.exclude(
+        reason__in=(Reason.NODE_LOST, Reason.GPU_FAILED, Reason.TURNED_AWAY, Reason.DRAINED)
+    )
     if not attempts.filter(reason=Reason.PREEMPTED).exists():
         return 0
     ran: timedelta = attempts.aggregate(ran=Sum(Coalesce("ended_at", Value(timezone.now())) - F("started_at")))["ran"]

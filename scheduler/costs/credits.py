@@ -1,4 +1,4 @@
-"""Gives back the cost of work that a fault of the hardware has destroyed."""
+"""Gives back the cost of work that a fault of the hardware has destroyed, or that a cluster never let begin."""
 
 from dataclasses import fields
 from datetime import datetime, timedelta
@@ -21,9 +21,13 @@ _ALIKE = (*(field.name for field in fields(Account)), "source", "meter", "sku")
 def credit_lost_work(attempt: Attempt, gang: list[Member]) -> None:
     """Call it once, in the transaction that posts the attempt's last charges. A service's replies are not lost."""
     job = attempt.job
-    if attempt.reason not in _FAULTS or job.is_service:
+    if attempt.reason == Reason.TURNED_AWAY:
+        lost_from, reason = attempt.started_at, "Not billed, as its cluster turned a pod away."
+    elif attempt.reason in _FAULTS and not job.is_service:
+        lost_from, what = _lost_work(attempt)
+        reason = f"{what} was destroyed when {_FAULTS[attempt.reason]}."
+    else:
         return
-    lost_from, what = _lost_work(attempt)
     lost = Charge.objects.filter(source__in=map(str, gang), kind=Kind.USAGE, ended_at__gt=lost_from)
     # A credit lies over the time that it undoes, so that any period's report is net of it.
     stretches = (
@@ -31,7 +35,6 @@ def credit_lost_work(attempt: Attempt, gang: list[Member]) -> None:
         .annotate(first=Min("started_at"), last=Max("ended_at"), cost=Sum(share_inside("amount", lost_from)))
         .order_by("first", "source", "meter", "sku")
     )
-    reason = f"{what} was destroyed when {_FAULTS[attempt.reason]}."
     # What a job used past its ceiling has been given back already.
     waived = Charge.objects.filter(reference=job.reference, source__startswith="credit:", ended_at__gt=lost_from)
     left = sum(stretch["cost"] for stretch in stretches) + waived.aggregate(total=Sum("amount", default=0))["total"]

@@ -45,6 +45,7 @@ class Reason(TextChoices):
     MAX_COST = "max_cost"
     BUDGET = "budget"
     NODE_LOST = "node_lost"
+    TURNED_AWAY = "turned_away"
     GPU_FAILED = "gpu_failed"
     DRAINED = "drained"
     PREEMPTED = "preempted"

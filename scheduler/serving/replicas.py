@@ -13,7 +13,7 @@ from scheduler.serving.models import Replica, Revision, Service
 
 # Its own doing, unlike a lost node or a preemption.
 _FAULTS = (*RETRIED, Reason.COMPLETED, Reason.DISK_LIMIT, Reason.VOLUME_FULL, Reason.UNHEALTHY)
-_MISHAPS = (Reason.NODE_LOST, Reason.GPU_FAILED, Reason.PREEMPTED)
+_MISHAPS = (Reason.NODE_LOST, Reason.TURNED_AWAY, Reason.GPU_FAILED, Reason.PREEMPTED)
 _FORGIVEN_AFTER = timedelta(minutes=10)
 
 
