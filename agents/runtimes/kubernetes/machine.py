@@ -77,7 +77,6 @@ class Machine:
         unreachable = in_touch and (node is None or found.unreachable)
         status = NodeStatus(holder=self._lease.holder, closed=closed, unreachable=unreachable, others=others)
         current = clock.now() - readings.at < STALE_AFTER_S and not unreachable
-        # A fault outlasts the readings: an exporter often falls silent just because its GPU has failed.
         faults = [*filter(None, [found.fault]), *readings.faults, *self._withdrawn(), *self._more_faults()]
         return Findings(found.inventory, readings.telemetry if current else None, faults, status=status)
 
@@ -106,5 +105,5 @@ class Machine:
             if count:
                 held = {slot for slots in self.held().values() for slot in slots}
                 slots = [gpu.uuid for gpu in self.description.inventory.gpus if kind_of_slot(gpu.uuid) == kind]
-                last = sorted(slots[::-1], key=held.__contains__)[:count]
+                last = sorted(slots, key=lambda slot: slot not in held)[-count:]
                 yield Fault(code="withdrawn", detail=_WITHDRAWN, gpus=last)

@@ -25,6 +25,7 @@ from agents.runtimes.kubernetes.problems import Problems
 from agents.runtimes.kubernetes.rights import Rights
 from agents.runtimes.kubernetes.roster import Roster
 from agents.runtimes.kubernetes.storage import ClusterStorage
+from agents.runtimes.kubernetes.telemetry import Reader
 from agents.server import Server, ServerError
 from agents.signals import keep_ignoring_to_ourselves
 from agents.worker import consume_forever
@@ -73,6 +74,8 @@ class ClusterAgent:
         self._setup_error: ApiError | None = None
         self._well_at = clock.now()
         self._acting = False
+        self._reader = Reader(cluster, self._nodes.machines, self._loop.wake)
+        cluster.totals = self._reader.totals
         cluster.api.may_write = lambda: self._lease.held
 
     def run(self) -> bool:
@@ -194,6 +197,7 @@ class ClusterAgent:
         self._acting = True
         self._door.start()
         self._nodes.start(self._door)
+        self._reader.start()
         self._cluster.fences.start()
         self._cluster.storage.start(self._cluster.server)
         hints = partial(consume_forever, self._credentials, self._loop.wake)
