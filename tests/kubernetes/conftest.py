@@ -1,5 +1,6 @@
 import pytest
 
+from tests.kubernetes.pod_stack import grant_rights, open_pod_stack
 from tests.support.frameworks_image import cached_store
 from tests.support.kubernetes import images
 from tests.support.kubernetes.cluster import open_kubernetes
@@ -40,3 +41,32 @@ def frameworks_image(kubernetes):
 @pytest.fixture(scope="package")
 def pytorch_image(kubernetes):
     return images.pytorch_image(kubernetes)
+
+
+@pytest.fixture(scope="package")
+def agents_kubeconfig(kubernetes):
+    """It has the rights of the shipped manifests, and no others."""
+    return grant_rights(kubernetes)
+
+
+@pytest.fixture(scope="package")
+def shared_pod_stack(kubernetes, agents_kubeconfig):
+    with open_pod_stack(kubernetes, agents_kubeconfig) as stack:
+        yield stack
+
+
+@pytest.fixture
+def pod_stack(shared_pod_stack):
+    """Only the cluster's nodes take jobs. A test's jobs end with it, and its agent runs again afterwards."""
+    shared_pod_stack.drain_all_but(*shared_pod_stack.pod_nodes)
+    yield shared_pod_stack
+    if shared_pod_stack.agent.process.poll() is not None:
+        shared_pod_stack.agent.start()
+    shared_pod_stack._end_jobs()
+
+
+@pytest.fixture(scope="package")
+def docker_host(shared_pod_stack):
+    """In the same pool, and drained until a test says `pod_stack.drain_all_but(docker_host.name, ...)`."""
+    with shared_pod_stack.docker_host() as host:
+        yield host

@@ -82,10 +82,13 @@ class Kubernetes:
         """Those of all namespaces that have the labels."""
         return self.api("GET", "/api/v1/pods", params={"labelSelector": selector})["items"]
 
+    def token_of(self, namespace, account):
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
+        return self.api("POST", path, {"spec": {"expirationSeconds": 86_400}})["status"]["token"]
+
     def kubeconfig_of(self, namespace, account):
         """Writes one for a service account, and returns its path."""
-        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
-        token = self.api("POST", path, {"spec": {"expirationSeconds": 86_400}})["status"]["token"]
+        token = self.token_of(namespace, account)
         return self._write_kubeconfig(self.folder / f"{namespace}.{account}.kubeconfig", token)
 
     @contextmanager
