@@ -49,6 +49,12 @@ def yard(request, runtime, tmp_path_factory):
 
 
 @pytest.fixture
+def storage(tmp_path):
+    """The root of a storage that the yard's agent reaches."""
+    return tmp_path
+
+
+@pytest.fixture
 def start(engine, small_server, tmp_path, monkeypatch):
     """Starts an agent whose parts run in this process, on the real engine."""
     small_server.image = busybox_image(engine)

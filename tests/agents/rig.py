@@ -56,6 +56,7 @@ class Job:
         self.disowned = False
         self.lines, self.unfinished, self.outputs = [], [], {}
         self.max_lines = 10**9
+        self.mark = ""
 
     @property
     def phase(self):
@@ -88,6 +89,8 @@ class SmallServer(ThreadingHTTPServer):
         self.failed_requests = 0
         self.lose_log_replies = 0
         self.image = "none"
+        self.node, self.cpu_milli = "node", 1_000  # unless a job says otherwise
+        self.cluster_report = None
         self.network = None
         self.enrolment_tokens = {"one-time"}
         self.broker = socket.create_server(("127.0.0.1", 0))  # a Redis that never answers
@@ -107,14 +110,20 @@ class SmallServer(ThreadingHTTPServer):
         fields = {"server": self.url, "token": "t", "broker_url": broker_url, "key_prefix": "p:", "queue": "q"}
         return protocol.Credentials(name=name, **(fields | changes))
 
-    def submit(self, command=None, *, node="node", action=Action.RUN, files=None, **changes):
+    def submit(self, command=None, *, node=None, action=Action.RUN, files=None, **changes):
         job_id = next(_ids)
         fields = {"job_id": job_id, "attempt": 1, "rank": 0, "project": "vision", "uid": UID, "gid": UID}
         fields |= {"image": self.image, "command": command, "checkpoint": {"path": f"vision/{job_id}"}}
-        fields |= {"cpu_milli": 1_000, "memory_mib": 256, "max_processes": 128, "time_left_s": 300, "grace_s": 60}
+        fields |= {
+            "cpu_milli": self.cpu_milli,
+            "memory_mib": 256,
+            "max_processes": 128,
+            "time_left_s": 300,
+            "grace_s": 60,
+        }
         fields |= {"max_output_bytes": 10**6, "max_output_files": 100, "has_upload": files is not None}
         fields |= {"sealing_key": os.urandom(32).hex()}
-        job = Job(node, Launch(**(fields | changes)), action, archive(files or {}))
+        job = Job(node or self.node, Launch(**(fields | changes)), action, archive(files or {}))
         with self.lock:
             self.jobs[job.id] = job
         return job
@@ -129,6 +138,14 @@ class SmallServer(ThreadingHTTPServer):
                 return 200, self.credentials(request.name)
             case ["sync"]:
                 return self._sync(SyncRequest.model_validate_json(body))
+            case ["cluster"]:
+                self.cluster_report = protocol.ClusterReport.model_validate_json(body)
+                return 200, protocol.ClusterReply()
+            case ["fences"]:
+                projects = protocol.FencesRequest.model_validate_json(body).projects
+                return 200, protocol.FencesReply(ceilings=dict.fromkeys(projects, protocol.Ceiling()))
+            case ["surveys"]:
+                return 200, protocol.SurveyOrders()
             case ["members", number, _] if self.jobs[int(number)].disowned or self.jobs[int(number)].phase == "exited":
                 return 404, {"code": "not_found"}
             case ["members", number, "logs"]:
@@ -170,13 +187,16 @@ class SmallServer(ThreadingHTTPServer):
 
     def _store_log(self, job, batch):
         if batch.offset <= len(job.lines):
+            if batch.offset + len(batch.lines) > len(job.lines):
+                job.mark = batch.mark
             job.lines += batch.lines[len(job.lines) - batch.offset :]
             del job.lines[job.max_lines :]
             job.unfinished = [line.text for line in batch.unfinished]
         if self.lose_log_replies:
             self.lose_log_replies -= 1
             return 502, b"Bad gateway"
-        return 200, protocol.LogReceipt(stored=len(job.lines), capped=len(job.lines) >= job.max_lines)
+        stored, mark = len(job.lines), "" if batch.lines else job.mark
+        return 200, protocol.LogReceipt(stored=stored, capped=stored >= job.max_lines, mark=mark)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -243,3 +263,21 @@ class Agent:
 
     def folder(self, job):
         return self.state / "members" / str(job.id)
+
+    def touch(self, job, name):
+        """Makes a file in the job's working folder."""
+        (self.folder(job) / "work" / name).touch()
+
+    def has(self, job, name):
+        return (self.folder(job) / "work" / name).exists()
+
+    def has_seen_success(self, job):
+        return '"exit_code":0' in (self.folder(job) / "member.json").read_text()
+
+    def log_segments(self, job):
+        return list((self.folder(job) / "log").glob("[0-9]*"))
+
+    def leavings(self, job):
+        """What it still keeps of the job."""
+        folders = [self.folder(job), *self.state.glob("trash/*")]
+        return [folder for folder in folders if folder.exists()]

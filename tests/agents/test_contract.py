@@ -1,4 +1,4 @@
-"""What every runtime that runs programs must do."""
+"""What every runtime that runs programs must do. tests/kubernetes/test_contract.py runs it on pods."""
 
 import pytest
 
@@ -20,7 +20,7 @@ def test_a_job_gives_its_streams_and_exit_code_and_is_cleaned_up(yard):
     report = job.ended()
     assert (report.ending, report.exit_code) == (Ending.EXIT, 3)
     assert (job.texts("stdout"), job.texts("stderr"), job.texts("system")) == (["out", "last"], ["err"], [])
-    until(lambda: not yard.agent.folder(job).exists() and not list(yard.agent.state.glob("trash/*")))
+    until(lambda: not yard.agent.leavings(job))
     assert not (yard.agent.state / "checkpoints/vision" / str(job.id)).exists()
 
 
@@ -90,7 +90,7 @@ def test_a_progress_bar_is_one_line_that_shows_before_its_newline(yard):
     job = yard.submit("seq 50000 | tr '\\n' '\\r'; until [ -e go ]; do sleep 0.05; done; echo; echo failed")
     until(lambda: job.unfinished == ["50000"])
     assert job.lines == []
-    (yard.agent.folder(job) / "work/go").touch()
+    yard.agent.touch(job, "go")
     job.ended()
     assert (job.texts(), job.unfinished) == (["50000", "failed"], [])
 
@@ -99,11 +99,10 @@ def test_a_capped_log_does_not_fill_the_disk_or_stop_the_job(yard):
     flood = "yes $(seq -s, 2000) | head -c 40000000"
     job = yard.submit(f"until [ -e go ]; do sleep 0.05; done; {flood}; touch flooded; exec sleep 300")
     job.max_lines = 5
-    folder = yard.agent.folder(job)
     until(lambda: job.phase is Phase.RUNNING)
-    (folder / "work/go").touch()
-    until((folder / "work/flooded").exists)
-    until(lambda: len(list((folder / "log").glob("[0-9]*"))) <= 2)
+    yard.agent.touch(job, "go")
+    until(lambda: yard.agent.has(job, "flooded"))
+    until(lambda: len(yard.agent.log_segments(job)) <= 2)
     job.action = Action.STOP
     assert (job.ended().ending, len(job.lines)) == (Ending.STOPPED, 5)
 
@@ -155,7 +154,7 @@ def test_a_member_that_the_server_disowns_is_killed_and_listed_until_gone(yard):
     job = yard.submit("trap '' TERM; echo ready; sleep 300", grace_s=300).printed("ready")
     job.disowned = True
     assert job.ended().exit_code == 137
-    until(lambda: job.id not in yard.listed["node"])
+    until(lambda: job.id not in yard.listed[yard.node])
 
 
 def test_outputs_are_kept_whatever_the_ending_and_links_are_not_followed(yard):
@@ -181,13 +180,13 @@ def test_outputs_past_the_limits_are_named(yard):
     assert [line.split(" was not kept")[0] for line in job.texts("system")] == ["The output 'a'", "The output 'd'"]
 
 
-def test_a_volume_is_created_once_and_keeps_its_data(yard, tmp_path):
-    mount = {"name": "my-data", "root": str(tmp_path), "path": "vision/my-data", "target": "/data"}
+def test_a_volume_is_created_once_and_keeps_its_data(yard, storage):
+    mount = {"name": "my-data", "root": str(storage), "path": "vision/my-data", "target": "/data"}
     assert yard.submit("echo kept >$GPUYARD_VOLUME_MY_DATA/f", mounts=[mount | {"create": True}]).ended().exit_code == 0
     job = yard.submit("cat $GPUYARD_VOLUME_MY_DATA/f", mounts=[mount])
     job.ended()
     assert job.texts("stdout") == ["kept"]
-    assert (tmp_path / "vision/my-data").stat().st_mode & 0o777 == 0o700
+    assert (storage / "vision/my-data").stat().st_mode & 0o777 == 0o700
 
 
 @pytest.mark.parametrize(
@@ -198,16 +197,16 @@ def test_a_volume_is_created_once_and_keeps_its_data(yard, tmp_path):
         ({"path": "../elsewhere", "create": True}, "leads outside"),
     ],
 )
-def test_a_volume_that_is_not_there_fails_the_start(yard, tmp_path, change, reason):
-    mount = {"name": "data", "root": str(tmp_path), "path": "vision/data", "target": "/data"} | change
+def test_a_volume_that_is_not_there_fails_the_start(yard, storage, change, reason):
+    mount = {"name": "data", "root": str(storage), "path": "vision/data", "target": "/data"} | change
     report = yard.submit("true", mounts=[mount]).ended()
     assert (report.ending, reason in report.detail) == (Ending.START_FAILED, True)
 
 
-def test_an_attempt_starts_from_a_copy_of_the_last_checkpoint(yard, tmp_path):
-    checkpoint = {"root": str(tmp_path), "path": "vision/7"}
+def test_an_attempt_starts_from_a_copy_of_the_last_checkpoint(yard, storage):
+    checkpoint = {"root": str(storage), "path": "vision/7"}
     for attempt in (1, 2, 10):
         job = yard.submit(f"echo {attempt} >>$GPUYARD_CHECKPOINT_DIR/steps", checkpoint=checkpoint, attempt=attempt)
         assert job.ended().exit_code == 0
-    saved = {path.parent.name: path.read_text().split() for path in tmp_path.glob("vision/7/*/steps")}
+    saved = {path.parent.name: path.read_text().split() for path in storage.glob("vision/7/*/steps")}
     assert saved == {"1": ["1"], "2": ["1", "2"], "10": ["1", "2", "10"]}

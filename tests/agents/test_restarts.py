@@ -18,17 +18,16 @@ def test_the_log_is_whole_and_single_across_kills_of_the_agent(yard):
     job = yard.submit(
         f"{count(1, 1_500)}; {torn}; {count(1_501, 3_000)}; {gate('b')}; exit 5", secrets={"K": "hunter2"}
     )
-    work = yard.agent.folder(job) / "work"
     until(lambda: job.lines)
     yard.agent.kill()
     yard.agent.start()
-    until(lambda: len(job.lines) == 1_500 and (work / "at-a").exists())
+    until(lambda: len(job.lines) == 1_500 and yard.agent.has(job, "at-a"))
     yard.agent.kill()
-    (work / "a").touch()
+    yard.agent.touch(job, "a")
     yard.agent.start()
     until(lambda: len(job.lines) > 1_600)
     yard.agent.kill()
-    (work / "b").touch()
+    yard.agent.touch(job, "b")
     yard.agent.start()
     assert (job.ended().ending, job.report.exit_code) == (Ending.EXIT, 5)
     numbers = [f"{number}{pad}" for number in range(1, 3_001)]
@@ -53,17 +52,16 @@ def test_a_new_agent_takes_over_members_in_every_phase(yard):
     assert (waiting.ended().exit_code, waiting.texts()) == (0, ["ran"])
     assert running.phase is stopping.phase is Phase.RUNNING
     running.action = Action.STOP
-    (yard.agent.folder(stopping) / "work/b").touch()
+    yard.agent.touch(stopping, "b")
     assert (running.ended().ending, running.report.exit_code) == (Ending.STOPPED, 143)
     assert (stopping.ended().ending, stopping.texts("stdout")) == (Ending.STOPPED, ["ready", "term"])
 
 
 def test_a_job_that_ends_during_an_outage_is_reported_in_full_afterwards(yard):
     job = yard.submit(f"echo before; {gate('go')}; echo after; echo m >model").printed("before")
-    folder = yard.agent.folder(job)
     yard.down = True
-    (folder / "work/go").touch()
-    until(lambda: '"exit_code":0' in (folder / "member.json").read_text() and yard.failed_requests > 8)
+    yard.agent.touch(job, "go")
+    until(lambda: yard.agent.has_seen_success(job) and yard.failed_requests > 8)
     yard.down = False
     assert (job.ended().exit_code, job.texts(), job.outputs["model"]) == (0, ["before", "after"], b"m\n")
 
@@ -72,8 +70,8 @@ def test_a_new_agent_never_reports_a_program_that_has_ended_as_going_on(yard):
     job = yard.submit(f"echo ready; {gate('go')}; touch $(seq 90) last").printed("ready")
     until(lambda: job.phase is Phase.RUNNING)
     yard.agent.kill()
-    (yard.agent.folder(job) / "work/go").touch()
-    until((yard.agent.folder(job) / "work/last").exists)
+    yard.agent.touch(job, "go")
+    until(lambda: yard.agent.has(job, "last"))
     time.sleep(2)  # The gap that nobody is to pay for.
     job.reports.clear()
     yard.agent.start()
@@ -84,14 +82,14 @@ def test_a_new_agent_never_reports_a_program_that_has_ended_as_going_on(yard):
 def test_lines_that_the_server_lost_are_sent_again(yard):
     job = yard.submit(f"seq 3; {gate('go')}; echo 4").printed("3")
     del job.lines[1:]
-    (yard.agent.folder(job) / "work/go").touch()
+    yard.agent.touch(job, "go")
     job.ended()
     assert job.texts() == ["1", "2", "3", "4"]
 
 
 def test_the_agent_follows_the_servers_sequence_and_repeats_its_inventory(yard):
     with yard.lock:
-        yard.sequences["node"] = 2**60
+        yard.sequences[yard.node] = 2**60
         yard.inventories.clear()
-    until(lambda: "node" in yard.inventories)
-    assert yard.sequences["node"] > 2**60 + 1_000
+    until(lambda: yard.node in yard.inventories)
+    assert yard.sequences[yard.node] > 2**60 + 1_000

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.kubernetes.pod_stack import grant_rights, open_pod_stack
+from tests.kubernetes.pod_agent import grant_rights
+from tests.kubernetes.pod_stack import open_pod_stack
 from tests.support.frameworks_image import cached_store
 from tests.support.kubernetes import images
 from tests.support.kubernetes.cluster import open_kubernetes

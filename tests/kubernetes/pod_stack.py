@@ -3,42 +3,20 @@
 from contextlib import ExitStack, contextmanager
 
 from tests.agents.end_to_end.pool import Pool
-from tests.agents.rig import Agent
-from tests.support.cluster import SERVER_ADDRESS, Cluster, Host
+from tests.kubernetes.pod_agent import PodAgent
+from tests.support.cluster import Cluster, Host
 from tests.support.docker_host import DockerHost
 from tests.support.images import busybox_image
-from tests.support.kubernetes.cluster import STORAGE_CLASS
 from tests.support.kubernetes.images import BUSYBOX
-from tests.support.stack import ROOT, wait_until
+from tests.support.stack import wait_until
 from tests.support.stand_in_gpus import stand_in_gpus
 
 CLUSTER = "kube"
-ACCOUNT = ("gpuyard", "gpuyard-agent")
 GRACE_S = 15
 
 
-def grant_rights(kubernetes):
-    """Returns a kubeconfig of the agent's account."""
-    kubernetes.kubectl("apply", "--server-side", "-f", ROOT / "deploy/kubernetes/rights.yaml")
-    token = kubernetes.token_of(*ACCOUNT)
-
-    def policies_hold():
-        namespace = {"metadata": {"name": "not-the-agents"}}
-        reply = kubernetes.request("POST", "/api/v1/namespaces?dryRun=All", namespace, token=token)
-        return "ValidatingAdmissionPolicy" in reply.text
-
-    wait_until(policies_hold, "the admission policies")
-    return kubernetes.kubeconfig_of(*ACCOUNT)
-
-
-def cluster_agent(kubernetes, state, kubeconfig, *arguments, environment=None):
-    options = ["--kubeconfig", kubeconfig, "--helper-image", BUSYBOX, "--address", SERVER_ADDRESS]
-    options += ["--storage", f"{kubernetes.shared}={STORAGE_CLASS}"]
-    return Agent(state, None, "kubernetes", *options, *arguments, environment=environment)
-
-
 class PodStack(Cluster, Pool):
-    agent: Agent
+    agent: PodAgent
 
     def __init__(self, kubernetes, env):
         super().__init__(kubernetes.switch, env)
@@ -54,7 +32,7 @@ class PodStack(Cluster, Pool):
         return [[member["node"] for member in attempt["members"]] for attempt in attempts]
 
     def enrolment_token(self, cluster):
-        return self.api("POST", "enrolment-tokens", {"cluster": cluster})["token"]
+        return self.api("POST", f"clusters/{cluster}/enrolment-tokens")["token"]
 
     def drain_all_but(self, *names):
         for node in self.all("nodes"):
@@ -87,8 +65,9 @@ def open_pod_stack(kubernetes, kubeconfig):
     with ExitStack() as held:
         stack = held.enter_context(PodStack(kubernetes, env))
         stack.prepare(kubernetes.shared)
+        stack.api("POST", "clusters", {"name": CLUSTER})
         joining = ["--server", stack.url, "--token", stack.enrolment_token(CLUSTER)]
-        stack.agent = held.enter_context(cluster_agent(kubernetes, stack.folder / CLUSTER, kubeconfig, *joining))
+        stack.agent = held.enter_context(PodAgent(kubernetes, stack.folder / CLUSTER, kubeconfig, *joining))
         held.callback(stack._end_jobs)
 
         def joined():
