@@ -95,6 +95,8 @@ def files(pod, tmp_path):
 
 def test_a_command_takes_and_gives_any_bytes_at_once_and_sees_its_input_end(pod):
     assert pod.sh("cat; echo the end", DATA) == DATA + b"the end\n"
+    pod.sh("exec cat >/gpuyard/work/copy", DATA)
+    assert pod.sh("cat /gpuyard/work/copy") == DATA
     with pytest.raises(CommandFailed, match=r"^no room$") as failure:
         pod.sh("echo no room >&2; exit 3", DATA)
     assert failure.value.code == 3

@@ -27,7 +27,7 @@ class PodHandle:
         self.route = f"{self._objects}/pods/{name}"
 
     def line(self) -> PodLine:
-        return PodLine(_Current(self._api), self.namespace, self.name)
+        return PodLine(self._api, self.namespace, self.name)
 
     def find(self) -> Json | None:
         return self._api.find(self.route)
@@ -88,16 +88,6 @@ class PodHandle:
         # `hosts` is mounted already, so it is written over and not replaced.
         script = f"cd {CONTROL} && mkdir -p new && tar -xf - -C new && cat new/hosts >hosts && rm new/hosts"
         self.line().run(container, ["sh", "-c", f"{script} && cp -R new/. . && rm -r new"], archive.getvalue())
-
-
-class _Current:
-    """A line lasts as long as its pod, and must go on with the credentials of the day."""
-
-    def __init__(self, api: Api) -> None:
-        self._api = api
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._api.configuration, name)
 
 
 def course_of(pod: Json) -> PodCourse:

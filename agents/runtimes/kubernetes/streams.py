@@ -19,6 +19,8 @@ EXEC_PROTOCOL = "v5.channel.k8s.io"  # the first that can end a command's input
 FORWARD_PROTOCOL = "v4.channel.k8s.io"
 MAX_PRINTED_BYTES = 2**24
 _KEPT_ERROR_BYTES = 1_000
+# containerd ends a command's input, without a word, as soon as its output is closed, as by `cat >file`.
+_HOLDING_OUTPUT = ["sh", "-c", '"$@"; exit $?', "sh"]
 
 
 class CommandFailed(Exception):
@@ -88,6 +90,10 @@ class Command:
         if code := self.exit_code():
             raise CommandFailed(code, self._errors.decode(errors="replace").strip().rpartition("\n")[2].rstrip("."))
 
+    def wait_no_longer_than(self, seconds: float | None) -> None:
+        """For each later read and write, which then raises StreamError."""
+        self._channels.patience_s = seconds
+
     def close(self) -> None:
         self._channels.close()
 
@@ -112,14 +118,17 @@ class PodLine:
         flags = {"stdin": stdin, "stdout": True, "stderr": not terminal, "tty": terminal}
         query = [("container", container), *((name, "true") for name, is_set in flags.items() if is_set)]
         channels = self._channels("exec", query + [("command", word) for word in command], EXEC_PROTOCOL)
-        channels.patience_s = patience_s
-        return Command(channels)
+        running = Command(channels)
+        running.wait_no_longer_than(patience_s)
+        return running
 
     def run(
         self, container: str, command: Sequence[str], stdin: bytes | IO[bytes] | None = None, timeout_s: float = 60
     ) -> bytes:
         """Gives what it printed, or raises CommandFailed. `timeout_s` is the longest that nothing may move."""
         source = io.BytesIO(stdin) if isinstance(stdin, bytes) else stdin
+        if source is not None:
+            command = [*_HOLDING_OUTPUT, *command]
         printed = bytearray()
         with self.open(container, command, stdin=source is not None, patience_s=timeout_s) as running:
             if source is not None:  # On a thread, since a command may print before it has read all.
@@ -142,7 +151,7 @@ class PodLine:
     def _channels(self, action: str, query: Sequence[tuple[str, str]], protocol: str) -> Channels:
         route = f"/api/v1/namespaces/{self.namespace}/pods/{self.pod}/{action}"
         try:
-            configuration = getattr(self.api, "configuration", self.api)
+            configuration = self.api.configuration
         except ApiError as error:
             raise StreamError(error.message.rstrip(".")) from None
         return Channels(configuration, route, query, protocol)
