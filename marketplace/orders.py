@@ -18,6 +18,7 @@ from projects.models import Project
 from projects.queries import project_to_submit_in
 from scheduler.budgets.ceilings import Tariff
 from scheduler.budgets.guard import require_affordable
+from scheduler.clusters.queries import cluster_names
 from scheduler.core.types import Node
 from scheduler.errors import NeverFits
 from scheduler.inventory.queries import load_pool
@@ -93,6 +94,10 @@ def _unknown_names(spec: JobSpec, project: Project, volumes: dict[str, Source]) 
     for name in spec.secrets:
         if name not in secrets:
             yield "secrets", f"{project} has no secret {quoted(name)}. {suggest(name, secrets)}"
+    clusters = cluster_names() if spec.placement.clusters else []
+    for name in spec.placement.clusters:
+        if name not in clusters:
+            yield "placement.clusters", f"There is no cluster {quoted(name)}. {suggest(name, clusters)}"
     for name in spec.volumes:
         if name not in volumes:
             yield "volumes", f"{project} has no volume {quoted(name)}. {suggest(name, volumes)}"

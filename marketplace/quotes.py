@@ -37,7 +37,7 @@ def quote(*, actor: Actor, document: Any, project: str = "") -> Quote:
         appraiser = Appraiser(submission, user.username, planned, pool, now)
         chooser = Chooser(submission, pool, preemption=planned.plans.policy.preemption)
         compared = [appraiser.appraise(choice) for choice in chooser.options()]
-        written = appraiser.appraise(chooser.as_written, [each for each in compared if each.choice.as_asked])
+        written = appraiser.appraise(chooser.as_written, [each for each in compared if each.choice.is_a_model])
         suggested = suggest_changes(written, chooser, appraiser, now)
     everything: list[Appraised] = [written, *compared, *(each for _, each in suggested)]
     options = _marked([each.option for each in compared])

@@ -50,3 +50,7 @@ class NotServing(Refusal):
 
 class CannotEnter(Refusal):
     code = "cannot_enter"
+
+
+class CannotMove(Refusal):
+    code = "cannot_move"

@@ -177,9 +177,10 @@ class _Report:
         needed_mib, job = (self._vram.peak or 0) * _HEADROOM, self._job
         paid = sum((it.paid.get(Meter.GPU, Decimal(0)) for it in self._held), Decimal(0))
         hours, prices, now = sum(it.gpu_hours for it in self._held), load_prices(), timezone.now()
+        cluster = job.attempts.values_list("cluster", flat=True).last() or ""
         options: list[tuple[Decimal, str, dict[str, Any]]] = []
         for kind in gpu_kinds(job, self._gpus):
-            price = price_at(prices, Item(Meter.GPU, kind.model, job.queue.name, job.preemptible), now)
+            price = price_at(prices, Item(Meter.GPU, kind.model, job.queue.name, job.preemptible, cluster), now)
             if price and kind.memory_mib >= needed_mib:
                 keys = {"gpu_models": [kind.model], "gpu_memory": None}
                 options.append((price.per_hour * hours, kind.model, keys))

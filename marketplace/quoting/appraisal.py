@@ -45,6 +45,10 @@ class Appraiser:
         submission, now = choice.submission, self._now
         estimate = self._tariff.estimate(submission)
         timing, obstacle = self._timing(submission, estimate)
+        if cluster := choice.cluster or (timing.cluster if timing else ""):
+            # Tasks of an array, and replicas, go wherever there is room.
+            alone = not (submission.spec.array or submission.spec.serves)
+            estimate = self._tariff.estimate(submission, cluster) if alone else estimate
         mean_run_s = timing.mean_run_s if timing else self._planned.timer.run_time(submission, self._user, now)[1]
         cost = Cost(
             expected=None if mean_run_s is None else estimate.expected(mean_run_s),
@@ -71,7 +75,8 @@ class Appraiser:
             budget_left=None if self.budget_left is None else self.budget_left - (cost.expected or Decimal(0)),
             obstacle=refusal or obstacle,
             orderable=not refusal,
-            summary=words.summary("Over budget" if refusal else words.starting(wait_s(timing, now)), cost),
+            summary=words.summary("Over budget" if refusal else words.starting(wait_s(timing, now), cluster), cost),
+            cluster=cluster or None,
         )
         offer = Offer(
             request=request_digest(submission),
@@ -120,9 +125,13 @@ class Appraiser:
 
 def _likeliest(by_model: Sequence[Appraised], timing: Timing) -> Option | None:
     if timing.models:
-        return next((it.option for it in by_model if it.choice.models == timing.models), None)
+        return next((it.option for it in by_model if _alike(it, timing)), None)
     starts = [(it.timing.start.likely, it.option) for it in by_model if it.timing]
     return min(starts, key=lambda it: it[0])[1] if starts else None
+
+
+def _alike(other: Appraised, timing: Timing) -> bool:
+    return other.choice.models == timing.models and (other.option.cluster or "") == timing.cluster
 
 
 def wait_s(timing: Timing | None, now: datetime) -> float | None:

@@ -16,6 +16,7 @@ from scheduler.jobs.services import Submission
 from scheduler.jobs.units import format_duration
 
 MAX_HARDWARE_CHOICES = 12
+MAX_CLUSTER_CHOICES = 8
 AS_WRITTEN = "as-written"
 _LIMITS_S = tuple(60 * minutes for minutes in (1440, 720, 480, 360, 240, 180, 120, 60, 30, 15, 10, 5, 2, 1))
 _LIMITS_TRIED = 6
@@ -33,6 +34,12 @@ class Choice:
     models: frozenset[str]  # those that it could be placed on
     as_asked: bool
     gpu_model: str | None
+    cluster: str = ""  # if it is the job as written, kept to this one
+
+    @property
+    def is_a_model(self) -> bool:
+        """It is the job as written, on one of the models that it allows."""
+        return self.as_asked and not self.cluster
 
     @property
     def preemptible(self) -> bool:
@@ -53,13 +60,13 @@ class Chooser:
         self.as_written = written
 
     def options(self) -> list[Choice]:
-        """Each model that the job allows, then other sizes of GPU, and then the same with `preemptible` reversed."""
+        """Each model that the job allows, other sizes of GPU, each cluster, and then `preemptible` reversed."""
         hardware = list(self._on_hardware(self._shape.gpu_models)) if self._shape.gpu_milli else []
         hardware = sorted(hardware, key=lambda choice: not choice.as_asked)[:MAX_HARDWARE_CHOICES]
         # Where only a mix of models has enough nodes, no one model is an option.
         if not any(choice.as_asked for choice in hardware):
             hardware.insert(0, self.as_written)
-        return [*hardware, *map(self._flipped, hardware if self._may_flip else ())]
+        return [*hardware, *self._in_clusters(), *map(self._flipped, hardware if self._may_flip else ())]
 
     def shorter_limits(self, limit_s: float, least_s: float) -> Iterator[tuple[str, Choice]]:
         """The longest first."""
@@ -77,6 +84,8 @@ class Chooser:
             for choice in list(self._on_hardware(self._models - self._shape.gpu_models))[:MAX_HARDWARE_CHOICES]:
                 if choice.shape.mig_profile == self._shape.mig_profile:
                     yield [(f"On {choice.label}", choice)]
+        if spec.placement.choose == "cheapest":
+            yield self._worded("In the cluster that is free first", "soonest", {"placement": {"choose": None}})
         if asked.nodes > 1 and spec.placement.within != "cluster":
             yield self._worded("With its nodes anywhere in the cluster", "anywhere", {"placement": {"within": None}})
         if asked.gpus and (asked.cpus or asked.memory):
@@ -108,6 +117,17 @@ class Chooser:
             if choice and model in choice.models:
                 as_asked = profile == shape.mig_profile and model in self.as_written.models
                 yield replace(choice, label=_label(choice.shape, model), gpu_model=model, as_asked=as_asked)
+
+    def _in_clusters(self) -> list[Choice]:
+        if len(names := sorted({node.cluster for node in self._nodes})) < 2:
+            return []
+        choices = {name: self._choice(f"in-{name}", {"placement": {"clusters": [name]}}) for name in names}
+        found = [
+            replace(choice, label=f"{choice.label} in {name}", as_asked=True, cluster=name)
+            for name, choice in choices.items()
+            if choice
+        ]
+        return found[:MAX_CLUSTER_CHOICES] if len(found) > 1 else []
 
     def _flipped(self, choice: Choice) -> Choice:
         flip = {"preemptible": not self._submission.spec.preemptible}

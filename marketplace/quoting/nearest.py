@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -61,7 +61,12 @@ def nearest_possible(submission: Submission, pool: Sequence[Node]) -> Nearest | 
     """It fits the request to each kind of node in turn, and takes the fit that changes least."""
     models = models_in(pool)
     shape = shape_of(submission.needs, models)
+    if shape.clusters and not fit.why_never(replace(shape, clusters=None), pool):
+        anywhere = Nearest()
+        anywhere.alter("clusters", None, "any cluster", section="placement")
+        return anywhere
     site = Shape(
+        clusters=shape.clusters,
         simulated=shape.simulated,
         needs_container=shape.needs_container,
         storages=shape.storages,

@@ -59,6 +59,7 @@ class Option:
     summary: str  # "Starts now, about 2.50 USD, at most 10.02 USD"
     cheapest: bool = False
     soonest: bool = False
+    cluster: str | None = None  # where it should start; None in a pool of one, or where that is open
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from typing import Any
 from django.conf import settings
 
 from marketplace.quoting.results import Range
+from scheduler.control.clusters import Pricer, has_several_clusters
 from scheduler.core import fit
 from scheduler.core.decide import advance
 from scheduler.core.quotas import asked
@@ -33,6 +34,7 @@ class Timing:
     learned: bool
     guess: dict[str, Any] | None
     models: frozenset[str]  # that it gets, if the next pass places it
+    cluster: str = ""
 
 
 class Timer:
@@ -41,7 +43,9 @@ class Timer:
         self._snapshot, self._policy = plans.snapshot, plans.policy
         self._run_times = plans.experience.run_times
         self._quoter = Quoter(plans)
-        self._models = models_in(plans.snapshot.nodes)
+        self._models = models_in(nodes := plans.snapshot.nodes)
+        several = has_several_clusters(nodes)
+        self._pricer = Pricer(nodes, plans.snapshot.clusters, _moment(plans.made_s)) if several else None
 
     def timing(self, submission: Submission, user: str, now: datetime, after: Range | None = None) -> Timing | None:
         """None if it cannot start as things stand. `after` is when whatever it waits for will be over."""
@@ -57,7 +61,7 @@ class Timer:
             )
         guess = asdict(forecast.guess) if forecast.guess and not after else None
         timing = self.from_start(submission, user, now, start.not_before(Range.at(now)))
-        return replace(timing, starts_now=forecast.now and not after, guess=guess, models=forecast.models)
+        return replace(timing, starts_now=forecast.now and not after, guess=guess, models=forecast.models, forecast.cluster)
 
     def from_start(self, submission: Submission, user: str, now: datetime, start: Range) -> Timing:
         request = self._request(submission, user, now)
@@ -93,7 +97,7 @@ class Timer:
 
     def _request(self, submission: Submission, user: str, now: datetime) -> Request:
         spec, queue = submission.spec, submission.queue
-        return Request(
+        request = Request(
             id=0,
             project=submission.project.slug,
             user=user,
@@ -103,6 +107,10 @@ class Timer:
             priority=queue.priority + (queue.service_priority if spec.serves else 0),
             preemptible=spec.preemptible or queue.preemptible,
         )
+        if self._pricer is None or not self._pricer.wants(request.shape):
+            return request
+        prices = self._pricer.tariff.offers(request.shape, queue.name, request.preemptible)
+        return replace(request, prices=prices, allowance=float(spec.max_cost) if spec.max_cost else None)
 
     def _in_waves(self, submission: Submission, request: Request, run: pure.Range, mean_s: float) -> pure.Range:
         """An array runs between as wide as the pool lets it, and as wide as its share among the busy projects."""
@@ -144,7 +152,8 @@ def _after_the_due_pass(plans: Plans) -> Plans:
     advance(state, plans.made_s)
     running = tuple(run.running for run in state.runs.values())
     waiting = tuple(request for request, _ in state.queue.jobs.values())
-    return replace(plans, snapshot=replace(plans.snapshot, running=running, waiting=waiting, promises=state.promises))
+    kept: dict[str, Any] = {"promises": state.promises, "moves": tuple(state.moves.values())}
+    return replace(plans, snapshot=replace(plans.snapshot, running=running, waiting=waiting, **kept))
 
 
 def limit_of(submission: Submission) -> int:

@@ -29,10 +29,11 @@ def span(seconds: float) -> str:
     return f"{round(seconds / 3600)} h" if seconds < 47.5 * 3600 else f"{round(seconds / 86_400):,} days"
 
 
-def starting(wait_s: float | None) -> str:
+def starting(wait_s: float | None, cluster: str = "") -> str:
     if wait_s is None:
         return "no start in sight"
-    return f"starts in about {span(wait_s)}" if wait_s else "starts now"
+    where = f" on {cluster}" if cluster else ""
+    return f"starts{where} in about {span(wait_s)}" if wait_s else f"starts now{where}"
 
 
 def summary(start: str, cost: Cost) -> str:

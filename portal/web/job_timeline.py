@@ -21,6 +21,7 @@ _ENDINGS: dict[str, tuple[str, str]] = {
     Reason.REPLACED: ("Replaced", "grey"),
     Reason.SCALED: ("Scaled away", "grey"),
     Reason.PREEMPTED: ("Preempted", "amber"),
+    Reason.MOVED: ("Moved", "blue"),
     Reason.DRAINED: ("Node drained", "amber"),
     Reason.TURNED_AWAY: ("Turned away", "amber"),
     Reason.NODE_LOST: ("Node lost", "red"),

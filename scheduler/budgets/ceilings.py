@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import ROUND_CEILING, Decimal
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from billing.models import Meter
 from billing.pricing import Holding, HourlyPrice, Item, Price, hourly_price, split_by_price
 from billing.queries import load_prices
 from scheduler.core import fit
-from scheduler.core.types import WHOLE, Node, Shape
+from scheduler.core.types import WHOLE, Node, Offer, Placement, Shape
 from scheduler.jobs.models import Job
 from scheduler.jobs.needs import models_in, shape_of
 from scheduler.jobs.services import Submission
@@ -66,12 +66,16 @@ class Tariff:
         self._models = models_in(pool)
         self._examples = {_kind(node): node for node in pool}
         self._counts = Counter(map(_kind, pool))
+        self._nodes = {node.name: node for node in pool}
+        self._priced: dict[tuple[Holding, datetime | None], HourlyPrice] = {}
+        self._offers: dict[tuple[Shape, str, bool], tuple[Offer, ...]] = {}
 
-    def estimate(self, submission: Submission) -> Estimate:
+    def estimate(self, submission: Submission, likely_in: str = "") -> Estimate:
+        """`likely_in` is the cluster that it is expected to start in, if that is known."""
         spec, queue = submission.spec, submission.queue
         limit_s = math.ceil(spec.time_limit or queue.default_time_limit_s)
         held_s = (limit_s + settings.GPUYARD_GRACE_S) * (1 + spec.retries)
-        hourly = self.hourly(submission.needs, queue.name, spec.preemptible or queue.preemptible, held_s)
+        hourly = self.hourly(submission.needs, queue.name, spec.preemptible or queue.preemptible, held_s, likely_in)
         if spec.serves:
             # Its replicas come and go, and an update may change their size, so only its owner can bound it.
             return Estimate(hourly, max(1, spec.service_or_default.replicas.min), spec.max_cost)
@@ -84,27 +88,80 @@ class Tariff:
         hourly = self.hourly(job.needs, job.queue.name, job.preemptible, min(held_s, job.time_limit_s))
         return rounded_up(hourly.most * Decimal(held_s) / 3600)
 
-    def hourly(self, needs: str, queue: str, preemptible: bool, held_s: float) -> Hourly:
+    def hourly(self, needs: str, queue: str, preemptible: bool, held_s: float, likely_in: str = "") -> Hourly:
+        """`most` is over every cluster that it may run in, so no move can take it past a ceiling made from that."""
         shape = shape_of(needs, self._models)
         until = self._now + timedelta(seconds=held_s) + _WAIT_ALLOWED
+        if not (holdings := self._holdings(shape, queue, preemptible)):
+            return Hourly(Decimal(0), Decimal(0), unpriced=False)
+        clusters = _by_cluster(holdings)
+        likely = self._mean(clusters.get(likely_in, holdings))
+        if shape.choose == "cheapest" and likely_in not in clusters:
+            likely = min(map(self._mean, clusters.values()))
+        most = max(
+            self._price(it, until).total
+            + self._dearest(Meter.ENERGY, it.cluster, until) * it.gpus * settings.GPUYARD_CEILING_WATTS / 1000
+            + self._dearest(Meter.EGRESS, it.cluster, until) * shape.nodes * settings.GPUYARD_CEILING_EGRESS_GIB
+            for it in holdings
+        )
+        return Hourly(likely, most, any(self._price(it).unpriced for it in holdings))
+
+    def offers(self, shape: Shape, queue: str, preemptible: bool) -> tuple[Offer, ...]:
+        """For comparing clusters, so with no allowances."""
+        if (key := (shape, queue, preemptible)) not in self._offers:
+            self._offers[key] = tuple(
+                Offer(
+                    cluster,
+                    likely=float(self._mean(holdings)),
+                    most=float(max(self._usual(it, self._now + _WAIT_ALLOWED) for it in holdings)),
+                    unpriced=any(self._price(it).unpriced for it in holdings),
+                )
+                for cluster, holdings in sorted(_by_cluster(self._holdings(shape, queue, preemptible)).items())
+            )
+        return self._offers[key]
+
+    def holding(self, placements: Sequence[Placement], mig_profile: str, queue: str, preemptible: bool) -> Decimal:
+        """An hour of what a task holds, to compare with its offers."""
+        total = Decimal(0)
+        for placement in placements:
+            if node := self._nodes.get(placement.node):
+                cpus, ram_gib = Decimal(placement.cpu_milli) / WHOLE, Decimal(placement.memory_mib) / 1024
+                total += self._usual(Holding(cpus=cpus, ram_gib=ram_gib, cluster=node.cluster))
+                share = Holding("", mig_profile, Decimal(placement.milli_per_gpu) / WHOLE)
+                share = replace(share, queue=queue, preemptible=preemptible, cluster=node.cluster)
+                held = (gpu for gpu in node.gpus if gpu.uuid in placement.gpus)
+                total += sum(self._usual(replace(share, gpu_model=gpu.model)) for gpu in held)
+        return total
+
+    def _holdings(self, shape: Shape, queue: str, preemptible: bool) -> Counter[Holding]:
         holdings: Counter[Holding] = Counter()
         for kind, node in self._examples.items():
             if fit.suits(shape, node):
                 holdings.update(dict.fromkeys(_holdings(shape, node, queue, preemptible), self._counts[kind]))
-        if not holdings:
-            return Hourly(Decimal(0), Decimal(0), unpriced=False)
-        today: dict[Holding, HourlyPrice] = {it: hourly_price(self._prices, it, self._now) for it in holdings}
-        gpus = Decimal(shape.nodes * shape.gpu_milli) / WHOLE
-        likely = sum(today[it].total * count for it, count in holdings.items()) / Decimal(holdings.total())
-        likely += self._dearest(Meter.ENERGY, self._now) * gpus * _USUAL_WATTS / 1000
-        most = max(hourly_price(self._prices, it, self._now, until=until).total for it in holdings)
-        most += self._dearest(Meter.ENERGY, until) * gpus * settings.GPUYARD_CEILING_WATTS / 1000
-        most += self._dearest(Meter.EGRESS, until) * shape.nodes * settings.GPUYARD_CEILING_EGRESS_GIB
-        return Hourly(likely, most, any(price.unpriced for price in today.values()))
+        return holdings
 
-    def _dearest(self, meter: Meter, until: datetime) -> Decimal:
-        pieces = split_by_price(self._prices, Item(meter), self._now, until + timedelta.resolution)
+    def _mean(self, holdings: Counter[Holding]) -> Decimal:
+        return sum(self._usual(it) * count for it, count in holdings.items()) / Decimal(holdings.total())
+
+    def _usual(self, holding: Holding, until: datetime | None = None) -> Decimal:
+        energy = self._dearest(Meter.ENERGY, holding.cluster, until or self._now) * holding.gpus * _USUAL_WATTS / 1000
+        return self._price(holding, until).total + energy
+
+    def _price(self, holding: Holding, until: datetime | None = None) -> HourlyPrice:
+        if (key := (holding, until)) not in self._priced:
+            self._priced[key] = hourly_price(self._prices, holding, self._now, until=until)
+        return self._priced[key]
+
+    def _dearest(self, meter: Meter, cluster: str, until: datetime) -> Decimal:
+        pieces = split_by_price(self._prices, Item(meter, cluster=cluster), self._now, until + timedelta.resolution)
         return max((piece.price.per_hour for piece in pieces if piece.price), default=Decimal(0))
+
+
+def _by_cluster(holdings: Counter[Holding]) -> dict[str, Counter[Holding]]:
+    clusters: dict[str, Counter[Holding]] = {}
+    for holding, count in holdings.items():
+        clusters.setdefault(holding.cluster, Counter())[holding] = count
+    return clusters
 
 
 def rounded_up(amount: Decimal) -> Decimal:
@@ -128,6 +185,7 @@ def _holdings(shape: Shape, node: Node, queue: str, preemptible: bool) -> list[H
             ram_gib=Decimal(shape.nodes * memory_mib) / 1024,
             queue=queue,
             preemptible=preemptible,
+            cluster=node.cluster,
         )
         for model in models
     ]

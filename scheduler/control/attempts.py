@@ -219,7 +219,7 @@ def _settle_task(attempt: Attempt, gang: list[Member]) -> None:
     state = _GOOD_ENDS.get(reason, State.FAILED)
     if reason in (Reason.PREEMPTED, Reason.DRAINED, Reason.NODE_LOST, Reason.GPU_FAILED) and not job.may_rerun:
         message = f"{message} Its job file says rerun: false."
-    elif reason in (Reason.PREEMPTED, Reason.DRAINED):
+    elif reason in (Reason.PREEMPTED, Reason.MOVED, Reason.DRAINED):
         state, message = State.QUEUED, f"{message} It will run again."
     elif reason in (Reason.NODE_LOST, Reason.GPU_FAILED):
         task.losses += 1

@@ -23,6 +23,7 @@ _LESSONS_PER_TICK = 2000
 # How long such an attempt lasted says nothing of how long its program runs.
 INTERRUPTED = (
     Reason.PREEMPTED,
+    Reason.MOVED,
     Reason.DRAINED,
     Reason.NODE_LOST,
     Reason.TURNED_AWAY,

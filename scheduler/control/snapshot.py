@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from scheduler.control.clusters import has_several_clusters, load_moves, with_clusters
 from scheduler.control.funding import with_budgets
 from scheduler.control.memory import load_promises
 from scheduler.control.requests import load_runs, load_waiting
@@ -24,16 +25,25 @@ class Loaded:
     unfunded: dict[int, Wait]  # waiting tasks that are left out, since no hard budget could pay for them
 
 
-def load_snapshot(now: datetime, *, history: History | None = None, to_come: Sequence[Node] = ()) -> Loaded:
+def load_snapshot(
+    now: datetime, *, history: History | None = None, to_come: Sequence[Node] = (), by_hand: int | None = None
+) -> Loaded:
     """Reads need no transaction: only the tick takes resources, so whatever changes meanwhile only frees some.
 
     Shapes and quotas also take in the GPU models of the nodes `to_come`, which are not in the snapshot.
+    `by_hand` is a task that an operator wants to move, which is priced whatever the policies say.
     """
     pool = load_pool()
     models = models_in((*pool, *to_come))
     # Waiting tasks come first, so that one that is requeued meanwhile is not listed twice.
     waiting = load_waiting(models)
     runs = load_runs(Attempt.objects.filter(ended_at=None), models)
+    several = has_several_clusters((*pool, *to_come))
+    if moves := load_moves() if several else ():
+        running = {run.running.request.id for run in runs}
+        if {move.id for move in moves} - running - {request.id for _, request in waiting}:
+            # It was requeued between the two reads, and its place must be held in this pass too.
+            waiting = [each for each in load_waiting(models) if each[1].id not in running]
     projects, teams = load_accounts(models)
     bookings = load_bookings(now)
     snapshot = Snapshot(
@@ -47,7 +57,10 @@ def load_snapshot(now: datetime, *, history: History | None = None, to_come: Seq
         maintenance=load_maintenance(now),
         promises=load_promises(),
         history=history,
+        moves=moves,
     )
     job_of = {request.id: job_id for job_id, request in waiting} | {run.running.request.id: run.job_id for run in runs}
     snapshot, unfunded = with_budgets(snapshot, job_of, now)
+    if several:
+        snapshot = with_clusters(snapshot, (*pool, *to_come), job_of, now, by_hand)
     return Loaded(snapshot, job_of, bookings, unfunded)

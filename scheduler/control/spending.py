@@ -115,7 +115,7 @@ def stop_jobs_past_ceilings() -> None:
 def _ran_if_preempted(job: Job) -> float:
     """Seconds, over the attempts that neither a fault nor an operator cut short."""
     attempts = job.attempts.exclude(
-        reason__in=(Reason.NODE_LOST, Reason.GPU_FAILED, Reason.TURNED_AWAY, Reason.DRAINED)
+        reason__in=(Reason.NODE_LOST, Reason.GPU_FAILED, Reason.TURNED_AWAY, Reason.MOVED, Reason.DRAINED)
     )
     if not attempts.filter(reason=Reason.PREEMPTED).exists():
         return 0

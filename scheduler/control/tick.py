@@ -4,9 +4,11 @@ from django.utils import timezone
 
 from scheduler.control import health, upkeep
 from scheduler.control.apply import apply_evictions, apply_starts, record_waits
+from scheduler.control.clusters import some_job_may_migrate
 from scheduler.control.egress import stop_unguarded_attempts
 from scheduler.control.lock import only_tick
 from scheduler.control.memory import learn, remember_promises
+from scheduler.control.moving import apply_moves, settle_moves
 from scheduler.control.requests import waiting_tasks
 from scheduler.control.snapshot import load_snapshot
 from scheduler.control.spending import watch_spending
@@ -33,7 +35,7 @@ def tick() -> bool:
             steer_services(now)
             policy = load_policy()
             history = learn(policy)
-            if waiting_tasks().exists():
+            if waiting_tasks().exists() or some_job_may_migrate():
                 loaded = load_snapshot(now, history=history)
                 plan = decide(loaded.snapshot, policy)
                 apply_starts(plan.starts, loaded.job_of)
@@ -41,6 +43,9 @@ def tick() -> bool:
                 if plan.promises != loaded.snapshot.promises:
                     remember_promises(plan.promises)
                 apply_evictions(plan.evictions, loaded.job_of)
+                apply_moves(plan.moves, loaded.job_of)
+                if loaded.snapshot.moves:
+                    settle_moves()
                 waits = {**with_pools(plan.waits, loaded.snapshot), **loaded.unfunded}
                 record_waits(waits, loaded.job_of)
                 record_replica_waits(waits, loaded.snapshot, now)

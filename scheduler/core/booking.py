@@ -96,6 +96,10 @@ def _firm_promises(snapshot: Snapshot, state: State) -> list[Hold]:
         if promise.kind != "protected" and (request := waiting.get(promise.id)):
             run = state.pool.room_for(request, promise.placements, max(promise.start_s, snapshot.now_s))
             holds.append(Hold.of("reserved", run))
+    movers = waiting | {running.request.id: running.request for running in snapshot.running} if snapshot.moves else {}
+    for move in snapshot.moves:
+        if move.placements and (request := movers.get(move.id)):
+            holds.append(Hold.of("reserved", state.pool.room_for(request, move.placements, snapshot.now_s)))
     return holds
 
 

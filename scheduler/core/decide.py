@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from scheduler.core.explain import Explainer
+from scheduler.core.migration import Migration
 from scheduler.core.state import State
 from scheduler.core.sweep import Sweep
 from scheduler.core.types import Plan, Policy, Snapshot
@@ -26,14 +27,23 @@ def _without_collector() -> Iterator[None]:
 def decide(snapshot: Snapshot, policy: Policy) -> Plan:
     sweep = Sweep(State(snapshot, policy), snapshot.now_s, thorough=True)
     sweep.run()
+    _migrate(sweep)
     # Reasons come last, so that they describe what the next pass will find.
     waits = Explainer(sweep).waits()
-    return Plan(tuple(sweep.starts), waits, tuple(sweep.evictions), tuple(sweep.promises))
+    return Plan(tuple(sweep.starts), waits, tuple(sweep.evictions), tuple(sweep.promises), tuple(sweep.moves))
 
 
-def advance(state: State, now_s: float) -> Plan:
+def advance(state: State, now_s: float, *, migrate: bool = False) -> Plan:
     """One pass, applied to the state. It gives no reasons, and may leave out protection that changes nothing."""
-    sweep = Sweep(state, now_s, thorough=False)
+    # A job that migrates must keep clear of all protection.
+    sweep = Sweep(state, now_s, thorough=migrate and state.routes is not None and state.routes.migrates)
     sweep.run()
+    if migrate:
+        _migrate(sweep)
     sweep.close()
-    return Plan(tuple(sweep.starts), {}, tuple(sweep.evictions), state.promises)
+    return Plan(tuple(sweep.starts), {}, tuple(sweep.evictions), state.promises, tuple(sweep.moves))
+
+
+def _migrate(sweep: Sweep) -> None:
+    if (routes := sweep.state.routes) and routes.migrates:
+        Migration(sweep).run()

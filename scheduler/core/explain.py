@@ -43,11 +43,14 @@ class Explainer:
 
     def _promised(self, promise: Promise) -> Wait:
         start_s = promise.start_s if promise.start_s > self._sweep.now_s else None
+        routes = self._state.routes
+        where = f" in {routes.cluster_of(promise.placements)}" if routes else ""
         if promise.kind == "preempting":
-            return Wait("preempting", "other jobs are stopping to make room, and it will start", start_s)
+            return Wait("preempting", f"other jobs are stopping to make room, and it will start{where}", start_s)
         request, cohort = self._state.queue.jobs[promise.id]
         obstacle = self._obstacle(request, cohort.need, self._sweep.leeways[promise.id])
-        ending = _PROMISED[promise.kind] + (" as soon as the jobs that are due to end have left" * (start_s is None))
+        ending = _PROMISED[promise.kind] + where
+        ending += " as soon as the jobs that are due to end have left" * (start_s is None)
         code = "reserved" if promise.kind == "reserved" else obstacle.code
         return Wait(code, f"{obstacle.message}; {ending}", start_s)
 
@@ -59,7 +62,7 @@ class Explainer:
         timeline, project = self._timeline, request.project
         if not timeline.free.fits(need, project, leeway):
             key = need, need.shares and timeline.pool.project_number(project), leeway
-            return self._shortages.get(key) or self._shortages.setdefault(key, self._shortage(need, project, leeway))
+            return self._shortages.get(key) or self._shortages.setdefault(key, self.shortage(need, project, leeway))
         moments = self._others(request, timeline.moments_from_now(request, request.limit_s, borrow=request.preemptible))
         if not timeline.room_now(moments).fits(need, project, leeway):
             case = need, need.shares and timeline.pool.project_number(project), leeway, moments
@@ -106,7 +109,7 @@ class Explainer:
         cause = "what is idle is guaranteed to others, and only preemptible jobs may borrow it"
         return Wait("guaranteed", f"needs {self._want(need)}; {cause}{rest}")
 
-    def _shortage(self, need: Need, project: str, leeway: Leeway) -> Wait:
+    def shortage(self, need: Need, project: str, leeway: Leeway) -> Wait:
         free, empty = self._timeline.free, self._state.empty
         if not empty.fits(need, ""):
             if reason := why_never(need.shape, free.pool.nodes):
@@ -148,15 +151,23 @@ class Explainer:
 
     def _want(self, need: Need) -> str:
         shape = need.shape
-        key = shape.nodes, shape.within, shape.gpu_milli, need.hardware
+        key = need if self._state.routes else (shape.nodes, shape.within, shape.gpu_milli, need.hardware)
         if key not in self._wants:
             what = "room"
             if need.count:
                 what = quantity(Resource("gpus", shape.gpu_models, shape.mig_profile), shape.gpu_milli)
             where = "one node" if shape.nodes == 1 else f"each of {shape.nodes} nodes"
             together = f" in one {shape.within}" if shape.nodes > 1 and shape.within != "cluster" else ""
-            self._wants[key] = f"{what} on {where}{together}"
+            self._wants[key] = f"{what} on {where}{together}{self._clusters(need)}"
         return self._wants[key]
+
+    def _clusters(self, need: Need) -> str:
+        """Where it waits, if something keeps it from other clusters."""
+        shape, routes = need.shape, self._state.routes
+        if routes is None or not (shape.clusters or shape.waits_in or shape.storages):
+            return ""
+        names = sorted(routes.possible(shape) & (shape.waits_in or frozenset(routes.names)) or shape.clusters or ())
+        return f" in {' or '.join(names)}" if 0 < len(names) < len(routes.names) else ""
 
 
 def _barred(need: Need, leeway: Leeway) -> str:

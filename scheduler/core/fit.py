@@ -22,12 +22,12 @@ def suitable_gpus(shape: Shape, node: Node) -> list[Gpu]:
     return [gpu for gpu in node.gpus if gpu_suits(shape, gpu)]
 
 
-def domain(node: Node, span: Span) -> tuple[str, str] | None:
+def domain(node: Node, span: Span) -> tuple[str, bool, str] | None:
     """Nodes with the same domain share that span. None if the node's rack or fabric is unknown."""
     if span == "cluster":
-        return node.cluster, ""
+        return node.cluster, node.pods, ""
     name = node.rack if span == "rack" else node.fabric
-    return (node.cluster, name) if name else None
+    return (node.cluster, node.pods, name) if name else None
 
 
 def host_needs(shape: Shape, node: Node) -> tuple[int, int]:
@@ -58,6 +58,13 @@ def _too_few_gpus(shape: Shape, nodes: Sequence[Node]) -> str:
 
 
 _Test = tuple[Callable[[Shape, Node], bool], Callable[[Shape, Sequence[Node]], str]]
+
+
+def _in_its_clusters(shape: Shape, node: Node) -> bool:
+    return (shape.clusters is None or node.cluster in shape.clusters) and (
+        shape.waits_in is None or node.cluster in shape.waits_in
+    )
+
 
 _SITE_TESTS: tuple[_Test, ...] = (
     (
@@ -112,27 +119,37 @@ _TESTS = (*_SITE_TESTS, _GPU_TEST, *_DRIVER_TESTS, *_HOST_TESTS)
 
 def software_suits(shape: Shape, node: Node) -> bool:
     """All but the amounts of GPUs, CPUs and memory."""
-    return all(passes(shape, node) for passes, _ in (*_SITE_TESTS, *_DRIVER_TESTS))
+    return _in_its_clusters(shape, node) and all(passes(shape, node) for passes, _ in (*_SITE_TESTS, *_DRIVER_TESTS))
 
 
 def software_of(node: Node) -> Hashable:
     """Nodes that agree in this agree in `software_suits`."""
     can = node.runs_containers, node.has_door, node.filters_traffic, node.volume_features
-    return node.simulated, can, node.storages, node.cuda, node.driver
+    return node.simulated, can, node.storages, node.cuda, node.driver, node.cluster
 
 
 def software_for(shape: Shape) -> Hashable:
     """Shapes that agree in this agree in `software_suits`."""
     needs = shape.needs_container, shape.needs_door, shape.needs_filter, shape.volume_features
-    return shape.simulated, needs, shape.storages, shape.cuda, shape.driver
+    return shape.simulated, needs, shape.storages, shape.cuda, shape.driver, shape.clusters, shape.waits_in
 
 
 def suits(shape: Shape, node: Node) -> bool:
-    return all(passes(shape, node) for passes, _ in _TESTS)
+    return _in_its_clusters(shape, node) and all(passes(shape, node) for passes, _ in _TESTS)
 
 
 def why_never(shape: Shape, nodes: Sequence[Node]) -> str | None:
     """Why the shape would not fit even if the pool were empty and all of it open, or None if it would."""
+    if shape.clusters is None:
+        return _why_never(shape, nodes)
+    names = " and ".join(sorted(shape.clusters))
+    if not (inside := [node for node in nodes if node.cluster in shape.clusters]):
+        return f"it may run only in {names}, with no node at present"
+    reason = _why_never(shape, inside)
+    return reason and f"counting only {names}, {reason}"
+
+
+def _why_never(shape: Shape, nodes: Sequence[Node]) -> str | None:
     for passes, explain in _TESTS:
         left = [node for node in nodes if passes(shape, node)]
         if not left:
@@ -142,6 +159,9 @@ def why_never(shape: Shape, nodes: Sequence[Node]) -> str | None:
     most = max(Counter(filter(None, (domain(node, span) for node in nodes))).values(), default=0)
     if most >= shape.nodes:
         return None
+    if span == "cluster" and most < len(nodes):
+        kind = ", all hosts or all Kubernetes" * (len({node.pods for node in nodes}) > 1)
+        return f"it needs {shape.nodes} such nodes in one cluster{kind}, and the most is {most}"
     if span == "cluster":
         return f"it needs {shape.nodes} such nodes, and the pool has {most}"
     return f"it needs {shape.nodes} such nodes in one {span}, and the most is {most}"

@@ -9,6 +9,7 @@ from scheduler.core.claims import Floats, Ints, Mask
 from scheduler.core.needs import Amount, Leeway, Need, Room
 from scheduler.core.packing import Packer
 from scheduler.core.pool import CPU, FIRST_GPU, MEMORY, Pool
+from scheduler.core.routes import Routes
 from scheduler.core.timeline import Timeline
 from scheduler.core.topology import best_connected
 from scheduler.core.types import Placement, Request, Span
@@ -19,8 +20,9 @@ _OWN_BOOKING, _KEPT_FOR_LATER, _BORROWED = 2, 1, -2
 
 
 class Placer:
-    def __init__(self, pool: Pool, packer: Packer | None) -> None:
+    def __init__(self, pool: Pool, packer: Packer | None, routes: Routes | None = None) -> None:
         self._pool = pool
+        self._routes = routes
         self._packer = packer
         self._last_resort = np.array([node.degraded for node in pool.nodes], bool) | (pool.loads >= OVERLOADED)
         self.members: Counter[tuple[str, str]] = Counter()  # by group and node, of jobs that spread
@@ -30,6 +32,8 @@ class Placer:
     ) -> tuple[Placement, ...]:
         pool, shape = self._pool, need.shape
         hosts = room.hosts(need, request.project, leeway).nonzero()[0]
+        if self._routes and not timeline.open_bookings(request.project):  # What it has booked is paid for anyway.
+            hosts = self._routes.best_hosts(request, hosts, self._last_resort)
         usable = room.gpus(need, request.project, leeway.barred).usable
         favour = _favour(timeline, request) if timeline.holds and need.count else None
         slot_costs = self._costs(need, hosts, usable) if need.shares or len(hosts) > shape.nodes else None

@@ -4,6 +4,7 @@
 of each `submit` and `finish`, and call `advance`. The plans are the same, at a small part of the cost.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import inf
 
@@ -16,6 +17,7 @@ from scheduler.core.placement import Placer
 from scheduler.core.pool import Pool, Run
 from scheduler.core.queue import Queue
 from scheduler.core.quotas import Quotas
+from scheduler.core.routes import Loads, Routes
 from scheduler.core.timeline import Timeline, booking_hold, maintenance_hold
 from scheduler.core.types import Policy, Request, Running, Snapshot
 
@@ -34,7 +36,10 @@ class State:
             totals_of(pool), snapshot.projects, snapshot.teams, self.history, policy.usage_half_life_s
         )
         self.packer = Packer(pool)
-        self.placer = Placer(pool, self.packer if policy.packing == "job_mix" else None)
+        several = len({node.cluster for node in pool.nodes}) > 1
+        self.routes = Routes(pool, self.needs, self.empty, snapshot.clusters) if several else None
+        self.moves = {move.id: move for move in snapshot.moves} if several else {}
+        self.placer = Placer(pool, self.packer if policy.packing == "job_mix" else None, self.routes)
         windows = [
             *(maintenance_hold(pool, window) for window in snapshot.maintenance),
             *(booking_hold(pool, booking) for booking in snapshot.bookings),
@@ -49,7 +54,24 @@ class State:
             self.submit(request)
 
     def submit(self, request: Request) -> None:
-        self.queue.add(self._under_policy(request))
+        request = self._under_policy(request)
+        self.queue.add(self.routes.routed(request, self.moves.get(request.id)) if self.routes else request)
+
+    def open_ways(self, now_s: float) -> Loads:
+        """Lets each waiting job start where the thresholds now allow, and gives the loads that they went by."""
+        if (routes := self.routes) is None or not routes.moves_waiting:
+            return {}
+        loads = routes.loads()
+        # Victims have left, or are leaving, for these.
+        promised = {it.id: routes.cluster_of(it.placements) for it in self.promises if it.kind == "preempting"}
+        for request in [request for request, _ in self.queue.jobs.values() if request.shape.waits_in]:
+            way = routes.way_out(request, loads)
+            also = {promised[request.id]} if request.id in promised else set()
+            also |= way.targets if way and way.from_s <= now_s else set()
+            if (routed := routes.routed(request, self.moves.get(request.id), also)) is not request:
+                self.queue.remove(request.id)
+                self.queue.add(routed)
+        return loads
 
     def start(self, running: Running) -> Run:
         if (request := self._under_policy(running.request)) is not running.request:
@@ -102,10 +124,24 @@ class State:
         return timeline
 
     def next_change_s(self, now_s: float) -> float:
-        """When time alone next changes what may start: a window or a grant begins or ends, or a job may be evicted."""
+        """When time alone next changes what may start: a window or grant begins or ends, or a job may have to go."""
         times = [time_s for hold in self.windows for time_s in (hold.start_s, hold.end_s)]
         times += [run.running.started_s + self.policy.min_run_s for run in self.preemptible.values()]
+        times += self._times_of_thresholds() if self.routes else ()
         return min((time_s for time_s in (*times, self.quotas.next_change_s) if time_s > now_s), default=inf)
+
+    def _times_of_thresholds(self) -> Iterator[float]:
+        routes = self.routes
+        assert routes is not None
+        if routes.moves_waiting and (confined := [it for it, _ in self.queue.jobs.values() if it.shape.waits_in]):
+            loads = routes.loads()
+            # A start may have taken a cluster to its threshold, which only the next pass sees.
+            soon_s = max((run.running.started_s for run in self.runs.values()), default=-inf) + 1
+            yield from (max(way.from_s, soon_s) for it in confined if (way := routes.way_out(it, loads)))
+        for run in self.runs.values() if routes.migrates else ():
+            policy = routes.policies.get(routes.cluster_of(run.running.placements))
+            if run.request.resumable and policy and policy.migrates:
+                yield policy.ripe_s(run.running)
 
     def _under_policy(self, request: Request) -> Request:
         """What could not be taken back is not lent."""

@@ -4,6 +4,7 @@ Jobs whose victims are leaving go first, then jobs that fit inside a guarantee, 
 priority, and inside a priority the job that has waited too long goes before those ranked by `Ranking`.
 """
 
+from dataclasses import replace
 from enum import Enum, auto
 from heapq import heapify, heappop, heappush
 from math import inf
@@ -19,7 +20,7 @@ from scheduler.core.ranking import Rank, Ranking
 from scheduler.core.relief import leeway_without
 from scheduler.core.state import State
 from scheduler.core.timeline import Hold
-from scheduler.core.types import ENDLESS_S, Eviction, Placement, Promise, Request, Running, Start, Wait
+from scheduler.core.types import ENDLESS_S, Eviction, Move, Placement, Promise, Request, Running, Start, Wait
 
 _PATIENCE_S = 60
 _Protection = Literal["protected", "reserved"]
@@ -34,7 +35,9 @@ class _Outcome(Enum):
 class Sweep:
     def __init__(self, state: State, now_s: float, *, thorough: bool) -> None:
         self.state, self.now_s = state, now_s
+        self._loads = state.open_ways(now_s)
         self.timeline = state.timeline(now_s)
+        self.moves: list[Move] = []
         self.starts: list[Start] = []
         self.evictions: list[Eviction] = []
         self.promises: list[Promise] = []
@@ -52,6 +55,7 @@ class Sweep:
         self._ranking = Ranking(state, now_s)
         self._kept: list[Run] = []
         self._pledged: list[Run] = []
+        self._awaited: list[Run] = []  # the room of jobs that are stopping in another cluster
 
     def run(self) -> None:
         state = self.state
@@ -76,12 +80,34 @@ class Sweep:
         for run in self._pledged:
             state.quotas.add(run.request, run.load, -1, staying=False)
             state.quotas.spend(run.request, -1)
+        for run in self._awaited:
+            state.release(run)
         state.promises = tuple(self.promises)
 
+    def migrate(self, run: Run, move: Move) -> None:
+        self.timeline.changed(run, -1)
+        self.state.stop(run)
+        self.timeline.changed(run, 1)
+        self.state.moves[move.id] = move
+        self.moves.append(move)
+        self._await(run.request, move)
+
+    def _await(self, request: Request, move: Move) -> None:
+        state = self.state
+        room = state.pool.room_for(replace(request, group=""), move.placements, self.now_s + state.policy.grace_s)
+        state.claim(room)
+        self.timeline.changed(room, 1)
+        self._awaited.append(room)
+
     def _serve_beneficiaries(self) -> None:
-        promises = {
-            it.id: it for it in self.state.promises if it.kind == "preempting" and it.id in self.state.queue.jobs
-        }
+        """A job that has stopped to move is one too."""
+        state = self.state
+        promises = {it.id: it for it in state.promises if it.kind == "preempting" and it.id in state.queue.jobs}
+        for move in state.moves.values():
+            if move.placements and move.id in state.runs:
+                self._await(state.runs[move.id].request, move)
+            elif move.placements and move.id in state.queue.jobs:
+                promises.setdefault(move.id, Promise(move.id, "preempting", self.now_s, move.placements))
         for promise in promises.values():
             self._honour(promise)
         # A victim may hang. Once it is well overdue, its beneficiary takes its turn again if other room is free.
@@ -251,6 +277,15 @@ class Sweep:
         self._took(state.start(Running(request, placements, self.now_s)))
         self._ranking.changed(request.project)
         self.starts.append(Start(request.id, placements))
+        if state.routes and state.moves.pop(request.id, None) is None and self._loads:
+            self._note_move(request, state.routes.cluster_of(placements))
+
+    def _note_move(self, request: Request, target: str) -> None:
+        routes, loads = self.state.routes, self._loads
+        if routes and (home := routes.home(request)) and target not in home:
+            source = way.source if (way := routes.way_out(request, loads)) else min(home)
+            reason = f"It waited for {source} at a load of {loads[source]:.0%}, and {target} had room."
+            self.moves.append(Move(request.id, source, target, "load", reason))
 
     def _keep(self, request: Request, placements: tuple[Placement, ...], start_s: float) -> None:
         """Claims the room at once, beside the victims that are still on it."""

@@ -3,7 +3,8 @@
 GPUs and CPUs are counted in thousandths, memory in MiB, and times in seconds on any one clock.
 
 The caller carries two things from pass to pass, and losing either harms no invariant but a reservation's time:
-`Plan.promises`, which goes into the next `Snapshot.promises`, and one `History`.
+`Plan.promises`, which goes into the next `Snapshot.promises`, and one `History`. It also lists each of `Plan.moves` in
+`Snapshot.moves`, until that task has started again.
 """
 
 from collections.abc import Mapping
@@ -22,6 +23,8 @@ ENDLESS_S = 100 * 366 * 86_400
 
 Span = Literal["rack", "fabric", "cluster"]
 Cause = Literal["priority", "reclaim", "booking"]
+Choice = Literal["soonest", "cheapest"]
+MoveCause = Literal["load", "cost", "operator"]
 PromiseKind = Literal["protected", "reserved", "preempting"]
 
 
@@ -60,6 +63,7 @@ class Node:
     load: float | None = None  # the measured share of its CPUs that is busy, from 0 to 1; None is unknown
     degraded: bool = False  # it works, but is used only when no other node has room
     volume_features: frozenset[str] = frozenset()  # how it can mount, as in "encryption"
+    pods: bool = False  # its jobs are on a Kubernetes network, which those of hosts do not share
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +89,19 @@ class Shape:
     prefer: Span = "rack"  # and share this, or else the next wider span, if that delays nothing
     spread: bool = False  # keep away from the others of `Request.group`, instead of packing tightly
     volume_features: frozenset[str] = frozenset()
+    clusters: frozenset[str] | None = None  # the only ones that it may run in; None is any
+    choose: Choice = "soonest"
+    waits_in: frozenset[str] | None = None  # the core's own: those of them that it waits for at present
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """An hour of a task in one cluster."""
+
+    cluster: str
+    likely: float
+    most: float  # on the dearest nodes that suit it
+    unpriced: bool = False  # some of its GPUs there have no rate
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +119,12 @@ class Request:
     group: str = ""  # the tasks of one array or service share a group
     group_limit: int | None = None  # how many of the group may run at once
     cost: Decimal = Decimal(0)  # what starting it takes from its project's and team's `headroom`; once for a group
+    # The rest matters only among several clusters.
+    prices: tuple[Offer, ...] = ()  # with none, all clusters cost the same
+    allowance: float | None = None  # what its ceiling still leaves it; None is no ceiling
+    resumable: bool = False  # it goes on from a checkpoint, whose storage is among its shape's
+    ran_s: float = 0  # in the attempts that ended with a move
+    moved_s: float | None = None  # when it last moved
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +145,7 @@ class Running:
     started_s: float  # its limit counts from here; past the limit, it is expected to leave at any moment
     stopping: bool = False  # told to stop, for any reason; every evicted attempt must say so from the next pass on
     checkpoint_s: float | None = None  # when it last saved its work, if that is known
+    per_hour: float | None = None  # of what it holds; None is its cluster's likely price
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,6 +221,41 @@ class Promise:
 
 
 @dataclass(frozen=True, slots=True)
+class ClusterPolicy:
+    """Loads and savings are shares from 0 to 1, and None is off. Its thresholds move jobs out of the cluster."""
+
+    overflow: bool = False  # it takes only jobs that name it, fit nowhere else, or are moved to it
+    takes_moves: bool = True
+    move_waiting_at: float | None = None
+    move_waiting_after_s: float = 600
+    migrate_at: float | None = None
+    migrate_to_save: float | None = None
+    min_run_s: float = 1800
+    cool_down_s: float = 7200
+
+    @property
+    def migrates(self) -> bool:
+        return self.migrate_at is not None or self.migrate_to_save is not None
+
+    def ripe_s(self, running: Running) -> float:
+        """From when it may migrate."""
+        ran_enough_s, moved_s = running.started_s + self.min_run_s, running.request.moved_s
+        return ran_enough_s if moved_s is None else max(ran_enough_s, moved_s + self.cool_down_s)
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """With placements, the task stops and they are held for it. Without, it was waiting, and starts in the target."""
+
+    id: int
+    source: str
+    target: str
+    cause: MoveCause
+    reason: str
+    placements: tuple[Placement, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     now_s: float
     nodes: tuple[Node, ...]  # closed ones too, so that a job can be told why it waits
@@ -208,6 +267,8 @@ class Snapshot:
     maintenance: tuple[Maintenance, ...] = ()
     promises: tuple[Promise, ...] = ()  # the last plan's; those of tasks that no longer wait are ignored
     history: "History | None" = None  # a pass only reads it
+    clusters: Mapping[str, ClusterPolicy] = field(default_factory=dict)  # one not listed is `ClusterPolicy()`
+    moves: tuple[Move, ...] = ()  # of tasks that are stopping for them, or that wait
 
 
 @dataclass(frozen=True, slots=True)
@@ -256,3 +317,4 @@ class Plan:
     waits: Mapping[int, Wait]  # for every waiting task that does not start
     evictions: tuple[Eviction, ...] = ()
     promises: tuple[Promise, ...] = ()  # store them together with the evictions
+    moves: tuple[Move, ...] = ()  # new ones; one with no placements is among the starts

@@ -35,7 +35,7 @@ class Play:
         self._next_arrival = next(self._arrivals, None)
         self._steps = 0
         self._gap_s = self._mean_run_s = 0.0
-        self._evicted: set[int] = set()
+        self._evicted = {move.id for move in snapshot.moves} & self.state.runs.keys()
         self._ends: list[tuple[float, int]] = []
         for running in snapshot.running:
             request = running.request

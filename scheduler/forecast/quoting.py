@@ -1,6 +1,7 @@
 """The cheap step: forecasts a job that has not been submitted, from plans that were made without it."""
 
 from dataclasses import replace
+from statistics import median
 
 from scheduler.core.claims import Floats
 from scheduler.core.decide import advance, decide
@@ -36,13 +37,28 @@ class Quoter:
         if from_s == now_s and (placed := self._next_pass(request)):
             start_s = placed.start_s if isinstance(placed, Promise) else now_s
             forecast = experience.starting(Range(start_s, start_s, start_s), lengths, now=isinstance(placed, Start))
-            gpus = self._state.pool.gpus
-            return replace(forecast, models=frozenset(gpus[it][1].model for on in placed.placements for it in on.gpus))
-        job = Newcomer(request, self._merits.of(request), self._state, admitted[1].quotas.accounts(request.project))
+            gpus, routes = self._state.pool.gpus, self._state.routes
+            models = frozenset(gpus[it][1].model for on in placed.placements for it in on.gpus)
+            return replace(forecast, models=models, cluster=routes.cluster_of(placed.placements) if routes else "")
+        accounts = admitted[1].quotas.accounts(request.project)
         # The core has just refused it, so it must wait for something to change.
         firsts = [from_s if from_s > now_s else _next_step_s(track.times, now_s) for track in plans.tracks]
-        waits = [job.start_in(track, first_s) - from_s for track, first_s in zip(plans.tracks, firsts, strict=True)]
-        return experience.forecast(waits, lengths, from_s, quoted=True)
+
+        def starts(request: Request, not_before_s: float) -> list[float]:
+            job = Newcomer(request, self._merits.of(request), self._state, accounts)
+            return [
+                job.start_in(it, max(first_s, not_before_s)) for it, first_s in zip(plans.tracks, firsts, strict=True)
+            ]
+
+        found, clusters = starts(request, from_s), frozenset[str]()
+        if routes := self._state.routes:
+            clusters = request.shape.waits_in or routes.possible(request.shape)
+            if routes.moves_waiting and (way := routes.way_out(request, routes.loads())):
+                moved = starts(routes.confined(request, way.targets), way.from_s)
+                clusters = way.targets if median(moved) < median(found) else clusters
+                found = list(map(min, found, moved))
+        forecast = experience.forecast([start_s - from_s for start_s in found], lengths, from_s, quoted=True)
+        return replace(forecast, cluster=min(clusters)) if len(clusters) == 1 else forecast
 
     def why_not(self, request: Request) -> Wait | None:
         """Why a job with no forecast would wait even when all the jobs that can end have ended."""
@@ -51,17 +67,20 @@ class Quoter:
         return decide(at_best, self._plans.policy).waits.get(request.id)
 
     def _as_new(self, request: Request) -> Request:
-        return replace(request, id=self._unused_id, submitted_s=max(request.submitted_s, self._plans.made_s))
+        request = replace(request, id=self._unused_id, submitted_s=max(request.submitted_s, self._plans.made_s))
+        return self._state.routes.routed(request) if self._state.routes else request
 
     def _next_pass(self, request: Request) -> Start | Promise | None:
         """The start that a real pass gives it: now, or once its victims have left. The state is then put back."""
         state, now_s = self._state, request.submitted_s
-        need = state.needs.of(request.shape)
+        need = state.needs.of(replace(request.shape, waits_in=None) if state.routes else request.shape)
         if not state.preemptible and not Room(state.pool, state.pool.claims.left).fits(need, request.project):
             return None
         promises, evictable = state.promises, {key: run.running for key, run in state.preemptible.items()}
+        moves = dict(state.moves)
         state.submit(request)
         plan = advance(state, now_s)
+        state.moves = moves
         for start in plan.starts:
             started = state.finish(start.id).request
             state.quotas.spend(started, -1)

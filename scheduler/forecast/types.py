@@ -34,6 +34,7 @@ class Forecast:
     now: bool = False  # the next pass starts it
     guess: Guess | None = None  # None if there is nothing to learn from the real start
     models: frozenset[str] = frozenset()  # of the GPUs that a quoted job gets, if the next pass places it
+    cluster: str = ""  # that a quoted job starts in, where there are several and that is known
 
 
 @dataclass(frozen=True, slots=True)

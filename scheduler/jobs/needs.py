@@ -32,7 +32,9 @@ def encode_needs(spec: JobSpec, storages: Iterable[str], volume_features: Collec
         or bool(spec.framework and resources.nodes > 1 and spec.simulate is None),
         "storages": sorted(set(storages)),
     }
-    needs |= spec.placement.model_dump() | {"driver": resources.driver}
+    needs |= spec.placement.model_dump(exclude={"clusters", "choose"}) | {"driver": resources.driver}
+    needs |= {"clusters": sorted(set(spec.placement.clusters))} if spec.placement.clusters else {}
+    needs |= {"choose": spec.placement.choose} if spec.placement.choose != "soonest" else {}
     needs |= {"needs_door": True} if spec.served_port else {}
     needs |= {"volume_features": sorted(volume_features)} if volume_features and spec.simulate is None else {}
     return json.dumps(needs, sort_keys=True)
@@ -55,4 +57,5 @@ def shape_of(needs: str, models: frozenset[str]) -> Shape:
     fields["cuda"] = parse_cuda(fields["cuda"])
     fields["storages"] = frozenset(fields["storages"])
     fields["volume_features"] = frozenset(fields.get("volume_features", ()))
+    fields["clusters"] = frozenset(fields["clusters"]) if "clusters" in fields else None
     return Shape(**fields)

@@ -246,6 +246,8 @@ class PlacementWishes(_Section):
     within: Span = "cluster"
     prefer: Span = "rack"
     spread: bool = False
+    clusters: Annotated[list[Word], Field(max_length=50), BeforeValidator(_listed)] = []
+    choose: Annotated[Literal["soonest", "cheapest"], BeforeValidator(_word)] = "soonest"
 
 
 class ServiceSpec(_Section):

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from billing.gpu_names import matches
-from scheduler.core.types import WHOLE, Policy, Project, Quota, Request, Resource, Team
+from scheduler.core.types import WHOLE, Choice, ClusterPolicy, Offer, Policy, Project, Quota, Request, Resource, Team
 from scheduler.sim.document import Document, Section
 from scheduler.sim.table import TraceError
 from scheduler.sim.traces import MAX_SECONDS
@@ -17,9 +17,11 @@ _EASY = Policy(order="arrival", packing="best_fit", reserve_after_s=None)
 POLICIES = {"default": Policy(), "easy": _EASY, "fifo": replace(_EASY, backfill=False)}
 
 _DEFAULT = Policy()
+_USUAL = ClusterPolicy()
 _UNITS = {"gpus": WHOLE, "cpus": WHOLE, "memory_mib": 1, "jobs": 1}
 _Seconds = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
 _Amount = Annotated[float, Field(ge=0, le=10**12)]
+_Percent = Annotated[float, Field(ge=0, le=100)]
 _Weight = Annotated[float, Field(ge=0.001, le=10**6)]
 
 
@@ -31,10 +33,23 @@ class Rules:
     # A trace says neither of these about its jobs, so they go by project.
     priorities: Mapping[str, int] = field(default_factory=dict)
     preemptible: frozenset[str] = frozenset()
+    clusters: Mapping[str, ClusterPolicy] = field(default_factory=dict)
+    gpu_prices: Mapping[str, float] = field(default_factory=dict)  # of an hour, by cluster
+    # Nor these, which also go by project.
+    choices: Mapping[str, tuple[frozenset[str] | None, Choice]] = field(default_factory=dict)
+    resumable: frozenset[str] = frozenset()
 
     def apply_to(self, request: Request) -> Request:
+        if self.gpu_prices:
+            gpus = request.shape.nodes * request.shape.gpu_milli / WHOLE
+            offers = (Offer(name, price * gpus, price * gpus) for name, price in self.gpu_prices.items())
+            request = replace(request, prices=tuple(offers))
         if request.project not in self.projects:
             return request
+        if choice := self.choices.get(request.project):
+            request = replace(request, shape=replace(request.shape, clusters=choice[0], choose=choice[1]))
+        if request.project in self.resumable:
+            request = replace(request, resumable=True)
         priority = self.priorities.get(request.project, 0)
         return replace(request, priority=priority, preemptible=request.project in self.preemptible)
 
@@ -70,6 +85,26 @@ class _Project(_Team):
     user_weights: dict[str, _Weight] = {}
     priority: Annotated[int, Field(ge=-(10**6), le=10**6)] = 0
     preemptible: bool = False
+    clusters: list[str] = []
+    choose: Choice = "soonest"
+    checkpoints: bool = False
+
+
+class _Cluster(Section):
+    gpu_price: _Amount | None = None
+    overflow: bool = False
+    takes_moves: bool = True
+    move_waiting_at: _Percent | None = None
+    move_waiting_after_s: _Seconds = _USUAL.move_waiting_after_s
+    migrate_at: _Percent | None = None
+    migrate_to_save: Annotated[_Percent, Field(ge=1)] | None = None
+    min_run_s: _Seconds = _USUAL.min_run_s
+    cool_down_s: _Seconds = _USUAL.cool_down_s
+
+    def policy(self) -> ClusterPolicy:
+        given = self.model_dump(exclude={"gpu_price"}, exclude_none=True)
+        shares = {key: given[key] / 100 for key in ("move_waiting_at", "migrate_at", "migrate_to_save") if key in given}
+        return ClusterPolicy(**given | shares)
 
 
 class _PolicyFile(Section):
@@ -85,10 +120,11 @@ class _PolicyFile(Section):
     least_share: Annotated[float, Field(gt=0, le=1)] = _DEFAULT.least_share
     teams: dict[str, _Team] = {}
     projects: dict[str, _Project] = {}
+    clusters: dict[str, _Cluster] = {}
 
 
-def load_rules(name: str, gpu_models: frozenset[str]) -> Rules:
-    """`name` is one of `POLICIES`, or a file. `gpu_models` are those of the node list, for quotas to match."""
+def load_rules(name: str, gpu_models: frozenset[str], clusters: frozenset[str] = frozenset()) -> Rules:
+    """`name` is one of `POLICIES`, or a file. `gpu_models` and `clusters` are those of the node list."""
     if name in POLICIES:
         return Rules(POLICIES[name])
     if not Path(name).exists():
@@ -105,6 +141,12 @@ def load_rules(name: str, gpu_models: frozenset[str]) -> Rules:
                 raise document.error((*place, "quotas", index, "model"), cause)
         return found
 
+    named: list[tuple[tuple[str, ...], str]] = [(("clusters", key), key) for key in file.clusters]
+    named += [(("projects", key, "clusters"), each) for key, it in file.projects.items() for each in it.clusters]
+    for place, cluster in named:
+        if cluster not in clusters:
+            known = ", ".join(sorted(clusters - {""})) or "no cluster column"
+            raise document.error(place, f"no node is in the cluster {cluster}; the node list has {known}")
     teams = {key: Team(it.weight, quotas("teams", key, grants=it.quotas)) for key, it in file.teams.items()}
     projects = {}
     for key, it in file.projects.items():
@@ -113,11 +155,19 @@ def load_rules(name: str, gpu_models: frozenset[str]) -> Rules:
         own = quotas("projects", key, grants=it.quotas)
         projects[key] = Project(it.team or "", it.weight, own, user_weights=it.user_weights)
     return Rules(
-        Policy(**file.model_dump(exclude={"teams", "projects"})),
+        Policy(**file.model_dump(exclude={"teams", "projects", "clusters"})),
         teams,
         projects,
         {key: it.priority for key, it in file.projects.items()},
         frozenset(key for key, it in file.projects.items() if it.preemptible),
+        {key: it.policy() for key, it in file.clusters.items()},
+        {key: it.gpu_price for key, it in file.clusters.items() if it.gpu_price is not None},
+        {
+            key: (frozenset(it.clusters) or None, it.choose)
+            for key, it in file.projects.items()
+            if it.clusters or it.choose != "soonest"
+        },
+        frozenset(key for key, it in file.projects.items() if it.checkpoints),
     )
 
 

@@ -9,7 +9,7 @@ from scheduler.core.decide import advance, decide
 from scheduler.core.fit import why_never
 from scheduler.core.history import History
 from scheduler.core.state import State
-from scheduler.core.types import Node, Request, Shape, Snapshot
+from scheduler.core.types import Move, Node, Request, Shape, Snapshot
 from scheduler.sim.forecasts import Forecaster
 from scheduler.sim.policies import Rules
 from scheduler.sim.traces import Scheduled, TraceJob
@@ -21,6 +21,8 @@ class Outcome:
     left_out: list[tuple[TraceJob, str]] = field(default_factory=list)  # each with the reason
     dropped: list[TraceJob] = field(default_factory=list)  # with no queue, those that found no room
     evictions: int = 0
+    moves: list[Move] = field(default_factory=list)
+    before_moves: list[Scheduled] = field(default_factory=list)  # the runs that ended with a migration
 
 
 def replay(
@@ -49,6 +51,7 @@ class _Replay:
         self._arrivals = sorted((job.request for job in jobs), key=lambda it: (it.submitted_s, it.id), reverse=True)
         self._now_s = self._arrivals[-1].submitted_s if jobs else 0
         self._state = State(self._snapshot(), rules.policy)
+        self._migrates = bool(self._state.routes and self._state.routes.migrates)
         self._ends: list[tuple[float, int]] = []
         self._runs: dict[int, Scheduled] = {}
         self._never: dict[Shape, str | None] = {}
@@ -62,7 +65,7 @@ class _Replay:
             next_s = min(
                 self._ends[0][0] if self._ends else inf,
                 self._arrivals[-1].submitted_s if self._arrivals else inf,
-                self._state.next_change_s(self._now_s) if self._state.queue.jobs else inf,
+                self._state.next_change_s(self._now_s) if self._state.queue.jobs or self._migrates else inf,
             )
             if next_s == inf:
                 break
@@ -76,7 +79,8 @@ class _Replay:
 
     def _snapshot(self, waiting: tuple[Request, ...] = ()) -> Snapshot:
         rules = self._rules
-        return Snapshot(self._now_s, self._nodes, (), waiting, rules.projects, rules.teams, history=History())
+        accounts = rules.projects, rules.teams
+        return Snapshot(self._now_s, self._nodes, (), waiting, *accounts, history=History(), clusters=rules.clusters)
 
     def _present(self) -> Snapshot:
         state = self._state
@@ -85,6 +89,7 @@ class _Replay:
             running=tuple(run.running for run in state.runs.values()),
             promises=state.promises,
             history=state.history,
+            moves=tuple(state.moves.values()),
         )
 
     def _finish_jobs(self) -> None:
@@ -93,11 +98,21 @@ class _Replay:
             running = state.finish(heappop(self._ends)[1])
             evicted = self._runs[running.request.id].end_s > self._now_s
             state.history.note_ended(running, self._now_s, state.policy, interrupted=evicted)
-            if evicted:  # It has no checkpoint, so it will run again from the beginning.
+            if not evicted:
+                state.moves.pop(running.request.id, None)
+                if self._forecaster:
+                    self._forecaster.ended(running.request, self._now_s - running.started_s)
+            elif running.request.id in state.moves:
+                self._resume(self._runs.pop(running.request.id), running.request)
+            else:  # It saves nothing, so it will run again from where this run began.
                 del self._runs[running.request.id]
                 state.submit(running.request)
-            elif self._forecaster:
-                self._forecaster.ended(running.request, self._now_s - running.started_s)
+
+    def _resume(self, run: Scheduled, request: Request) -> None:
+        """It saved its work as it stopped."""
+        ran_s = self._now_s - run.start_s
+        self._outcome.before_moves.append(Scheduled(replace(run.job, run_s=ran_s), run.placements, run.start_s))
+        self._state.submit(replace(request, ran_s=request.ran_s + ran_s, moved_s=self._now_s))
 
     def _submit_jobs(self) -> None:
         while self._arrivals and self._arrivals[-1].submitted_s <= self._now_s:
@@ -114,16 +129,18 @@ class _Replay:
 
     def _schedule(self) -> None:
         state, now_s = self._state, self._now_s
-        if not state.queue.jobs:
+        if not (state.queue.jobs or self._migrates):
             return
-        plan = advance(state, now_s)
+        plan = advance(state, now_s, migrate=True)
+        self._outcome.moves += plan.moves
         for start in plan.starts:
-            run = self._runs[start.id] = Scheduled(self._jobs[start.id], start.placements, now_s)
+            done_s = state.runs[start.id].request.ran_s
+            run = self._runs[start.id] = Scheduled(self._jobs[start.id], start.placements, now_s, done_s)
             heappush(self._ends, (run.end_s, start.id))
             if self._forecaster:
                 self._forecaster.started(start.id, now_s)
-        if victims := {eviction.victim for eviction in plan.evictions}:
-            self._outcome.evictions += len(victims)
+        self._outcome.evictions += len(plan.evictions)
+        if victims := {it.victim for it in plan.evictions} | {move.id for move in plan.moves if move.placements}:
             gone_s = now_s + state.policy.grace_s
             self._ends = [(min(end_s, gone_s) if job in victims else end_s, job) for end_s, job in self._ends]
             heapify(self._ends)

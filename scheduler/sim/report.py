@@ -1,7 +1,7 @@
 """A replay's waits and utilisation, as text that can be compared with another replay's."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import ceil
 from statistics import fmean
 
@@ -13,13 +13,23 @@ MAX_PROJECTS_SHOWN = 20
 _SLOWDOWN_BOUND_S = 10
 
 
-def summary(nodes: Sequence[Node], outcome: Outcome, *, queue: bool) -> Iterator[str]:
+def summary(
+    nodes: Sequence[Node], outcome: Outcome, *, queue: bool, gpu_prices: Mapping[str, float] | None = None
+) -> Iterator[str]:
     runs = outcome.scheduled
     figures = {"Jobs run": f"{len(runs):,}", "Jobs left out": f"{len(outcome.left_out):,}"}
     if not queue:
         figures["Jobs dropped"] = f"{len(outcome.dropped):,}"
     if outcome.evictions:
         figures["Evictions"] = f"{outcome.evictions:,}"
+    if outcome.moves:
+        figures["Waiting jobs moved"] = f"{sum(not move.placements for move in outcome.moves):,}"
+        figures["Migrations"] = f"{len(outcome.before_moves):,}"
+    if gpu_prices:
+        prices = {node.name: gpu_prices.get(node.cluster, 0) for node in nodes}
+        held = ((it, run.end_s - run.start_s) for run in (*runs, *outcome.before_moves) for it in run.placements)
+        cost = sum(prices[it.node] * len(it.gpus) * it.milli_per_gpu / WHOLE * held_s / 3600 for it, held_s in held)
+        figures["GPU cost"] = f"{cost:,.2f}"
     if runs and queue:
         waits = sorted(run.wait_s for run in runs)
         figures["Mean wait"] = f"{fmean(waits):,.0f} s"

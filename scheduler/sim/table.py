@@ -112,8 +112,8 @@ def _decode(data: bytes) -> str:
         return data.decode("cp1252", errors="replace")  # Excel's plain "CSV" on Windows
 
 
-def read_rows(path: str | Path, columns: Sequence[str], max_rows: int) -> Iterator[Row]:
-    return rows_of(path, read_text(path, MAX_FILE_BYTES), columns, max_rows)
+def read_rows(path: str | Path, columns: Sequence[str], max_rows: int, optional: Sequence[str] = ()) -> Iterator[Row]:
+    return rows_of(path, read_text(path, MAX_FILE_BYTES), columns, max_rows, optional=optional)
 
 
 def _column_name(cell: str) -> str:

@@ -59,20 +59,21 @@ class Scheduled:
     job: TraceJob
     placements: tuple[Placement, ...]
     start_s: float
+    done_s: float = 0  # in other clusters, before it migrated
 
     @property
     def wait_s(self) -> float:
-        return self.start_s - self.job.request.submitted_s
+        return self.start_s - self.job.request.submitted_s - self.done_s
 
     @property
     def end_s(self) -> float:
-        return self.start_s + self.job.run_s
+        return self.start_s + self.job.run_s - self.done_s
 
 
 def read_nodes(path: str | Path) -> tuple[Node, ...]:
     """A node list. The UUID of a node's GPU is `NAME/INDEX`."""
     nodes: dict[str, Node] = {}
-    for row in read_rows(path, NODE_COLUMNS, MAX_NODES):
+    for row in read_rows(path, NODE_COLUMNS, MAX_NODES, optional=["cluster"]):
         name = row.text("name")
         if name in nodes:
             raise row.error(f"the node {name} is listed twice")
@@ -82,6 +83,7 @@ def read_nodes(path: str | Path) -> tuple[Node, ...]:
             cpu_milli=round(row.number("cpus", least=1 / WHOLE, most=MAX_CPUS) * WHOLE),
             memory_mib=row.count("memory_mib", least=1, most=MAX_MEMORY_MIB),
             gpus=tuple(Gpu(f"{name}/{index}", row.text("gpu_model")) for index in range(gpu_count)),
+            cluster=row.text("cluster", optional=True) if "cluster" in row.cells else "",
         )
     if not nodes:
         raise TraceError(path, None, "lists no nodes")
@@ -111,7 +113,11 @@ def read_jobs(path: str | Path) -> list[TraceJob]:
 
 def write_nodes(file: TextIO, nodes: Iterable[Node]) -> None:
     """A row holds one model, so a node with several, or with MIG slices, becomes a row for each."""
-    write_rows(file, NODE_COLUMNS, (row for node in nodes for row in _node_rows(node)))
+    listed = list(nodes)
+    if len({node.cluster for node in listed}) > 1:
+        write_rows(file, (*NODE_COLUMNS, "cluster"), ((*row, it.cluster) for it in listed for row in _node_rows(it)))
+    else:
+        write_rows(file, NODE_COLUMNS, (row for node in listed for row in _node_rows(node)))
 
 
 def write_jobs(file: TextIO, jobs: Iterable[TraceJob]) -> None:

@@ -43,7 +43,8 @@ class Command(BaseCommand):
         _check_forecasts(options, inputs)
         try:
             nodes = read_nodes(options["nodes"])
-            rules = load_rules(options["policy"], frozenset(gpu.model for node in nodes for gpu in node.gpus))
+            models = frozenset(gpu.model for node in nodes for gpu in node.gpus)
+            rules = load_rules(options["policy"], models, frozenset(node.cluster for node in nodes))
             jobs = read_jobs(options["jobs"])
         except TraceError as error:
             raise CommandError(printable(str(error))) from None
@@ -55,12 +56,12 @@ class Command(BaseCommand):
             every = options["forecast_every"] or FORECAST_EVERY
             forecaster = Forecaster(rules.policy, every, quoted=options["as_quotes"])
         outcome = replay(nodes, jobs, rules, queue=queue, forecaster=forecaster)
-        _write(out, lambda file: write_schedule(file, outcome.scheduled))
+        _write(out, lambda file: write_schedule(file, [*outcome.before_moves, *outcome.scheduled]))
         if forecaster:
             _write(options["forecasts"], lambda file: write_forecasts(file, jobs, forecaster.foreseen))
         self._report_left_out(outcome, everything=options["verbosity"] > 1)
         encoding = getattr(self.stdout, "encoding", None) or "utf-8"
-        report = "\n".join(summary(nodes, outcome, queue=queue))
+        report = "\n".join(summary(nodes, outcome, queue=queue, gpu_prices=rules.gpu_prices))
         self.stdout.write(report.encode(encoding, "replace").decode(encoding))
 
     def _report_left_out(self, outcome: Outcome, *, everything: bool) -> None:
