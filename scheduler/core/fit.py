@@ -86,7 +86,10 @@ _SITE_TESTS: tuple[_Test, ...] = (
     (lambda shape, node: shape.storages <= node.storages, lambda *_: "no node reaches all of its volumes"),
     (
         lambda shape, node: "encryption" not in shape.volume_features or "encryption" in node.volume_features,
-        lambda *_: "it mounts an encrypted volume, and no node that reaches it has gocryptfs and a current agent",
+        lambda *_: (
+            "it mounts an encrypted volume, and no node that reaches it has gocryptfs and a current agent"
+            " (a Kubernetes pod cannot mount one)"
+        ),
     ),
     (
         lambda shape, node: shape.volume_features <= node.volume_features,

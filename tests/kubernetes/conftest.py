@@ -3,6 +3,7 @@ import pytest
 from tests.kubernetes.pod_agent import grant_rights
 from tests.kubernetes.pod_stack import open_pod_stack
 from tests.support.frameworks_image import cached_store
+from tests.support.gateway import jupyter_folder
 from tests.support.kubernetes import images
 from tests.support.kubernetes.cluster import open_kubernetes
 
@@ -30,6 +31,8 @@ def kubernetes(request):
         cached_store()
     if any("pytorch_image" in test.fixturenames for test in request.session.items):
         images.cached_pytorch_folder()
+    if any("jupyter" in test.fixturenames for test in request.session.items):
+        jupyter_folder()
     with open_kubernetes() as cluster:
         yield cluster
 

@@ -34,7 +34,7 @@ def east(api):
 
 def volume_on(api, everywhere=True, **options):
     storage = Storage.objects.create(name="nfs", path="/mnt/nfs/", everywhere=everywhere)
-    api.owner.create("/projects/vision/volumes", name="results", **options)
+    api.owner.create("/projects/vision/volumes", name="results", storage="nfs", **options)
     return storage
 
 
