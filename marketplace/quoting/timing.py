@@ -61,7 +61,8 @@ class Timer:
             )
         guess = asdict(forecast.guess) if forecast.guess and not after else None
         timing = self.from_start(submission, user, now, start.not_before(Range.at(now)))
-        return replace(timing, starts_now=forecast.now and not after, guess=guess, models=forecast.models, forecast.cluster)
+        starts_now = forecast.now and not after
+        return replace(timing, starts_now=starts_now, guess=guess, models=forecast.models, cluster=forecast.cluster)
 
     def from_start(self, submission: Submission, user: str, now: datetime, start: Range) -> Timing:
         request = self._request(submission, user, now)
