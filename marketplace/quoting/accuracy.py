@@ -9,6 +9,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
+from django.db import connection, transaction
 from django.db.models import Aggregate, Case, Count, F, FloatField, Func, IntegerField, Min, Q, QuerySet, Value, When
 from django.db.models.functions import Abs, Cast, TruncDate
 from django.utils import timezone
@@ -23,6 +24,7 @@ LEEWAY = timedelta(seconds=15)
 MAX_DAYS = 366
 MEDIANS_OF = 10_000  # jobs. More would be slow to sort, and would hardly move a median.
 _SUCCEEDED = Q(job__state=State.SUCCEEDED)
+_LEARNED_WAIT = Q(starts_now=False, learned=True)
 _COSTED = _SUCCEEDED & Q(expected__gt=0)
 _SUMS = {
     "jobs": Count("job"),
@@ -78,9 +80,12 @@ class Accuracy:
     by_day: list[Day]
 
 
+@transaction.atomic
 def accuracy(actor: Actor, *, days: int = 30, simulated: bool | None = None) -> Accuracy:
     """Real jobs by default, unless there were only simulated ones."""
     require_user(actor)
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL work_mem = '32MB'")  # A month's jobs then fit in memory.
     now = timezone.now()
     recent = Outcome.objects.filter(made_at__gte=now - timedelta(days=days))
     if simulated is None:
@@ -120,7 +125,7 @@ def visible_outcomes(actor: Actor) -> QuerySet[Outcome]:
 def _counts(outcomes: QuerySet[Outcome], now: datetime) -> list[Any]:
     """By day, kind of forecast and verdict. It is one pass with no sort, as a month may have 100,000 jobs."""
     groups = {
-        "day": TruncDate("made_at"),
+        "day": Case(When(_LEARNED_WAIT, TruncDate("made_at"))),
         "started": _verdict("start", "job__started_at", now),
         "finished": Case(When(_SUCCEEDED, _verdict("finish", "job__ended_at", now))),
     }
@@ -148,7 +153,7 @@ def _medians(outcomes: QuerySet[Outcome], *, every: int) -> dict[str, float | No
     start, finish = _error_s("start", "job__started_at"), _error_s("finish", "job__ended_at")
     return outcomes.aggregate(
         immediate_starts=_Median(start, filter=Q(starts_now=True)),
-        starts=_Median(start, filter=Q(starts_now=False, learned=True)),
+        starts=_Median(start, filter=_LEARNED_WAIT),
         starts_by_limits=_Median(start, filter=Q(starts_now=False, learned=False)),
         finishes=_Median(finish, filter=_SUCCEEDED & Q(learned=True)),
         cost_ratio=_Median(Cast("job__cost", FloatField()) / Cast("expected", FloatField()), filter=_COSTED),

@@ -6,6 +6,7 @@ import django_stubs_ext
 import environ
 
 from portal.config.connections import application_name, verifying_redis_url
+from portal.config.cursors import QuickCursor
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -80,6 +81,7 @@ DATABASES = {"default": env.db_url("DATABASE_URL", default="postgresql:///gpuyar
 DATABASES["default"] |= {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
 DATABASES["default"].setdefault("OPTIONS", {}).setdefault("connect_timeout", 5)
 DATABASES["default"]["OPTIONS"]["fallback_application_name"] = application_name(GPUYARD_ENCRYPTION_KEYS)
+DATABASES["default"]["OPTIONS"]["cursor_factory"] = QuickCursor
 
 DEBUG = False
 ALLOWED_HOSTS = env.list("GPUYARD_ALLOWED_HOSTS", default=["127.0.0.1", "localhost", "[::1]"])

@@ -19,7 +19,8 @@ _Sums = dict[tuple[str, bool], float]
 
 
 def pool_metrics() -> Iterator[GaugeMetricFamily]:
-    nodes = Node.objects.filter(retired=False).defer("links", "rdma", "mig_cards").in_bulk()
+    columns = "runtime", "lost", "fault", "draining", "cordoned", "closed", "telemetry", "last_seen_at"
+    nodes = Node.objects.filter(retired=False).only(*columns).order_by().in_bulk()
     states = dict.fromkeys(product(NodeState.values, {node.simulated for node in nodes.values()}), 0)
     for node in nodes.values():
         states[node.state, node.simulated] += 1

@@ -12,6 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from billing.pricing import share_of_gpu
 from portal.metrics.families import Names, gauge
+from projects.models import Project
 from scheduler.core.types import WHOLE
 from scheduler.inventory.models import Node
 from scheduler.jobs.models import Claim, Job, Queue
@@ -72,9 +73,10 @@ def _recent_waits(now: datetime, queues: Names) -> GaugeMetricFamily:
 
 def _teams_gpus(teams: Names, worlds: list[bool]) -> GaugeMetricFamily:
     held = defaultdict(Decimal, dict.fromkeys(product(teams.listed, worlds), Decimal(0)))
-    owner = "member__attempt__job__project__team", "member__attempt__job__simulated"
+    owner = "member__attempt__job__project", "member__attempt__job__simulated"
     claims = Claim.objects.filter(released_at=None, member__released=False, member__attempt__ended_at=None).order_by()
     rows = claims.values_list(*owner, "device__model", "device__mig_profile").annotate(Sum("milli"))
-    for team, simulated, model, profile, milli in rows:
-        held[teams[team], simulated] += share_of_gpu(model, profile) * milli / WHOLE
+    team_of = dict(Project.objects.values_list("id", "team"))  # Joined, it would be compared with every claim.
+    for project, simulated, model, profile, milli in rows:
+        held[teams[team_of.get(project)], simulated] += share_of_gpu(model, profile) * milli / WHOLE
     return gauge("team_gpus", "The GPUs that each team's jobs hold.", "team simulated", held)

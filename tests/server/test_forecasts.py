@@ -1,13 +1,18 @@
 """The worker, the forecasts of submitted jobs, and what becomes of outcomes."""
 
+from datetime import timedelta
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from marketplace.quoting.learning import load_learner
 from marketplace.quoting.models import ForwardPlans, Outcome
+from marketplace.quoting.results import Range
 from marketplace.quoting.worker import Worker
 from scheduler.control.tick import tick
+from scheduler.jobs.models import Job
 from tests.server.quoting import HOUR, after_s, ask, fill
 from tests.support.callers import Caller
 
@@ -190,3 +195,17 @@ class TestLearning:
         assert [figures["starts"][key] for key in ("early", "inside", "late", "share_inside")] == [0, 1, 1, 0.5]
         assert figures["median_cost_ratio"] == pytest.approx(1, rel=0.2)
         assert api.owner.read("/quotes/accuracy?simulated=true")["jobs"] == 0
+
+    def test_the_medians_of_many_jobs_are_of_a_sample_and_the_counts_of_all(self, api, monkeypatch):
+        jobs = [api.owner.create("/jobs", command="true")["id"] for _ in range(40)]
+        now, wide = timezone.now(), timedelta(hours=1)
+        Job.objects.update(started_at=now)
+        Outcome.objects.all().delete()
+        for n, job in enumerate(jobs):
+            start = Range(now - wide, now + timedelta(seconds=100 + n), now + wide)
+            Outcome.objects.create(job_id=job, made_at=now, learned=True, starts_now=False, start=start)
+        whole = api.owner.read("/quotes/accuracy")["starts"]
+        monkeypatch.setattr("marketplace.quoting.accuracy.MEDIANS_OF", 20)
+        sampled = api.owner.read("/quotes/accuracy")["starts"]
+        assert (whole["inside"], sampled["inside"], whole["median_error_s"]) == (40, 40, 119.5)
+        assert 100 <= sampled["median_error_s"] < 140
