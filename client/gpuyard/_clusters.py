@@ -9,6 +9,15 @@ from gpuyard._records import _Record, load
 
 
 @dataclass(frozen=True)
+class ClusterProblem(_Record):
+    code: str
+    cause: str
+    fix: str
+    warning: bool
+    node: str
+
+
+@dataclass(frozen=True)
 class Cluster(_Record):
     name: str
     description: str
@@ -19,6 +28,8 @@ class Cluster(_Record):
     gpus_free: float
     running: int
     load: float | None
+    others: dict[str, float]
+    problems: tuple[ClusterProblem, ...]
     storages: list[str]
     overflow: bool
     takes_moves: bool

@@ -7,7 +7,9 @@ from rest_framework.response import Response
 
 from portal.api.base import View
 from portal.api.fields import Seconds
+from portal.api.node_views import OthersSerializer
 from projects.access import require_operator
+from projects.actor import Actor
 from scheduler.clusters.joining import kubernetes_command
 from scheduler.clusters.queries import Overview, get_cluster, overviews, storages_named, visible_clusters
 from scheduler.clusters.services import delete_cluster, save_cluster
@@ -40,6 +42,14 @@ class ClusterSettingsSerializer(serializers.Serializer[Any]):
     cool_down_s = Seconds(required=False, help_text="No job migrates sooner after its last move.")
 
 
+class ClusterProblemSerializer(serializers.Serializer[Any]):
+    code = serializers.CharField()
+    cause = serializers.CharField()
+    fix = serializers.CharField()
+    warning = serializers.BooleanField(help_text="Jobs run all the same.")
+    node = serializers.CharField(help_text="The only one that it concerns, or nothing.")
+
+
 class ClusterSerializer(ClusterSettingsSerializer):
     kinds = serializers.ListField(child=serializers.CharField(), help_text="The runtimes of its nodes.")
     nodes = serializers.IntegerField()
@@ -47,6 +57,8 @@ class ClusterSerializer(ClusterSettingsSerializer):
     gpus = serializers.IntegerField(help_text="In service, on ready nodes.")
     gpus_free = serializers.FloatField()
     running = serializers.IntegerField(help_text="Tasks.")
+    others = OthersSerializer()
+    problems = ClusterProblemSerializer(many=True, help_text="Of a Kubernetes agent. Only operators see their causes.")
     load = serializers.FloatField(
         allow_null=True, help_text="From 0 to 1: the largest of the shares of GPUs, CPUs and memory that jobs hold."
     )
@@ -60,7 +72,7 @@ class ClusterEnrolmentSerializer(serializers.Serializer[Any]):
     kubernetes_command = serializers.CharField(help_text="Or run this where a kubeconfig reaches Kubernetes.")
 
 
-def _shown(overview: Overview) -> Any:
+def _shown(actor: Actor, overview: Overview) -> Any:
     cluster = overview.cluster
     facts = {
         "storages": [storage.name for storage in cluster.storages.all()],
@@ -71,13 +83,15 @@ def _shown(overview: Overview) -> Any:
         "gpus_free": overview.gpus.free,
         "running": overview.running,
         "load": overview.load,
+        "others": overview.others,
+        "problems": overview.problems(actor),
     }
     return ClusterSerializer(vars(cluster) | facts).data
 
 
 class _ClusterView(View):
     def show(self, name: str, status: int = 200) -> Response:
-        return Response(_shown(overviews([get_cluster(self.actor, name)])[0]), status=status)
+        return Response(_shown(self.actor, overviews([get_cluster(self.actor, name)])[0]), status=status)
 
     def save(self, cluster: Cluster, *, partial: bool, status: int) -> Response:
         given = self.read(ClusterSettingsSerializer, partial=partial)
@@ -96,7 +110,7 @@ class Clusters(_ClusterView):
     @extend_schema(summary="List the pool's clusters", responses=ClusterSerializer(many=True))
     def get(self, request: Request) -> Response:
         listed = self.paginate_queryset(visible_clusters(self.actor)) or []
-        return self.get_paginated_response([_shown(overview) for overview in overviews(listed)])
+        return self.get_paginated_response([_shown(self.actor, overview) for overview in overviews(listed)])
 
     @extend_schema(summary="Create a cluster", request=ClusterSettingsSerializer, responses={201: ClusterSerializer})
     def post(self, request: Request) -> Response:

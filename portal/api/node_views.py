@@ -11,6 +11,7 @@ from portal.api.telemetry_views import GpuTelemetrySerializer, NodeTelemetrySeri
 from projects.access import require_operator, require_user
 from scheduler.core.types import WHOLE
 from scheduler.inventory import upkeep
+from scheduler.inventory.kubernetes import amounts_of
 from scheduler.inventory.models import Device, Node, NodeState
 from scheduler.inventory.queries import gpu_of, nodes_named, visible_nodes
 from scheduler.inventory.services import change_node, create_enrolment_token, join_command
@@ -22,13 +23,14 @@ _GPU_TELEMETRY = GpuTelemetrySerializer()  # Making one for each GPU would take 
 class GpuSerializer(serializers.ModelSerializer[Device]):
     claimed = serializers.SerializerMethodField(help_text="From 0 to 1.")
     out_of_service = serializers.CharField(source="reason", help_text="Why it gets no job, or nothing.")
+    taken = serializers.BooleanField(help_text="A Kubernetes pod that is not the pool's holds it.")
     telemetry = serializers.SerializerMethodField()
 
     class Meta:
         model = Device
         fields = read_only_fields = [
             *("uuid", "index", "model", "memory_mib", "mig_profile", "card", "numa", "claimed", "out_of_service"),
-            "telemetry",
+            *("telemetry", "taken"),
         ]
 
     def get_claimed(self, device: Device) -> float:
@@ -54,6 +56,15 @@ class MigCardSerializer(serializers.Serializer[Any]):
     profiles = serializers.DictField(child=serializers.IntegerField(), help_text="How many it holds of each.")
 
 
+class OthersSerializer(serializers.Serializer[Any]):
+    """What Kubernetes pods that are not the pool's have asked for."""
+
+    pods = serializers.IntegerField()
+    gpus = serializers.IntegerField()
+    cpus = serializers.FloatField()
+    memory_mib = serializers.IntegerField()
+
+
 class NodeSerializer(serializers.ModelSerializer[Node]):
     state = serializers.ChoiceField(NodeState.choices)
     cpus = serializers.SerializerMethodField()
@@ -65,6 +76,7 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
     rdma = RdmaPortSerializer(many=True)
     reason = serializers.CharField()
     idle = serializers.SerializerMethodField(help_text="No job holds any of it.")
+    others = serializers.SerializerMethodField()
     telemetry = serializers.SerializerMethodField()
 
     class Meta:
@@ -73,8 +85,12 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
             *("name", "state", "simulated", "runtime", "cpus", "cpus_free", "memory_mib", "memory_mib_free"),
             *("gpus", "driver_version", "cuda_version", "rack", "fabric", "degraded", "last_seen_at"),
             *("reason", "cordoned", "draining", "drain_by", "idle", "missing_gpus", "telemetry"),
-            *("toolkit_version", "agent_version", "links", "rdma", "mig_cards"),
+            *("toolkit_version", "agent_version", "links", "rdma", "mig_cards", "others"),
         ]
+
+    @extend_schema_field(OthersSerializer)
+    def get_others(self, node: Node) -> dict[str, float]:
+        return amounts_of([node.others])
 
     def get_idle(self, node: Any) -> bool:
         return not node.member_count
@@ -87,10 +103,10 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
         return node.cpu_milli / WHOLE
 
     def get_cpus_free(self, node: Any) -> float:
-        return max(0, node.cpu_milli - node.cpu_milli_used) / WHOLE
+        return max(0, node.cpu_milli_left - node.cpu_milli_used) / WHOLE
 
     def get_memory_mib_free(self, node: Any) -> int:
-        return max(0, node.memory_mib - node.memory_mib_used)
+        return max(0, node.memory_mib_left - node.memory_mib_used)
 
 
 class NodeChangeSerializer(serializers.ModelSerializer[Node]):

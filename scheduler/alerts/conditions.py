@@ -23,7 +23,8 @@ from scheduler.budgets.models import Budget
 from scheduler.budgets.wording import money
 from scheduler.control import health
 from scheduler.control.models import Heartbeat
-from scheduler.inventory.models import FAILED, Device, Node
+from scheduler.inventory.kubernetes import problems_of
+from scheduler.inventory.models import FAILED, Agent, Device, Node
 from scheduler.jobs.models import Job
 from scheduler.jobs.states import State
 from scheduler.jobs.units import format_duration
@@ -113,6 +114,16 @@ def _failing_providers(asked: Question) -> Findings:
         )
         for pool, cause, fix in troubles_of(list(NodePool.objects.only("name", "fault", "fix")))
     }
+
+
+def _troubled_clusters(asked: Question) -> Findings:
+    found = {}
+    for agent in Agent.objects.filter(kubernetes=True, revoked_at=None).select_related("cluster"):
+        if problem := next((problem for problem in problems_of(agent) if not problem.warning), None):
+            name, detail = agent.cluster.name, f"{problem.cause} {problem.fix}"
+            title = f"The Kubernetes cluster {name} is in trouble"
+            found[f"cluster:{agent.cluster_id}"] = Finding(name, title, detail, f"/clusters/{name}/")
+    return found
 
 
 def _hot_gpus(asked: Question) -> Findings:
@@ -268,4 +279,5 @@ CONDITIONS: dict[str, Callable[[Question], Findings]] = {
     Kind.IDLE_RISING: _rising_idleness,
     Kind.BUDGET_BURN: _burning_budgets,
     Kind.PROVIDER_FAILING: _failing_providers,
+    Kind.CLUSTER_TROUBLED: _troubled_clusters,
 }

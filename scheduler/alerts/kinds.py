@@ -22,6 +22,7 @@ class Kind(TextChoices):
     SCHEDULER_STALLED = "scheduler_stalled", "Scheduler stalled"
     ACCOUNTING_STALLED = "accounting_stalled", "Accounting stalled"
     PROVIDER_FAILING = "provider_failing", "Provider failing"
+    CLUSTER_TROUBLED = "cluster_troubled", "Kubernetes cluster in trouble"
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +123,13 @@ NATURES: dict[str, Nature] = {
         threshold=300,
         unit="s",
         bounds=(45, 86_400),
+    ),
+    Kind.CLUSTER_TROUBLED: Nature(
+        Severity.CRITICAL,
+        "A Kubernetes cluster's agent is silent, cannot use its API server, or lacks a right.",
+        "The cluster's page gives the cause and the fix. Running pods go on, and new jobs may not start there.",
+        for_s=60,
+        clear_s=60,
     ),
     Kind.PROVIDER_FAILING: Nature(
         Severity.WARNING,

@@ -1,18 +1,20 @@
 """Clusters as users see them. Each function takes a fixed number of queries."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models import BooleanField, Count, ExpressionWrapper, F, Q, QuerySet, Sum
 
+from agents.protocol import Problem
 from projects.access import allowed_projects, require_user
 from projects.actor import Actor
 from projects.errors import Invalid, NotFound, quoted, suggest
 from projects.models import Storage
 from scheduler.clusters.models import Move
 from scheduler.core.types import WHOLE
-from scheduler.inventory.models import USABLE, Cluster, Device, Node, takes_jobs
+from scheduler.inventory.kubernetes import amounts_of, problems_for, problems_of
+from scheduler.inventory.models import USABLE, Agent, Cluster, Device, Node, takes_jobs
 from scheduler.jobs.models import Attempt, Member
 
 KINDS = {"docker": "Docker", "kubernetes": "Kubernetes", "process": "Process", "simulated": "Simulated"}
@@ -44,6 +46,15 @@ class Overview:
     cpus: Held = field(default_factory=Held)
     memory_mib: Held = field(default_factory=Held)
     models: dict[tuple[str, str], Held] = field(default_factory=dict)  # by model and MIG profile
+    agent: Agent | None = None  # if it is a Kubernetes cluster
+    others: dict[str, float] = field(default_factory=lambda: amounts_of([]))  # what other people's pods hold there
+
+    @property
+    def is_troubled(self) -> bool:
+        return bool(self.agent and any(not problem.warning for problem in problems_of(self.agent)))
+
+    def problems(self, actor: Actor) -> list[Problem]:
+        return problems_for(actor, self.agent) if self.agent else []
 
     @property
     def nodes(self) -> int:
@@ -51,7 +62,7 @@ class Overview:
 
     @property
     def kinds(self) -> list[str]:
-        return sorted(self.runtimes)
+        return sorted({*self.runtimes, *["kubernetes"] * bool(self.agent)})
 
     @property
     def load(self) -> float | None:
@@ -115,4 +126,22 @@ def overviews(clusters: Sequence[Cluster]) -> list[Overview]:
     running = dict(Attempt.objects.filter(ended_at=None).order_by().values_list("cluster").annotate(Count("id")))
     for each in found.values():
         each.running = running.get(each.cluster.name, 0)
+    _add_kubernetes(found)
     return list(found.values())
+
+
+def _add_kubernetes(found: dict[int, Overview]) -> None:
+    """What other people's pods hold is not the pool's to give, so it is in no total."""
+    for agent in Agent.objects.filter(kubernetes=True, revoked_at=None, cluster__in=found):
+        found[agent.cluster_id].agent = agent
+    nodes = Node.objects.filter(retired=False, agent__cluster__in=found).exclude(others={}).order_by()
+    loads = defaultdict(list)
+    for node in nodes.only("cpu_milli", "memory_mib", "others").annotate(
+        cluster_id=F("agent__cluster"), is_ready=ExpressionWrapper(takes_jobs(), BooleanField())
+    ):
+        loads[node.cluster_id].append(node.others)
+        if node.is_ready:
+            found[node.cluster_id].cpus.total -= (node.cpu_milli - node.cpu_milli_left) / WHOLE
+            found[node.cluster_id].memory_mib.total -= node.memory_mib - node.memory_mib_left
+    for pk, its in loads.items():
+        found[pk].others = amounts_of(its)

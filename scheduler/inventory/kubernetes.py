@@ -1,19 +1,22 @@
 """What the agent of a Kubernetes cluster tells of it: its problems, its nodes, and other people's load on them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from agents.protocol.clusters import OUT_OF_TOUCH, ClusterReply, ClusterReport, NodeStatus, Problem, kind_of_slot
+from agents.protocol import OUT_OF_TOUCH, ClusterReply, ClusterReport, NodeStatus, Problem, kind_of_slot
 from projects import changes
 from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Forbidden, Refusal
 from scheduler import nudges
+from scheduler.core.types import WHOLE
 from scheduler.inventory.models import Agent, Device, Node
 
 SILENT_AFTER = timedelta(seconds=30)
@@ -56,6 +59,26 @@ def problems_of(agent: Agent) -> list[Problem]:
         fix = "Check that it runs and reaches this server: `kubectl -n gpuyard logs deploy/gpuyard-agent`."
         return [Problem(code="agent_silent", cause="The cluster's agent has stopped reporting.", fix=fix)]
     return [Problem(**problem) for problem in agent.problems]
+
+
+def problems_for(actor: Actor, agent: Agent) -> list[Problem]:
+    """Causes name addresses, files and namespaces, so other users learn only that jobs are held up."""
+    problems = problems_of(agent)
+    if actor.is_operator:
+        return problems
+    cause, fix = "This cluster has a problem, so new jobs may not start there.", "Operators see its cause here."
+    return [Problem(code=problem.code, cause=cause, fix=fix) for problem in problems if not problem.warning][:1]
+
+
+def amounts_of(others: Iterable[dict[str, Any]]) -> dict[str, float]:
+    """The sum of some nodes' `others`."""
+    loads = [load for load in others if load]
+    return {
+        "pods": sum(load.get("pods", 0) for load in loads),
+        "gpus": sum(sum(load.get("gpus", {}).values()) for load in loads),
+        "cpus": sum(load.get("cpu_milli", 0) for load in loads) / WHOLE,
+        "memory_mib": sum(load.get("memory_mib", 0) for load in loads),
+    }
 
 
 def require_holder(agent: Agent, status: NodeStatus | None) -> None:

@@ -163,6 +163,15 @@ class Node(models.Model):
         return self.runtime == "simulated"
 
     @property
+    def cpu_milli_left(self) -> int:
+        """By other people's pods."""
+        return max(0, self.cpu_milli - int(self.others.get("cpu_milli", 0)))
+
+    @property
+    def memory_mib_left(self) -> int:
+        return max(0, self.memory_mib - int(self.others.get("memory_mib", 0)))
+
+    @property
     def state(self) -> NodeState:
         return state_of(self.lost, self.fault, self.draining, self.cordoned or bool(self.closed))
 

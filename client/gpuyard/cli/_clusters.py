@@ -190,3 +190,5 @@ def _print_cluster(cluster: Cluster, as_json: bool) -> None:
         ("cool-down", duration(cluster.cool_down_s)),
     ]
     table(["SETTING", "VALUE"], rows)
+    for problem in cluster.problems:
+        note(f"{problem.cause} {problem.fix}", "yellow" if problem.warning else "red")

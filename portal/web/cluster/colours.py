@@ -35,6 +35,7 @@ class Colouring:
 
 
 FREE, CLOSED, OUT, UNKNOWN = Paint("free"), Paint("closed"), Paint("out"), Paint("unknown", "?")
+TAKEN = Paint("taken", "K")
 _OTHERS, _SMALLER = Paint("others"), Paint("smaller", "+")
 _STATES = [Key(FREE, "Free"), Key(CLOSED, "Unavailable"), Key(OUT, "Out of service")]
 
@@ -58,6 +59,8 @@ def by_owner(hosts: Sequence[Host], only: str = "") -> Colouring:
         keys.append(Key(_SMALLER, "Smaller owners", smaller / 1000))
     if held[None]:
         keys.append(Key(_OTHERS, "Other projects", held[None] / 1000))
+    if taken := sum(gpu.weight for host in hosts if host.has_slots for gpu in host.gpus if gpu.is_taken):
+        keys.append(Key(TAKEN, "Other pods in Kubernetes", taken))
     of_owner: dict[Owner | None, Paint] = {owner: paints.get(name, _SMALLER) for owner, name in names.items()}
     of_owner[None] = _OTHERS
     picked = {owner for owner, name in names.items() if name == only}

@@ -23,10 +23,15 @@ class Use:
     measured: float = 0  # the allocated GPUs that have a reading
     used: float = 0  # the same, each counted by its load
     idle: float = 0
+    taken: float = 0  # those of the unavailable that other people's pods hold
 
     @property
     def unmeasured(self) -> float:
         return round(self.allocated - self.measured, 3)
+
+    @property
+    def closed(self) -> float:
+        return round(self.unavailable - self.taken, 3)
 
     @property
     def allocated_share(self) -> float:
@@ -66,7 +71,8 @@ def use_by_model(hosts: Sequence[Host]) -> dict[tuple[bool, str], Use]:
             use, held = found[host.simulated, gpu.model], gpu.held * gpu.weight
             use.total += gpu.weight
             use.allocated += held
-            if host.is_ready and not gpu.is_out:
+            use.taken += gpu.weight * gpu.is_taken
+            if host.is_ready and not gpu.is_out and not gpu.is_taken:
                 use.free += gpu.weight - held
             else:
                 use.unavailable += gpu.weight - held
@@ -89,7 +95,7 @@ def fragmentation(hosts: Sequence[Host]) -> Fragmentation:
         if not host.is_ready:
             continue
         whole = [gpu for gpu in host.gpus if not gpu.mig_profile]
-        its_free = [gpu.model for gpu in whole if not gpu.held and not gpu.is_out]
+        its_free = [gpu.model for gpu in whole if gpu.is_free]
         widest = max(widest, len(whole))
         leftovers += sum(1 - gpu.held for gpu in whole if 0 < gpu.held < 1 and not gpu.is_out)
         if not its_free:

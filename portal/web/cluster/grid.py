@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.utils.safestring import mark_safe
 
 from portal.web import formats
-from portal.web.cluster.colours import CLOSED, FREE, Colouring
+from portal.web.cluster.colours import CLOSED, FREE, TAKEN, Colouring
 from portal.web.cluster.survey import Gpu, Host
 from portal.web.tags import tone
 
@@ -52,7 +52,7 @@ def _cells(host: Host, colouring: Colouring, is_dense: bool) -> str:
     """A card in MIG mode is one cell, cut into its slices."""
 
     def cell(gpu: Gpu) -> str:
-        css, mark = colouring.paint(gpu) or (FREE if host.is_ready else CLOSED)
+        css, mark = colouring.paint(gpu) or (TAKEN if gpu.is_taken else FREE if host.is_ready else CLOSED)
         if gpu.is_out:
             css, mark = "out", ""
         return f'<i class="{css}">{"" if is_dense or gpu.mig_profile else mark}</i>'
@@ -70,6 +70,8 @@ def _tile(host: Host, allocated: float, gpus: float, nodes_url: str, colouring: 
     state = "degraded" if host.is_ready and host.degraded else str(host.state)
     amount = f"{allocated:g} of {gpus:g} GPUs allocated" if gpus else f"{jobs} job{'s' * (jobs != 1)}"
     out = f", {host.gpus_out} out of service" if host.gpus_out else ""
+    if host.has_slots and (taken := sum(gpu.is_taken for gpu in host.gpus)):
+        out += f", {taken} held by other pods"
     css = "tile" if state == "ready" else f"tile is-marked {'tone-amber' if host.is_ready else tone(state)}"
     head = ""
     if not is_dense:

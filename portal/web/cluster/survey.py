@@ -48,6 +48,11 @@ class Gpu:
     claims: list[tuple[int, Holder]]
     held: float
     weight: float = 1.0
+    is_taken: bool = False  # by a pod that is not the pool's
+
+    @property
+    def is_free(self) -> bool:
+        return not (self.held or self.is_out or self.is_taken)
 
     @property
     def is_idle(self) -> bool:
@@ -72,6 +77,7 @@ class Host:
     gpus_out: int = 0
     gpu_trouble: str = ""  # of one of those
     is_ready: bool = True
+    has_slots: bool = False  # Kubernetes does not say which card a slice is of
 
     @property
     def needs_attention(self) -> bool:
@@ -79,7 +85,7 @@ class Host:
 
     @property
     def free_gpus(self) -> list[Gpu]:
-        return [gpu for gpu in self.gpus if not gpu.held and not gpu.is_out] if self.is_ready else []
+        return [gpu for gpu in self.gpus if gpu.is_free] if self.is_ready else []
 
     @property
     def models(self) -> str:
@@ -94,21 +100,25 @@ def survey(actor: Actor, node_id: int | None = None) -> list[Host]:
     devices = Device.objects.filter(**_on("node", node_id)).exclude(present=False, missing=False)
     columns = "id", "node", "uuid", "index", "model", "mig_profile", "missing", "out_of_service", "fault", "recut"
     sliced = set()
-    for pk, on, uuid, index, model, profile, missing, withdrawn, fault, recut in devices.values_list(*columns):
+    for pk, on, uuid, index, model, profile, missing, withdrawn, fault, recut, taken in devices.values_list(
+        *columns, "taken"
+    ):
         if (host := hosts.get(on)) is None:
             continue
         own = claims.get(pk, [])
         held = sum(milli for milli, _ in own) / WHOLE if own else 0
         load, temperature_c = readings.get((on, uuid), (None, None))
         is_out = bool(missing or withdrawn or fault or recut)
-        host.gpus.append(Gpu(pk, index, model, profile, is_out, load, temperature_c, own, held))
+        host.gpus.append(
+            Gpu(pk, index, model, profile, is_out, load, temperature_c, own, held, is_taken=taken and not own)
+        )
         if is_out:
             host.gpus_out += 1
             host.gpu_trouble = Device(missing=missing, out_of_service=withdrawn, fault=fault, recut=recut).reason
         if profile:
             sliced.add(on)
     for on in sliced:
-        _weigh_slices(hosts[on].gpus)
+        _weigh_slices(hosts[on])
     return sorted(hosts.values(), key=lambda host: _in_natural_order(host.name))
 
 
@@ -116,26 +126,30 @@ def _hosts(node_id: int | None) -> tuple[dict[int, Host], dict[tuple[int, str], 
     nodes = Node.objects.filter(retired=False, **_on("id", node_id)).order_by()
     rows = nodes.values(
         *("id", "name", "runtime", "rack", "cpu_milli", "memory_mib", "last_seen_at"),
-        *("lost", "fault", "draining", "cordoned", "note", "degraded"),
+        *("lost", "fault", "draining", "cordoned", "note", "degraded", "closed", "others"),
         cluster=F("agent__cluster__name"),
         readings=F("telemetry__gpus"),
     )
     hosts, readings, fresh_since = {}, {}, timezone.now() - FRESH_FOR
     for row in rows:
-        pk, state = row["id"], state_of(row["lost"], row["fault"], row["draining"], row["cordoned"])
+        pk, state = (
+            row["id"],
+            state_of(row["lost"], row["fault"], row["draining"], bool(row["cordoned"] or row["closed"])),
+        )
         hosts[pk] = Host(
             id=pk,
             name=row["name"],
             state=state,
-            reason=f"{row['fault']} {row['note']}".strip(),
+            reason=" ".join(filter(None, [row["fault"], row["closed"], row["note"]])),
             simulated=row["runtime"] == "simulated",
             degraded=row["degraded"],
             is_held_back=row["draining"] or row["cordoned"],
             rack=row["rack"],
             cluster=row["cluster"],
-            cpu_milli_free=row["cpu_milli"],
-            memory_mib_free=row["memory_mib"],
+            cpu_milli_free=row["cpu_milli"] - row["others"].get("cpu_milli", 0),
+            memory_mib_free=row["memory_mib"] - row["others"].get("memory_mib", 0),
             is_ready=state == NodeState.READY,
+            has_slots=row["runtime"] == "kubernetes",
         )
         if row["last_seen_at"] >= fresh_since:
             for gpu in row["readings"] or ():
@@ -169,15 +183,15 @@ def _on(path: str, node_id: int | None) -> dict[str, int]:
     return {} if node_id is None else {path: node_id}
 
 
-def _weigh_slices(gpus: list[Gpu]) -> None:
+def _weigh_slices(host: Host) -> None:
     """A card's slices add up to one GPU, each by its part of their compute."""
-    slices = [gpu for gpu in gpus if gpu.mig_profile]
+    slices = [gpu for gpu in host.gpus if gpu.mig_profile]
     cards: dict[int, float] = defaultdict(float)
     for gpu in slices:
         gpu.weight = gpu_fraction(gpu.mig_profile)
         cards[gpu.index] += gpu.weight
     for gpu in slices:
-        gpu.weight /= cards[gpu.index]
+        gpu.weight /= 1 if host.has_slots else cards[gpu.index]
 
 
 def _in_natural_order(name: str) -> str:

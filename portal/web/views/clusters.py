@@ -48,8 +48,9 @@ def one_cluster(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         "refresh_s": 15,
         "cluster": cluster,
         "overview": overview,
+        "problems": overview.problems(actor),
         "prices": _prices(overview),
-        "nodes": list(nodes.order_by("-lost", "-fault", "-draining", "-cordoned", "name")[:_NODES_SHOWN]),
+        "nodes": list(nodes.order_by("-lost", "-fault", "-draining", "-cordoned", "-closed", "name")[:_NODES_SHOWN]),
         "storages": Storage.objects.filter(everywhere=True).union(cluster.storages.order_by()).order_by("name"),
         "moves": list(visible_moves(actor, cluster=cluster.name)[:_MOVES_SHOWN]),
     }

@@ -18,6 +18,7 @@ from projects.access import require_operator
 from projects.actor import Actor
 from projects.errors import Invalid, NotFound
 from scheduler.inventory import upkeep
+from scheduler.inventory.kubernetes import problems_for
 from scheduler.inventory.models import Device, Node
 from scheduler.inventory.services import change_node
 from scheduler.inventory.telemetry import gpu_reading, node_reading
@@ -76,8 +77,9 @@ def node_page(request: HttpRequest, actor: Actor, node_id: int) -> HttpResponse:
         "refresh_s": 10,
         "use": sum_of(list(use_by_model(hosts).values())),
         "reading": node_reading(node),
-        "cpu_milli_held": node.cpu_milli - host.cpu_milli_free,
-        "memory_mib_held": node.memory_mib - host.memory_mib_free,
+        "cpu_milli_held": sum(holder.cpu_milli for holder in host.holders),
+        "memory_mib_held": sum(holder.memory_mib for holder in host.holders),
+        "problems": [it for it in problems_for(actor, node.agent) if it.node == node.name] if host.has_slots else [],
         "holders": _holder_rows(host, jobs)[:_JOBS_SHOWN],
         "past": _latest_ended(actor, node),
         "topology": _topology(node.links),
@@ -112,6 +114,7 @@ def return_to_service(request: HttpRequest, actor: Actor, node_id: int) -> HttpR
     node = _operated(actor, node_id)
     upkeep.return_node(actor=actor, node=node)
     trouble = "is still lost" if node.lost else "is still unhealthy" if node.fault else ""
+    trouble = trouble or ("is still closed in Kubernetes" if node.closed else "")
     words = f"is no longer held back, but it {trouble}" if trouble else "is back in service"
     return _done(request, node, f"{node} {words}.")
 

@@ -76,9 +76,10 @@ def _row(node: Any, prices: dict[tuple[str, str], Decimal | None]) -> dict[str, 
     kinds = Counter((gpu.model, gpu.mig_profile) for gpu in node.gpus)
     return {
         "node": node,
-        "cpu_milli_free": max(0, node.cpu_milli - node.cpu_milli_used),
-        "memory_mib_free": max(0, node.memory_mib - node.memory_mib_used),
+        "cpu_milli_free": max(0, node.cpu_milli_left - node.cpu_milli_used),
+        "memory_mib_free": max(0, node.memory_mib_left - node.memory_mib_used),
         "withdrawn": [gpu for gpu in (*node.gpus, *node.missing_gpus) if gpu.reason],
+        "taken": sum(gpu.taken and not gpu.claimed_milli for gpu in node.gpus),
         "is_held_back": node.draining or node.cordoned,
         "kinds": [
             {"count": count, "model": model, "mig_profile": profile, "per_hour": prices[model, node.cluster]}

@@ -39,6 +39,7 @@ ROUTES = [
     route("GET readyz", PUBLIC),
     route(f"POST {AGENT}/enrol", alike("401"), {"token": "wrong", "name": "new"}),
     route(f"POST {AGENT}/sync", AGENTS, {"node": "gpu-1", "sequence": 99}, audited=False),
+    route(f"POST {AGENT}/cluster", but(AGENTS, agent="403"), {"holder": "one"}, audited=False),
     route(f"POST {AGENT}/surveys", AGENTS, audited=False),
     route(f"POST {AGENT}/fences", but(AGENTS, agent="403"), {"projects": ["vision"]}),
     route(f"POST {AGENT}/sizes", but(AGENTS, agent="400"), []),
