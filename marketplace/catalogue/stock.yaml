@@ -57,7 +57,7 @@ training:
   presets:
     - name: PyTorch
       summary: Data-parallel, with torchrun
-      needs: PyTorch, which the usual default image has. Several nodes need Docker on each.
+      needs: PyTorch, which the usual default image has. Several nodes need Docker on each, or Kubernetes.
       job_file: |
         name: training
         framework: pytorch
@@ -176,7 +176,7 @@ inference:
         server.serve_forever()
     - name: Language model
       summary: vLLM, with OpenAI's routes
-      needs: A GPU, Docker, and hosts that reach the image and the model. Name your model in the command.
+      needs: A GPU, Docker or Kubernetes, and nodes that reach the image and the model. Name your model in the command.
       job_file: |
         name: language-model
         image: vllm/vllm-openai:latest
@@ -310,7 +310,7 @@ container:
   summary: Run any image, with its own command or with yours.
   presets:
     - name: Any image
-      needs: A host with Docker that can pull the image. It runs as the project's user, not as root.
+      needs: A Docker or Kubernetes node that can pull the image. It runs as the project's user, not as root.
       job_file: |
         image: hello-world
         time_limit: 1h
