@@ -1,10 +1,13 @@
 """Amounts, sizes and times in words."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from decimal import ROUND_HALF_UP, Decimal
 from itertools import pairwise
 
+CENT = Decimal("0.01")
+_MOMENT = re.compile(r"([0-9-]{10})T([0-9:]{8})(?:\.[0-9]+)?(?:Z|\+00:00)")
 _TIME_UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
 
 
@@ -79,6 +82,10 @@ def in_words(details: object) -> str:
     """An audit record's details, without JSON's punctuation or its empty values."""
     if isinstance(details, list):
         return ", ".join(map(in_words, details))
+    if isinstance(details, bool):
+        return "yes" if details else "no"
+    if isinstance(details, str) and (moment := _MOMENT.fullmatch(details)):
+        return f"{moment[1]} {moment[2]} UTC"
     if not isinstance(details, dict):
         return str(details).removesuffix(".0") if isinstance(details, float) else str(details)
     shown = {key: value for key, value in details.items() if value not in (None, "", [], {})}

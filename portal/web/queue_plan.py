@@ -9,13 +9,15 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from django.db.models import Count, Q
+from django.db.models import Count, Expression, Q, TextField, Value
+from django.db.models.functions import Concat
 from django.utils import timezone
 
 from marketplace.quoting.forecasts import SHOWN_FOR
 from portal.web.formats import percent
 from projects.access import allowed_projects, require_user
 from projects.actor import Actor
+from scheduler.core.amounts import gpu_fraction
 from scheduler.core.types import WHOLE
 from scheduler.inventory.models import USABLE, Device
 from scheduler.jobs.models import Attempt
@@ -94,7 +96,7 @@ class Horizon:
 @lru_cache(maxsize=4096)
 def gpus_in(needs: str) -> float:
     fields = json.loads(needs)
-    return fields["nodes"] * fields["gpu_milli"] / WHOLE
+    return fields["nodes"] * fields["gpu_milli"] / WHOLE * gpu_fraction(fields.get("mig_profile", ""))
 
 
 def plan_ahead(actor: Actor, waiting: Sequence[Waiting], span: str) -> dict[str, Any]:
@@ -122,7 +124,7 @@ def plan_ahead(actor: Actor, waiting: Sequence[Waiting], span: str) -> dict[str,
         ("Reservations and maintenance", "window", windows[:_LANES], len(windows)),
     ]
     devices = Device.objects.filter(USABLE, node__retired=False, node__lost=False)
-    capacity, simulated = devices.aggregate(all=Count("id"), simulated=Count("id", filter=_SIMULATED)).values()
+    capacity, simulated = devices.aggregate(all=_cards(Q()), simulated=_cards(_SIMULATED)).values()
     return {
         "horizon": horizon,
         "sections": [section for section in sections if section[2]],
@@ -130,6 +132,12 @@ def plan_ahead(actor: Actor, waiting: Sequence[Waiting], span: str) -> dict[str,
         "simulated": simulated,
         **_skyline(horizon, running, planned, capacity),
     }
+
+
+def _cards(condition: Q) -> Expression:
+    """Counts GPUs, and all the slices of one card as one."""
+    whole, card = Q(mig_profile=""), Concat("node", Value("/"), "index", output_field=TextField())
+    return Count("id", filter=condition & whole) + Count(card, filter=condition & ~whole, distinct=True)
 
 
 def _running(now: datetime) -> list[_Stretch]:

@@ -1,5 +1,6 @@
 """Sums that several pages show, each in a fixed number of queries."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -16,9 +17,12 @@ from billing.reports.sums import Selection
 from projects.access import require_user
 from projects.actor import Actor
 from projects.models import Project
+from scheduler.core.amounts import gpu_fraction
 from scheduler.inventory.models import USABLE, Device, Node, takes_jobs
 from scheduler.jobs.models import Attempt, Job
 from scheduler.jobs.states import Reason
+
+_IS_FREE = Q(claimed_milli=0) & USABLE & takes_jobs("node__")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +46,11 @@ class JobRow:
 
 
 def gpu_stock(actor: Actor) -> list[Stock]:
-    is_free = Q(claimed_milli=0) & USABLE & takes_jobs("node__")
     rows = list(
         Device.objects.filter(present=True, node__in=_pool(actor))
         .annotate(simulated=Q(node__runtime="simulated"))
         .values_list("model", "mig_profile", "simulated")
-        .annotate(free=Count("id", filter=is_free), total=Count("id"))
+        .annotate(free=Count("id", filter=_IS_FREE), total=Count("id"))
         .annotate(clusters=ArrayAgg("node__agent__cluster__name", distinct=True))
         .order_by("simulated", "model", "mig_profile")
     )
@@ -57,6 +60,25 @@ def gpu_stock(actor: Actor) -> list[Stock]:
         priced = {price for cluster in clusters if (price := prices[model, cluster]) is not None}
         stock.append(Stock(model, mig, simulated, free, total, min(priced, default=None), len(priced) > 1))
     return stock
+
+
+def gpu_totals(actor: Actor, stock: Sequence[Stock]) -> dict[str, float]:
+    """The slices of a card add up to one GPU, each by its part of their compute."""
+    parts: list[tuple[bool, float, float]] = [(it.simulated, it.free, it.total) for it in stock if not it.mig_profile]
+    if len(parts) < len(stock):
+        slices = Device.objects.filter(present=True, node__in=_pool(actor)).exclude(mig_profile="")
+        rows = slices.annotate(is_free=_IS_FREE).values_list("node", "index", "node__runtime", "mig_profile", "is_free")
+        cards = defaultdict(list)
+        for node, index, runtime, profile, is_free in rows:
+            cards[node, index, runtime].append((gpu_fraction(profile), is_free))
+        for (_, _, runtime), card in cards.items():
+            free_part = sum(size for size, is_free in card if is_free) / sum(size for size, _ in card)
+            parts.append((runtime == "simulated", free_part, 1))
+    return {
+        "free": sum(free for _, free, _ in parts),
+        "total": sum(total for _, _, total in parts),
+        "free_simulated": sum(free for simulated, free, _ in parts if simulated),
+    }
 
 
 def model_choices(stock: Sequence[Stock]) -> list[tuple[str, str]]:

@@ -1,8 +1,9 @@
 """The `portal` library of template tags."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
 from django import forms, template
@@ -104,13 +105,38 @@ def money(amount: Decimal) -> str:
 
 
 @register.filter
+def cents(amount: Decimal) -> str:
+    """Money for a column or a total, where the digits of a trifle would stand out. Those are in its tooltip."""
+    if 0 < amount < formats.CENT:
+        return format_html('<span title="{}">&lt; {}</span>', formats.money(amount), money(formats.CENT))
+    return money(amount.quantize(formats.CENT, ROUND_HALF_UP) if amount > 0 else amount)
+
+
+@register.simple_tag
+def simulated_part(part: str, whole: str) -> str:
+    """The end of a figure's note. Both are as the page shows them, so a difference that nobody can see is none."""
+    return format_html("; {} simulated", "all" if part == whole else part)
+
+
+@register.filter
+def all_simulated(stock: Sequence[Any]) -> bool:
+    return bool(stock) and all(kind.simulated for kind in stock)
+
+
+@register.filter
+def numbered(reference: str) -> str:
+    """A job's reference in the ledger, as other pages write it."""
+    return re.sub(r"^job:", "#", reference)
+
+
+@register.filter
 def hours(seconds: Decimal) -> str:
     return formats.quantity(seconds / 3600)
 
 
 @register.filter
 def rough_hours(seconds: Decimal) -> str:
-    return formats.amount(seconds / 3600)
+    return "< 0.01" if 0 < seconds <= 18 else formats.amount(seconds / 3600)
 
 
 @register.filter

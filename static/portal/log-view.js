@@ -244,6 +244,13 @@ function showLater() {
 }
 
 view.addEventListener("scroll", noticeScrolling);
+// In a narrower window lines wrap, which pushes the end out of sight.
+new ResizeObserver(() => {
+  noticeScrolling();
+  if (!following) return;
+  view.scrollTop = view.scrollHeight;
+  scrolledTo = view.scrollTop;
+}).observe(view);
 part("earlier").addEventListener("click", showEarlier);
 part("later").addEventListener("click", showLater);
 

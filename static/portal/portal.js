@@ -85,9 +85,16 @@ if (shownOnce) history.replaceState(null, "", shownOnce.dataset.shownOnce || loc
 
 document.querySelector("[aria-invalid=true]")?.focus();
 
-// On a phone, the current tab may lie beyond the edge.
-const currentTab = document.querySelector(".nav-underlined .active");
-if (currentTab) currentTab.parentElement.scrollLeft = currentTab.offsetLeft - innerWidth / 2;
+// The current tab may lie beyond a phone's edge, and the current page below a short window's menu.
+const keepInSight = new ResizeObserver((resized) => {
+  for (const { target: list } of resized) {
+    const current = list.querySelector(".active, .menu-item[aria-current]")?.getBoundingClientRect();
+    const frame = list.getBoundingClientRect();
+    if (current?.right > frame.right) list.scrollLeft += current.right - frame.right + frame.width / 4;
+    if (current?.bottom > frame.bottom) list.scrollTop += current.bottom - frame.bottom + current.height;
+  }
+});
+for (const list of document.querySelectorAll(".nav-underlined, .menu-groups")) keepInSight.observe(list);
 
 // The account's menu closes like any other.
 document.addEventListener("click", ({ target }) => {

@@ -93,6 +93,8 @@ def test_a_shared_gpu_and_a_card_s_slices_count_by_their_parts(web, api, add_hos
     assert cut == [shared.split()[0], "free", "free"]
     assert "0.75 of 2 GPUs" in text_of(response)
     assert "25% of it" in text_of(web.owner.get(node_url()))
+    assert "Free GPUs 0.5 of 2 in the pool" in text_of(web.owner.get("/"))
+    assert "on 0.68 of 2 working GPUs" in text_of(web.owner.get("/queue/"))
 
 
 def test_filters_narrow_the_grid_and_a_large_pool_is_drawn_small(web, api, add_host, monkeypatch):

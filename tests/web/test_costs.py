@@ -32,8 +32,8 @@ def day(cast):
 
 def test_a_report_leads_from_the_team_down_to_the_charge_lines_and_their_export(web, day):
     page = web.viewer.get(f"/costs/?{day}&by=team")
-    assert "50.00 USD is simulated" in text_of(page)
-    assert "Paid for idle GPUs 25.00 USD" in text_of(page)
+    assert "50.00 USD in your projects; all simulated" in text_of(page)
+    assert "Spent on idle GPUs 25.00 USD" in text_of(page)
     assert [Decimal(cell["data-value"]) for cell in Page(page).find("td") if "data-value" in cell] == [50]
     for name in ("No team", "vision", NAME):
         page = web.viewer.get(lines := link(page, name))

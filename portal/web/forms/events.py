@@ -1,6 +1,7 @@
 from typing import Any
 
 from django import forms
+from django.utils.html import format_html, format_html_join
 
 from projects.access import Right, allowed_projects, managed_teams
 from projects.actor import Actor
@@ -16,7 +17,10 @@ class WebhookForm(forms.Form):
         required=False,
         max_length=2000,
         widget=forms.TextInput({"placeholder": "All"}),
-        help_text=f"With commas, from: {', '.join(EVENT_CHOICES)}.",
+        help_text=format_html(
+            'With commas, such as job.failed, budget.*<details class="fold"><summary>All events</summary>{}</details>',
+            format_html_join(" ", "<code>{}</code>", zip(EVENT_CHOICES)),
+        ),
     )
 
     def clean_events(self) -> list[str]:

@@ -28,8 +28,8 @@ class RateForm(forms.Form):
         label="Jobs", required=False, choices=[("", "All"), ("yes", "Preemptible"), ("no", "Not preemptible")]
     )
     cluster = choice("Cluster", help_text="A cluster's own rate wins there over every rate for all.")
-    effective_from = _moment("From", "Empty is now.")
-    effective_until = _moment("Until", "Empty is until a newer rate takes over.")
+    effective_from = _moment("From", "Leave it empty to start now.")
+    effective_until = _moment("Until", "Left empty, it lasts until a newer rate takes over.")
 
     def __init__(self, *args: Any, queues: Sequence[str], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -31,7 +31,10 @@ class WeightForm(forms.Form):
 
 class WindowForm(forms.Form):
     starts_at = forms.DateTimeField(
-        label="From", required=False, widget=forms.TextInput({"type": "datetime-local"}), help_text="Empty is now."
+        label="From",
+        required=False,
+        widget=forms.TextInput({"type": "datetime-local"}),
+        help_text="Leave it empty to start now.",
     )
     ends_at = forms.DateTimeField(label="Until", widget=forms.TextInput({"type": "datetime-local"}))
     note = optional("Note", "What it is for")

@@ -8,7 +8,7 @@ from django.shortcuts import render
 from portal.web.pages import page, paginate
 from portal.web.summaries import job_rows
 from projects import changes
-from projects.access import allowed_projects
+from projects.access import Right, allowed_projects
 from projects.actor import Actor
 from scheduler.clusters.queries import cluster_names
 from scheduler.jobs.models import Attempt, Job
@@ -63,6 +63,7 @@ def job_list(request: HttpRequest, actor: Actor) -> HttpResponse:
         "live": [changes.MY_PROJECTS],
         "refresh_s": 15,
         "form": filters.form,
+        "may_submit": allowed_projects(actor, Right.SUBMIT).exists(),
         "filtered": filters.form.has_changed(),
         "page": shown,
         "rows": job_rows(actor, shown),

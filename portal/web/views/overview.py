@@ -9,7 +9,7 @@ from portal.web.budget_bars import budget_bars
 from portal.web.next_steps import next_steps
 from portal.web.pages import page, server_url
 from portal.web.spending import daily_chart, month_so_far
-from portal.web.summaries import gpu_stock, job_rows, unisolated_nodes
+from portal.web.summaries import gpu_stock, gpu_totals, job_rows, unisolated_nodes
 from projects import changes
 from projects.access import Right, allowed_projects, costed_projects, require_user
 from projects.actor import Actor
@@ -39,12 +39,7 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
         "refresh_s": 15,
         **_jobs(actor),
         "stock": stock,
-        "all_simulated": all(kind.simulated for kind in stock),
-        "gpus": {
-            "free": sum(kind.free for kind in stock),
-            "total": sum(kind.total for kind in stock),
-            "free_simulated": sum(kind.free for kind in stock if kind.simulated),
-        },
+        "gpus": gpu_totals(actor, stock),
         "oversees": oversees,
         "month": month,
         "spenders": month.spenders[:_SPENDERS],

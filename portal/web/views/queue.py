@@ -15,7 +15,7 @@ from portal.web.pages import page, paginate
 from portal.web.queue_plan import SPANS, Waiting, gpus_in, plan_ahead
 from portal.web.summaries import Stock, gpu_stock, job_rows
 from projects import changes
-from projects.access import allowed_projects, require_user
+from projects.access import Right, allowed_projects, require_user
 from projects.actor import Actor
 from scheduler.control.standings import Standing, visible_standings
 from scheduler.jobs.models import Job
@@ -47,6 +47,7 @@ def queue_page(request: HttpRequest, actor: Actor) -> HttpResponse:
         "live": [changes.POOL],
         "refresh_s": 15,
         "whose": whose,
+        "may_submit": allowed_projects(actor, Right.SUBMIT).exists(),
         "totals": {name or "pool": len(jobs) for name, jobs in lists.items()},
         "asked_gpus": sum(gpus_in(job.needs) for job in waiting),
         "running": sum(count for (_, waits), count in counts.items() if not waits),
