@@ -114,6 +114,8 @@ class Explainer:
         if not empty.fits(need, ""):
             if reason := why_never(need.shape, free.pool.nodes):
                 return Wait("never", f"cannot run here: {reason}")
+            if Room(free.pool, free.pool.without_others).fits(need, ""):
+                return Wait("unavailable", f"needs {self._want(need)}; other pods in Kubernetes hold the room for that")
             return Wait("unavailable", f"needs {self._want(need)}; the nodes or GPUs for that are out of service")
         if leeway != UNBOUNDED and (free.fits(need, project) or not empty.fits(need, project, leeway)):
             return Wait("quota", f"needs {self._want(need)}, and its quota has no room for {_barred(need, leeway)}")

@@ -10,6 +10,10 @@ def gpu_count(shape: Shape) -> int:
     return -(-shape.gpu_milli // WHOLE)
 
 
+def shares_a_gpu(shape: Shape) -> bool:
+    return 0 < shape.gpu_milli < WHOLE
+
+
 def gpu_suits(shape: Shape, gpu: Gpu) -> bool:
     return (
         gpu.mig_profile == shape.mig_profile
@@ -83,6 +87,10 @@ _SITE_TESTS: tuple[_Test, ...] = (
         lambda shape, node: node.filters_traffic or not shape.needs_filter,
         lambda *_: "its project has an egress policy, and no node can enforce one",
     ),
+    (
+        lambda shape, node: not (node.pods and shares_a_gpu(shape)),
+        lambda *_: "it asks for part of a GPU, and Kubernetes gives a pod only whole ones or MIG slices",
+    ),
     (lambda shape, node: shape.storages <= node.storages, lambda *_: "no node reaches all of its volumes"),
     (
         lambda shape, node: "encryption" not in shape.volume_features or "encryption" in node.volume_features,
@@ -127,13 +135,13 @@ def software_suits(shape: Shape, node: Node) -> bool:
 
 def software_of(node: Node) -> Hashable:
     """Nodes that agree in this agree in `software_suits`."""
-    can = node.runs_containers, node.has_door, node.filters_traffic, node.volume_features
+    can = node.runs_containers, node.has_door, node.filters_traffic, node.volume_features, node.pods
     return node.simulated, can, node.storages, node.cuda, node.driver, node.cluster
 
 
 def software_for(shape: Shape) -> Hashable:
     """Shapes that agree in this agree in `software_suits`."""
-    needs = shape.needs_container, shape.needs_door, shape.needs_filter, shape.volume_features
+    needs = shape.needs_container, shape.needs_door, shape.needs_filter, shape.volume_features, shares_a_gpu(shape)
     return shape.simulated, needs, shape.storages, shape.cuda, shape.driver, shape.clusters, shape.waits_in
 
 

@@ -93,7 +93,7 @@ class Needs:
             return Amount(fixed, fixed, fixed)
         key = row, gpu_milli, hardware
         if key not in self._shares:
-            share = self._pool.capacity[row] * gpu_milli // (WHOLE * np.maximum(self._pool.gpu_counts, 1))
+            share = self._pool.sizes[row] * gpu_milli // (WHOLE * np.maximum(self._pool.gpu_counts, 1))
             least = np.ceil(share * self._least_share)
             suitable = least[hardware.gpus.sum(axis=0) * WHOLE >= gpu_milli]
             self._shares[key] = Amount(share, least, float(suitable.min()) if suitable.size else 0)

@@ -43,8 +43,12 @@ class Pool:
         self.gpu_counts = np.array([len(node.gpus) for node in self.nodes], float)
         self.gpus: dict[str, tuple[int, Gpu]] = {}  # by UUID, with its cell
         capacity = np.zeros((FIRST_GPU + self.slots, self.width))
-        capacity[CPU] = [node.cpu_milli for node in self.nodes]
-        capacity[MEMORY] = [node.memory_mib for node in self.nodes]
+        # A job's default share goes by the whole node, whatever others have taken of it.
+        self.sizes = np.array(
+            [[node.cpu_milli for node in self.nodes], [node.memory_mib for node in self.nodes]], float
+        )
+        taken = [[node.taken_cpu_milli for node in self.nodes], [node.taken_memory_mib for node in self.nodes]]
+        capacity[:FIRST_GPU] = np.maximum(self.sizes - taken, 0)
         for column, node in enumerate(self.nodes):
             for row, gpu in enumerate(node.gpus, FIRST_GPU):
                 # A card that was moved may be listed by two nodes. It counts once, where it can be used.
@@ -162,13 +166,24 @@ class Pool:
         return frozenset(uuid for uuid, (_, gpu) in self.gpus.items() if gpu.usable)
 
     @cached_property
+    def without_others(self) -> Floats:
+        """The capacity once other people's pods have left."""
+        capacity = self.capacity.copy()
+        capacity[:FIRST_GPU] = self.sizes
+        for column, node in enumerate(self.nodes):
+            if node.taken_gpus:
+                unusable = [row for row, gpu in enumerate(node.gpus, FIRST_GPU) if not gpu.usable]
+                capacity[unusable[: node.taken_gpus], column] = WHOLE
+        return capacity
+
+    @cached_property
     def models(self) -> frozenset[str]:
         return frozenset(gpu.model for gpu in self.kinds)
 
     @cached_property
     def makes(self) -> Ints:
         """Nodes with the same number are interchangeable when empty."""
-        hardware = np.vstack([self.capacity[:FIRST_GPU], self.kind, self._software_of])
+        hardware = np.vstack([self.sizes, self.kind, self._software_of])
         return _classify(list(hardware.T), lambda column: column.tobytes())[1]
 
     @cached_property

@@ -64,6 +64,10 @@ class Node:
     degraded: bool = False  # it works, but is used only when no other node has room
     volume_features: frozenset[str] = frozenset()  # how it can mount, as in "encryption"
     pods: bool = False  # its jobs are on a Kubernetes network, which those of hosts do not share
+    # What other people's pods hold, for nobody knows how long. Their GPUs are among those that are not `usable`.
+    taken_cpu_milli: int = 0
+    taken_memory_mib: int = 0
+    taken_gpus: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -92,6 +92,10 @@ def load_pool() -> tuple[core.Node, ...]:
             links=_links_between(node.links, indexes[node.pk]),
             load=node.telemetry.get("cpu_load"),
             degraded=node.degraded,
+            pods=node.runtime == "kubernetes",
+            taken_cpu_milli=node.others.get("cpu_milli", 0),
+            taken_memory_mib=node.others.get("memory_mib", 0),
+            taken_gpus=sum(node.others.get("gpus", {}).values()),
         )
         for node in nodes
     )

@@ -160,6 +160,30 @@ def test_others_gpus_are_neither_free_nor_faulty_and_a_job_waits_for_them(api, c
     assert job_of(api, job)["state"] == "starting"
 
 
+@pytest.mark.parametrize("others", [{"gpus": {"gpu": 3}}, {"cpu_milli": 21_000}, {"memory_mib": 900_000}])
+def test_a_job_that_fits_once_others_have_left_is_accepted_and_told_so(api, east, others):
+    node = east.add("n1")
+    node.tell(others={"pods": 1} | others)
+    job = api.owner.submit(gpus=2)
+    tick()
+    assert "other pods in Kubernetes hold the room" in job_of(api, job)["message"]
+    node.tell(others={"pods": 1, "cpu_milli": 8_000, "gpus": {"gpu": 1}})
+    node.start(job)
+    assert node.launch_of(job)["cpu_milli"] == 16_000
+
+
+def test_part_of_a_gpu_runs_only_on_a_host(api, east, add_host):
+    east.add("n1")
+    api.operator.change("/policy", share_gpus=True)
+    refusal = api.owner.post("/jobs", {"command": "true", "resources": {"gpus": 0.5}}).json()
+    assert "Kubernetes gives a pod only whole ones" in refusal["detail"]
+    host = add_host("gpu-1", gpus=1)
+    host.start(api.owner.submit(gpus=1))
+    job = api.owner.submit(gpus=0.5)
+    tick()
+    assert job_of(api, job)["state"] == "queued"
+
+
 def test_a_slot_that_was_claimed_meanwhile_is_not_the_one_that_others_take(api, east):
     node = east.add("n1", gpus=2)
     first = api.owner.submit(gpus=1)
@@ -190,10 +214,12 @@ def test_a_problem_shows_without_any_node_and_clears(api, cast, east, clock):
     assert "Cannot reach &lt;10.0.0.9&gt;." in page(cast.operator, "/clusters/east/")
     assert alerts() == ["Cannot reach <10.0.0.9>. Check that it runs."]
     for seen in (page(cast.owner, "/clusters/east/"), str(api.owner.read("/clusters/east"))):
-        assert "has a problem" in seen and "10.0.0.9" not in seen
+        assert "has a problem" in seen
+        assert "10.0.0.9" not in seen
 
     east.report(problems=[UNREACHABLE | {"warning": True}])
-    assert alerts() == [] and api.owner.read("/clusters/east")["problems"] == []
+    assert alerts() == []
+    assert api.owner.read("/clusters/east")["problems"] == []
     east.report()
     assert api.operator.read("/clusters/east")["problems"] == []
     clock.advance(31)
