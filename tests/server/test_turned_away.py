@@ -64,7 +64,7 @@ def test_a_gang_is_undone_and_given_back_what_it_was_charged_while_it_waited(api
     job = api.owner.job(job_id)
     assert (job["state"], job["reason"], Decimal(job["cost"])) == ("queued", "turned_away", 0)
     assert Decimal(api.owner.read("/usage")["cost"]) == 0
-    client.force_login(cast.owner.user)
+    client.force_login(cast.owner)
     page = client.get(f"/jobs/{job_id}/").text
     assert "Turned away" in page and "OutOfcpu" in page
 
