@@ -159,9 +159,8 @@ def test_a_quota_s_refusal_costs_nothing_and_only_the_agent_s_own_strays_are_rem
         wait_until(lambda: "turned_away" in reasons(pod_stack, job_id), "the refusal")
         assert "exceeded quota: operators" in pod_stack.api("GET", f"jobs/{job_id}")["attempts"][0]["message"]
         wait_until(lambda: kubernetes.request("GET", route_of(stray)).status_code == 404, "the stray to go")
-        assert not any(
-            kubernetes.api("GET", route_of(it))["metadata"].get("deletionTimestamp") for it in (anothers, copied)
-        )
+        for spared in (anothers, copied):
+            assert "deletionTimestamp" not in kubernetes.api("GET", route_of(spared))["metadata"]
     finally:
         for route in (f"{NAMESPACE}/resourcequotas/operators", *map(route_of, (stray, anothers, copied))):
             kubernetes.request("DELETE", route)
