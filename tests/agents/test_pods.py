@@ -16,7 +16,7 @@ from agents.runtimes.kubernetes.options import ClusterOptions
 from agents.runtimes.kubernetes.quotas import requests_of
 from agents.runtimes.kubernetes.secrets import launch_in, secret_data
 from agents.runtimes.kubernetes.storage import PodStorage
-from agents.runtimes.kubernetes.waiting import STUCK_FOR_S, holdup, require_progress
+from agents.runtimes.kubernetes.waiting import STUCK_FOR_S, holdup, stuck
 from agents.runtimes.life import Stop
 
 NOON = "2030-01-01T12:00:00Z"
@@ -159,13 +159,12 @@ def test_a_pod_that_is_stuck_is_given_up_unless_it_is_pulling():
     def event(reason, path=""):
         return {"reason": reason, "message": "No such share.", "involvedObject": {"fieldPath": path}}
 
-    stuck = holdup([event("FailedMount")])
-    require_progress(stuck, is_taken_up=True, waited_s=STUCK_FOR_S - 1)
-    with pytest.raises(CannotStart, match=r"cannot be mounted: No such share\.$"):
-        require_progress(stuck, is_taken_up=True, waited_s=STUCK_FOR_S + 1)
+    found = holdup([event("FailedMount")])
+    assert not stuck(found, is_taken_up=True, waited_s=STUCK_FOR_S - 1)
+    assert stuck(found, is_taken_up=True, waited_s=STUCK_FOR_S + 1) == "Its volumes cannot be mounted: No such share."
     pulling = holdup([event("FailedMount"), event("Pulling", "spec.containers{job}")])
     assert pulling.pulling
-    require_progress(pulling, is_taken_up=True, waited_s=86_400)
+    assert not stuck(pulling, is_taken_up=True, waited_s=86_400)
 
 
 def test_a_node_rests_ever_longer_while_it_turns_pods_away(monkeypatch):

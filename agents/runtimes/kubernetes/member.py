@@ -41,7 +41,7 @@ from agents.runtimes.kubernetes.refusals import Refusals
 from agents.runtimes.kubernetes.secrets import secret_data
 from agents.runtimes.kubernetes.streams import CommandFailed, StreamError
 from agents.runtimes.kubernetes.visit import PodVisit
-from agents.runtimes.kubernetes.waiting import Holdup, holdup, require_progress
+from agents.runtimes.kubernetes.waiting import Holdup, holdup, stuck
 from agents.runtimes.life import Life, Stop
 from agents.sealing import hidden_values
 
@@ -209,7 +209,8 @@ class PodMember(Life):
             found, waited_s = Holdup(), clock.now() - began
             with suppress(ApiError):
                 found = holdup(self.handle.events(self._uid))
-                require_progress(found, is_taken_up="startTime" in self._pod.get("status", {}), waited_s=waited_s)
+                if cause := stuck(found, is_taken_up="startTime" in self._pod.get("status", {}), waited_s=waited_s):
+                    self._turn_away(cause, blames_node=not found.of_volume)
             pull = f"Pulling the image {self._launch.image}"
             if found.pulling and not has_noted:
                 self._log.note(f"{pull}.")
@@ -232,7 +233,8 @@ class PodMember(Life):
 
     def _supervise(self) -> None:
         """Keeps the pod's warden told of the deadline, until the program has ended."""
-        record, told, stopping_since, pauses = self._record, None, None, clock.backoff()
+        record, pauses, in_touch_since = self._record, clock.backoff(), clock.now()
+        told = stopping_since = None
         while record.outcome is None and not self._discarded.is_set():
             with self._changed:
                 if record.stop is None and (ending := self._reason_to_stop()) and record.outcome is None:
@@ -251,7 +253,9 @@ class PodMember(Life):
             except (ApiError, StreamError, CommandFailed) as error:
                 log.debug("Member %s has not got its order: %s", self._id, error)
                 stopping_since = None if isinstance(error, ApiError) else stopping_since
-                pause_s = next(pauses)
+                pause_s, in_touch_since = next(pauses), in_touch_since if self._cluster.pods.fresh else clock.now()
+                if told is None and not self._inherited and clock.now() - in_touch_since > START_PATIENCE_S:
+                    self._turn_away(f"Its pod could not be told to begin: {str(error).rstrip('.')}.", blames_node=True)
             self._await_news(pause_s, has_order=told is not None, is_told=told == wanted)
         if record.outcome is None:
             self._fail(Ending.STOPPED, "It was stopped.")
@@ -314,8 +318,10 @@ class PodMember(Life):
     def _collect(self) -> list[str]:
         record, notes = self._record, []
         assert record.outcome is not None
-        has_run = record.released and any(has_begun(self._pod, it) for it in programs(self._launch))
-        if has_run and not record.outputs_sent and record.outcome.ending is not Ending.IMAGE_UNAVAILABLE:
+        if self._has_run() and not record.outputs_sent:
+            self._save()
+            with suppress(ApiError):  # The outputs may take long, and the pod's status may change meanwhile.
+                self._flush()
             try:
                 notes = self._outlast(self._fetch_outputs) or []
             except Exception as error:
@@ -325,6 +331,11 @@ class PodMember(Life):
         with suppress(OSError):
             record.outcome.has_checkpoint = self._cluster.storage.has_checkpoint(self._launch)
         return notes
+
+    def _has_run(self) -> bool:
+        record = self._record
+        was_let_go = record.released and not (record.outcome and record.outcome.ending is Ending.TURNED_AWAY)
+        return was_let_go and any(has_begun(self._pod, container) for container in programs(self._launch))
 
     def _fetch_outputs(self) -> list[str]:
         if self._gone or not is_running(self._pod, KEEPER):
@@ -338,7 +349,7 @@ class PodMember(Life):
             self._adopt(pod)
         if not self._pod or self._gone:
             return
-        if self._record.released and has_begun(self._pod, KEEPER) and not self._discarded.is_set():
+        if self._has_run() and has_begun(self._pod, KEEPER) and not self._discarded.is_set():
             self._flush(end=True)
         elif not is_over(self._pod):
             self.handle.delete(self._uid)
@@ -355,14 +366,13 @@ class PodMember(Life):
             return None  # With no right to look, it had none to make one.
 
     def _copy_rest_of_log(self) -> None:
-        if not self._record.released:
+        if not self._has_run():
             return
+        self._log.wait_for_last_words()
         try:
             self._outlast(lambda: None if self._gone else self._log.copy_all(self._pod))
         except (ApiError, StreamError) as error:
             self._log.note(f"The end of the log could not be read: {str(error).rstrip('.')}.")
-        if self._gone or self._pod["metadata"].get("deletionTimestamp") or "reason" in self._pod["status"]:
-            self._log.wait_for_last_words()
 
     def _files(self, helper: str) -> PodFiles:
         cluster = self._cluster
@@ -402,8 +412,11 @@ class PodMember(Life):
         with self._changed:
             if self._record.outcome is None:
                 super()._fail(ending, detail)
-                if ending is Ending.TURNED_AWAY and self._pod:
-                    self._refusals.note(detail)
+
+    def _turn_away(self, detail: str, *, blames_node: bool) -> None:
+        if blames_node and self._cluster.pods.fresh:
+            self._refusals.note(detail)
+        self._fail(Ending.TURNED_AWAY, detail)
 
     def _wait_for(self, condition: Callable[[], object], seconds: float) -> bool:
         """A pod that came and went between two lists of the watch is never told of, so it is asked for."""
@@ -428,7 +441,7 @@ class PodMember(Life):
                 if isinstance(error, ApiError) and not (error.passing or is_quota or _may_mend(error)):
                     raise CannotStart(f"Kubernetes refused its pod: {cause}.") from None
                 if clock.now() - failing_since > (QUOTA_PATIENCE_S if is_quota else START_PATIENCE_S):
-                    raise CannotStart(f"The cluster did not take its pod: {cause}.", Ending.TURNED_AWAY) from None
+                    self._turn_away(f"The cluster did not take its pod: {cause}.", blames_node=bool(self._pod))
             self._pause(next(pauses))
 
     def _outlast(self, step: Callable[[], Result]) -> Result | None:

@@ -45,6 +45,7 @@ class PodLog:
         self._writer: spool.SpoolWriter | None = None
         self._lock = threading.Lock()
         self._followers: list[threading.Thread] = []
+        self._followed: set[str] = set()
         self._closing = threading.Event()
 
     def open(self, *, resume: bool) -> None:
@@ -69,16 +70,20 @@ class PodLog:
 
     def copy_all(self, pod: Json) -> None:
         """All that is new, in the order of its times. Raises an ApiError that is `passing`."""
-        readers = [self._read(container, follow=False) for container in self._streams if has_begun(pod, container)]
+        # A connection that is open may be behind, in a file that has been rotated. To overtake it would lose lines.
+        containers = [it for it in self._streams if has_begun(pod, it) and it not in self._followed]
+        readers = [self._read(container, follow=False) for container in containers]
         for entry in heapq.merge(*readers, key=lambda entry: entry[0]):
             self._take(entry)
 
     def wait_for_last_words(self) -> None:
-        """The log of a deleted pod cannot be asked for, but a connection that is open gets all of it."""
+        """Once the pod has ended. A connection that is open gets all of its log, even if it has been deleted."""
         self._closing.set()
-        until = clock.now() + LAST_WORDS_S
         for follower in self._followers:
-            follower.join(max(0.0, until - clock.now()))
+            before = None
+            while follower.is_alive() and before != (before := dict(self._copied)):
+                follower.join(LAST_WORDS_S)
+        self._followed.clear()
 
     def abandon(self) -> None:
         self._shipper.abandon()
@@ -104,10 +109,12 @@ class PodLog:
                         if not is_running(before, container):
                             return
                     from_start = False
+                    self._followed.add(container)
                     for entry in self._read(container, follow=True):
                         self._take(entry)
             except ApiError as error:
                 log.debug("The log at %s broke off: %s", self._route, error)
+            self._followed.discard(container)
             if clock.now() - began > 5 or not has_begun(before, container):
                 pauses = clock.backoff(5)
             if self._closing.wait(max(0.3, next(pauses))):

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from agents.errors import CannotStart
-from agents.protocol import Ending
 from agents.runtimes.kubernetes.api import Json
 from agents.runtimes.kubernetes.manifest import JOB, SETUP
 
@@ -19,6 +17,7 @@ _TROUBLES = {
 class Holdup(NamedTuple):
     pulling: bool = False
     trouble: str = ""
+    of_volume: bool = False  # which may be this project's alone
 
 
 def holdup(events: list[Json]) -> Holdup:
@@ -31,10 +30,12 @@ def holdup(events: list[Json]) -> Holdup:
     if not troubles:
         return Holdup()
     last = max(troubles, key=lambda event: event.get("lastTimestamp") or "")
-    return Holdup(trouble=f"{_TROUBLES[last['reason']]}: {str(last.get('message', ''))[:1_000].rstrip('.')}.")
+    trouble = f"{_TROUBLES[last['reason']]}: {str(last.get('message', ''))[:1_000].rstrip('.')}."
+    return Holdup(trouble=trouble, of_volume=last["reason"] in ("FailedMount", "FailedAttachVolume"))
 
 
-def require_progress(found: Holdup, *, is_taken_up: bool, waited_s: float) -> None:
-    """A pull may take as long as it likes."""
-    if waited_s > STUCK_FOR_S and (found.trouble or not is_taken_up):
-        raise CannotStart(found.trouble or "Its node's kubelet did not take up its pod.", Ending.TURNED_AWAY)
+def stuck(found: Holdup, *, is_taken_up: bool, waited_s: float) -> str:
+    """Why to give it up, if it is time. A pull may take as long as it likes."""
+    if waited_s <= STUCK_FOR_S:
+        return ""
+    return found.trouble or ("" if is_taken_up else "Its node's kubelet did not take up its pod.")
