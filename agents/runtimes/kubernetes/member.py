@@ -34,7 +34,7 @@ from agents.runtimes.kubernetes.manifest import (
     pod_name,
     programs,
 )
-from agents.runtimes.kubernetes.output import PodLog
+from agents.runtimes.kubernetes.output import LOG_FOLDER, PodLog
 from agents.runtimes.kubernetes.pod_files import PodFiles
 from agents.runtimes.kubernetes.ports import PodPorts
 from agents.runtimes.kubernetes.refusals import Refusals
@@ -75,7 +75,7 @@ class PodMember(Life):
         self._refusals = refusals
         self.handle = PodHandle(cluster.api, cluster.fences.namespace(launch.project), pod_name(member_id, launch))
         self._ports = PodPorts(self.handle.line(), KEEPER)
-        folder = cluster.state / "logs" / str(member_id)
+        folder = cluster.state / LOG_FOLDER / str(member_id)
         self._log = PodLog(cluster.api, cluster.server, member_id, launch, folder, self.handle.route)
         self._pod: Json = {}
         self._may_exist = False

@@ -22,6 +22,7 @@ from agents.server import Server
 
 log = logging.getLogger(__name__)
 
+LOG_FOLDER = "logs"  # in the state folder
 OVERLAP_S = 2
 SILENCE_S = 300  # after which a connection is made anew, in case it has died unnoticed
 LAST_WORDS_S = 10

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from agents import clock
+from agents.files.workspace import remove_tree
 from agents.loop import SyncLoop
 from agents.protocol import ClusterReport, Credentials
 from agents.runtimes.kubernetes import inventory, load
@@ -21,6 +22,7 @@ from agents.runtimes.kubernetes.fences import Fences
 from agents.runtimes.kubernetes.lease import NAME, Lease, holder_of
 from agents.runtimes.kubernetes.nodes import Nodes
 from agents.runtimes.kubernetes.options import ClusterOptions
+from agents.runtimes.kubernetes.output import LOG_FOLDER
 from agents.runtimes.kubernetes.problems import Problems
 from agents.runtimes.kubernetes.rights import Rights
 from agents.runtimes.kubernetes.roster import Roster
@@ -55,6 +57,7 @@ def run_cluster(state: Path, joining: Joining, options: ClusterOptions) -> bool:
         name=credentials.name,
     )
     cluster.storage, cluster.fences = storage, Fences(cluster)
+    remove_tree(state / LOG_FOLDER)  # Each log goes on from where the server has it.
     cluster.roster = Roster(api, cluster.pods, cluster.owner)
     return ClusterAgent(cluster, credentials, safe).run()
 
