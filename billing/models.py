@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from billing.fleet.models import EnergyMark, FleetEnergy, Hardware, SiteCost
 from billing.gpu_names import words
-from billing.reports.models import DailyCost, DailyJobCost, DailyOwnerCost, SumsZone, UnsummedCharge
+from billing.reports.models import DailyCost, DailyJobCost, DailyOwnerCost, MonthlyJobCost, SumsZone, UnsummedCharge
 from billing.statements.models import ClosedMonth, Statement
 from projects.models import Project, Team, User
 
@@ -25,6 +25,7 @@ __all__ = [
     "Hardware",
     "Kind",
     "Meter",
+    "MonthlyJobCost",
     "Rate",
     "SiteCost",
     "Statement",

@@ -7,6 +7,8 @@ from django.db import models
 OWNER_DIMENSIONS = ("project_id", "team_id", "user_id", "simulated")
 DIMENSIONS = ("project_id", "team_id", "user_id", "scenario", "gpu_model", "simulated")
 JOB_DIMENSIONS = (*DIMENSIONS, "reference", "job_name")
+MONTHLY_KEY = ("month", "project_id", "reference")
+RANKED_BY = ("cost", "idle_cost", "idle_gpu_seconds")
 
 
 def _sum() -> "models.DecimalField[Decimal | None, Decimal | None]":
@@ -95,6 +97,23 @@ LEVELS: dict[type[DailyOwnerCost | DailyCost | DailyJobCost], tuple[str, ...]] =
     DailyCost: DIMENSIONS,
     DailyJobCost: JOB_DIMENSIONS,
 }
+
+
+class MonthlyJobCost(models.Model):
+    """Only for ranking jobs, which reads every row of a period. So the rows are narrow, and hold floats."""
+
+    month = models.DateField()
+    project_id = models.BigIntegerField()
+    cost = models.FloatField(null=True)
+    idle_cost = models.FloatField(null=True)
+    idle_gpu_seconds = models.FloatField(null=True)
+    reference = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=MONTHLY_KEY, name="one_monthly_job_cost")]
+
+    def __str__(self) -> str:
+        return f"{self.month:%Y-%m} {self.reference} {self.cost}"
 
 
 class UnsummedCharge(models.Model):

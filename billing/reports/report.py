@@ -15,8 +15,9 @@ from billing.days import split_by_day
 from billing.models import Meter
 from billing.queries import Totals
 from billing.reports.outlook import Outlook, forecast
+from billing.reports.ranking import Ranking, top_references
 from billing.reports.selecting import NONE
-from billing.reports.sums import Ranking, Selection, add_up, each_sum, top_references
+from billing.reports.sums import Selection, add_up, each_sum
 from projects.errors import Invalid
 from projects.models import Project, Team, User
 
@@ -30,7 +31,7 @@ GROUPINGS = {
 }
 MAX_DAYS = 3660
 _NAMELESS = {"team": "No team", "user": "No user", "gpu_model": "No GPU", "scenario": "No scenario"}
-_WASTE_ROWS = 10
+_MOST_WASTED = Ranking(("idle_cost", "idle_gpu_seconds"), 10)
 _ZERO = Decimal(0)
 
 
@@ -89,7 +90,7 @@ def make_report(selection: Selection, by: str, *, limit: int, skip: int = 0) -> 
     for sums in add_up(selection, [*_MEASURES, *parts], by=["simulated"]):
         total.add(sums)
         by_meter = {part: cost + (sums[part] or 0) for part, cost in by_meter.items()}
-    rankings = {"waste": _by_waste(total)} if total.idle_gpu_seconds else {}
+    rankings = {"waste": _MOST_WASTED} if total.idle_gpu_seconds else {}
     if by == "job":
         rankings["cost"] = Ranking(("cost",), limit + 1, skip)
     jobs = _top_jobs(selection, rankings)
@@ -167,12 +168,6 @@ def _jobs(rows: Iterable[Mapping[str, Any]]) -> Iterator[Group]:
             job.project, job.user = projects.get(sums["project_id"]), users.get(sums["user_id"], job.user)
             job.add(sums)
         yield job
-
-
-def _by_waste(total: Group) -> Ranking:
-    """Idle time tells apart the jobs whose GPUs have no price."""
-    is_priced = total.idle_cost and not total.unpriced_gpu_seconds
-    return Ranking(("idle_cost",) if is_priced else ("idle_cost", "idle_gpu_seconds"), _WASTE_ROWS)
 
 
 def _top_jobs(selection: Selection, rankings: Mapping[str, Ranking]) -> dict[str, list[Group]]:

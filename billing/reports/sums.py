@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connection
@@ -37,6 +37,11 @@ class Selection:
     @property
     def lines(self) -> QuerySet[Charge]:
         return Charge.objects.filter(self.owners, begun_near(self.start, self.end) | begun_long_before(self.start))
+
+    @property
+    def unsummed_lines(self) -> QuerySet[Charge]:
+        """Of any time."""
+        return Charge.objects.filter(self.owners).filter(RawSQL(_UNSUMMED, (), output_field=BooleanField()))
 
 
 def begun_near(start: datetime, end: datetime) -> Q:
@@ -81,27 +86,6 @@ def add_up(
         return [dict(zip((*by, *measures), row, strict=True)) for row in cursor.fetchall()]
 
 
-class Ranking(NamedTuple):
-    """The largest by the first measure, and then by the next."""
-
-    measures: tuple[str, ...]
-    limit: int
-    skip: int = 0
-
-
-def top_references(selection: Selection, rankings: Sequence[Ranking]) -> list[list[str]]:
-    """A list for each ranking, all from one pass. Floats are exact enough to rank by, and much faster."""
-    measures = list(dict.fromkeys(name for it in rankings for name in it.measures))
-    if not (rankings and (statement := _statement(selection, measures, ["reference"], cast="::float8"))):
-        return [[] for _ in rankings]
-    orders = (", ".join(f"{name} DESC NULLS LAST" for name in it.measures) for it in rankings)
-    tops = ", ".join(f"ARRAY(SELECT reference FROM sums ORDER BY {by}, reference LIMIT %s OFFSET %s)" for by in orders)
-    bounds = [bound for it in rankings for bound in (it.limit, it.skip)]
-    with connection.cursor() as cursor:
-        cursor.execute(f"WITH sums AS ({statement[0]}) SELECT {tops}", [*statement[1], *bounds])
-        return list(cursor.fetchone())
-
-
 def each_sum(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> Iterator[dict[str, Any]]:
     """The rows of `add_up`, in the order of their groups, and fetched a few at a time."""
     if statement := _statement(selection, measures, by):
@@ -111,19 +95,19 @@ def each_sum(selection: Selection, measures: Sequence[str], by: Sequence[str]) -
                 yield from (dict(zip((*by, *measures), row, strict=True)) for row in rows)
 
 
-def _statement(selection: Selection, measures: Sequence[str], by: Sequence[str], cast: str = "") -> Sql | None:
+def _statement(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> Sql | None:
     """It is one statement, so a line that is being summed meanwhile counts exactly once."""
     try:
-        parts = list(_parts(selection, measures, by))
+        parts = list(parts_of(selection, measures, by))
     except EmptyResultSet:
         return None
-    columns = ", ".join([*by, *(f"sum({name}{cast}) AS {name}" for name in measures)])
+    columns = ", ".join([*by, *(f"sum({name}) AS {name}" for name in measures)])
     sql = f"SELECT {columns} FROM ({' UNION ALL '.join(f'({part})' for part, _ in parts)}) parts"
     grouped = f"{sql} GROUP BY {', '.join(by)}" if by else sql
     return (grouped, [value for _, values in parts for value in values]) if parts else None
 
 
-def _parts(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> Iterator[Sql]:
+def parts_of(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> Iterator[Sql]:
     start, end = selection.start, selection.end
     dimensions = [name for name in by if name != "day"]
     first, last = day_of(start), day_of(end)
@@ -133,20 +117,19 @@ def _parts(selection: Selection, measures: Sequence[str], by: Sequence[str]) -> 
         since, until = start_of(first), start_of(last)
         edges = [(start, since), (until, end)]
         yield _whole_days(selection, first, last, measures, dimensions)
-        waiting = Charge.objects.filter(selection.owners).filter(RawSQL(_UNSUMMED, (), output_field=BooleanField()))
         spans = list(split_by_day(since, until)) if "day" in by else [(first, since, until)]
-        yield pieces(_sql(waiting), spans, measures, dimensions)
+        yield pieces(sql_of(selection.unsummed_lines), spans, measures, dimensions)
     for edge in edges:
         for span in split_by_day(*edge):
-            yield pieces(_sql(replace(selection, start=span[1], end=span[2]).lines), [span], measures, dimensions)
+            yield pieces(sql_of(replace(selection, start=span[1], end=span[2]).lines), [span], measures, dimensions)
 
 
 def _whole_days(selection: Selection, first: date, last: date, measures: Sequence[str], by: Sequence[str]) -> Sql:
     named = {name.partition("__")[0] for name in (*by, *selection.only)}
     model = next((model for model, dimensions in LEVELS.items() if named <= {*dimensions}), DailyJobCost)
-    return _sql(model.objects.filter(selection.owners, day__gte=first, day__lt=last).values("day", *by, *measures))
+    return sql_of(model.objects.filter(selection.owners, day__gte=first, day__lt=last).values("day", *by, *measures))
 
 
-def _sql(rows: QuerySet[Any, Any]) -> Sql:
+def sql_of(rows: QuerySet[Any, Any]) -> Sql:
     sql, values = rows.query.sql_with_params()
     return sql, list(values)

@@ -22,7 +22,7 @@ from scheduler.jobs.states import State
 # A pass and a sync lie between room coming free and a start, so no forecast is finer than this.
 LEEWAY = timedelta(seconds=15)
 MAX_DAYS = 366
-MEDIANS_OF = 10_000  # jobs. More would be slow to sort, and would hardly move a median.
+MEDIANS_OF = 5_000  # jobs. More would be slow to sort, and would hardly move a median.
 _SUCCEEDED = Q(job__state=State.SUCCEEDED)
 _LEARNED_WAIT = Q(starts_now=False, learned=True)
 _COSTED = _SUCCEEDED & Q(expected__gt=0)

@@ -5,15 +5,18 @@ import threading
 from datetime import date, timedelta
 from decimal import Decimal
 from itertools import pairwise
+from operator import itemgetter
 
 import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
 from billing.models import Charge, DailyCost, Meter, UnsummedCharge
+from billing.months import month_start
 from billing.queries import totals
 from billing.reports import summing
 from billing.reports.outlook import forecast
+from billing.reports.ranking import Ranking, top_references
 from billing.reports.summing import sum_new_charges
 from billing.reports.sums import Selection, add_up, spend, spend_by_project
 from projects.models import Project
@@ -52,6 +55,27 @@ def test_any_split_of_a_period_adds_up_and_agrees_with_the_lines(cast, settings,
                 assert sum(row["cost"] for row in add_up(Selection(ALL, *period), ["cost"], by)) == (part["cost"] or 0)
         sum_new_charges()
     assert not UnsummedCharge.objects.exists()
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kathmandu"])
+def test_jobs_rank_as_their_exact_sums_do_over_whole_months_and_parts_of_them(cast, settings, zone):
+    settings.TIME_ZONE, dice = zone, random.Random(zone)
+    for number in range(60):
+        began = at("2030-01-20") + timedelta(days=80 * dice.random())
+        hold(cast.vision, began, 200 * dice.random(), dice.randint(1, 7), idle=0.1 + dice.random() / 2, job=number % 17)
+        if number in (20, 45):
+            sum_new_charges()
+    february, march, april = (month_start(date(2030, month, 1)) for month in (2, 3, 4))
+    for period in [(february, march), (february, april), (at("2030-01-25T07:00"), at("2030-04-03T09:00"))]:
+        selection = Selection(ALL, *period)
+        sums = add_up(selection, ["cost", "idle_cost"], ["reference"])
+        dearest, idlest = (
+            [row["reference"] for row in sorted(sums, key=itemgetter(name), reverse=True)]
+            for name in ("cost", "idle_cost")
+        )
+        found = top_references(selection, [Ranking(("cost",), 5, skip=2), Ranking(("idle_cost",), 99)])
+        assert found == [dearest[2:7], idlest]
+        assert len(idlest) > 7
 
 
 def test_days_follow_the_billing_time_zone_also_after_it_changes(cast, settings):
