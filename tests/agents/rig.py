@@ -136,6 +136,8 @@ class SmallServer(ThreadingHTTPServer):
                     return 401, {"code": "unauthenticated", "detail": "The token is wrong, used or expired."}
                 self.enrolment_tokens.remove(request.token)
                 return 200, self.credentials(request.name)
+            case ["sync"] if body == b"{}":  # An agent checks its token.
+                return 400, {"code": "invalid"}
             case ["sync"]:
                 return self._sync(SyncRequest.model_validate_json(body))
             case ["cluster"]:
@@ -143,7 +145,8 @@ class SmallServer(ThreadingHTTPServer):
                 return 200, protocol.ClusterReply()
             case ["fences"]:
                 projects = protocol.FencesRequest.model_validate_json(body).projects
-                return 200, protocol.FencesReply(ceilings=dict.fromkeys(projects, protocol.Ceiling()))
+                network = protocol.NetworkRules(policies=dict.fromkeys(projects))
+                return 200, protocol.FencesReply(ceilings=dict.fromkeys(projects, protocol.Ceiling()), network=network)
             case ["surveys"]:
                 return 200, protocol.SurveyOrders()
             case ["members", number, _] if self.jobs[int(number)].disowned or self.jobs[int(number)].phase == "exited":
