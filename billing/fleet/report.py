@@ -63,8 +63,8 @@ def fleet_report(actor: Actor, first_day: date, end_day: date, target_percent: i
     assets = [_asset(item) for item in Hardware.objects.all()]
     bases = [Basis(it.effective_from, it.tariff, it.pue, it.overhead_per_month) for it in SiteCost.objects.all()]
     costing = cost_fleet(assets, bases, days, _observed(first_day, end_day))
-    rates, target = gpu_prices(costing.by_kind), Decimal(target_percent) / 100
-    kinds = [_row(name, figures, target, rates[name]) for name, figures in costing.by_kind.items()]
+    rates, target = gpu_prices((name, "") for name in costing.by_kind), Decimal(target_percent) / 100
+    kinds = [_row(name, figures, target, rates[name, ""]) for name, figures in costing.by_kind.items()]
     kinds.sort(key=lambda kind: (-kind.figures.total, kind.name))
     has_basis = any(basis.effective_from <= first_day for basis in bases)
     caveats = [*([] if has_basis else [_no_basis(bases)]), *(text for kind in kinds for text in _caveats(kind))]

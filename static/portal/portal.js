@@ -88,6 +88,7 @@ document.querySelector("[aria-invalid=true]")?.focus();
 // The current tab may lie beyond a phone's edge, and the current page below a short window's menu.
 const keepInSight = new ResizeObserver((resized) => {
   for (const { target: list } of resized) {
+    list.scrollTo(0, 0);
     const current = list.querySelector(".active, .menu-item[aria-current]")?.getBoundingClientRect();
     const frame = list.getBoundingClientRect();
     if (current?.right > frame.right) list.scrollLeft += current.right - frame.right + frame.width / 4;
