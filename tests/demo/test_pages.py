@@ -8,7 +8,7 @@ from django.urls import resolve
 from portal.web.urls import urlpatterns
 from tests.access.offered import methods_of
 from tests.demo.addresses import every_address
-from tests.support.browser import serious_findings, visiting
+from tests.support.browser import serious_findings, show_in, visiting
 from tests.support.receivers import Receiver
 
 pytestmark = [pytest.mark.demo, pytest.mark.browser]
@@ -41,9 +41,7 @@ def test_every_page_is_accessible_fits_and_has_no_console_error(browser, demo_st
             assert page.goto(address).ok, address
             page.locator("[aria-busy=true]").first.wait_for(state="detached")
             for scheme, width in (("light", 1400), ("dark", 360)):
-                page.emulate_media(color_scheme=scheme)
-                page.set_viewport_size({"width": width, "height": 800})
-                page.locator(f"html[data-bs-theme={scheme}]").wait_for()
+                show_in(page, scheme, width)
                 found = serious_findings(page)
                 if (needed := page.evaluate("document.documentElement.scrollWidth")) > width:
                     found.append(f"It is {needed} pixels wide.")

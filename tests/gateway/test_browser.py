@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.gateway.conftest import SMALL
+from tests.support.browser import follow
 from tests.support.gateway import jupyter_folder, run_cell, service_url
 from tests.support.stack import wait_until
 
@@ -85,7 +86,7 @@ def test_a_notebook_works_stops_when_idle_and_comes_back_with_its_files(stack, p
     assert "print(6 * 7)" in stack.request("GET", f"jobs/{job}/outputs/Untitled.ipynb").text
     lab.close()
 
-    page.get_by_role("button", name="Reopen with its files").click()
+    follow(page.get_by_role("button", name="Reopen with its files"))
     again = int(re.search(r"/jobs/([0-9]+)/", page.url)[1])
     stack.wait_for_job(again, "running")
     assert "print(6 * 7)" in stack.client("exec", again, "--", "cat", "Untitled.ipynb").stdout

@@ -13,6 +13,9 @@ _AXE = """async () => (await axe.run({resultTypes: ["violations"], preload: fals
     .filter(found => ["serious", "critical"].includes(found.impact))
     .map(found => `${found.id}: ${found.nodes.slice(0, 3).map(node => node.html + node.failureSummary).join(" | ")}`)"""
 
+_SETTLED = """() => document.readyState === "complete" && document.fonts.status === "loaded"
+    && !document.getAnimations().some(it => it instanceof CSSTransition)"""
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -40,12 +43,33 @@ def visiting(browser, stack, username="admin", password=None, **options):
         page.get_by_label("Password").fill(password or stack.password)
         page.keyboard.press("Enter")
         page.get_by_role("heading", name="Overview").wait_for()
+        page.wait_for_load_state()
         yield page
         assert page.errors == []
 
 
+def follow(element):
+    """Clicks what leads to another page, and waits for that page's scripts. Its text shows before they have run."""
+    with element.page.expect_navigation():
+        element.click()
+
+
+def settle(page):
+    """Waits for what changes sizes and colours by itself: style sheets, fonts and transitions."""
+    page.evaluate("async () => { for (const _ of [1, 2]) await new Promise(requestAnimationFrame); }")
+    page.wait_for_function(_SETTLED)
+
+
+def show_in(page, scheme, width, height=800):
+    page.emulate_media(color_scheme=scheme)
+    page.set_viewport_size({"width": width, "height": height})
+    page.locator(f"html[data-bs-theme={scheme}]").wait_for()
+    settle(page)
+
+
 def serious_findings(page):
-    """What axe-core finds serious or critical in the page as it stands."""
+    """What axe-core finds serious or critical in the page, once it has settled."""
+    settle(page)
     if not page.evaluate("'axe' in window"):
         page.evaluate((files("axe_playwright_python") / "axe.min.js").read_text() + ";0")
     return page.evaluate(_AXE)

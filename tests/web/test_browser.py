@@ -9,10 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 from portal.web import formats
-from tests.support.browser import visiting
+from tests.support.browser import follow, settle, visiting
 from tests.support.stack import wait_until
 
 pytestmark = pytest.mark.browser
+WRAPS = " is a line that is too long for the screen of a phone"
 TABLES_FIT = "[...document.querySelectorAll('.table-responsive')].every(box => box.scrollWidth <= box.clientWidth)"
 
 
@@ -41,7 +42,7 @@ def printed(page):
 
 def test_submit_watch_the_log_cancel_and_see_the_cost(page, stack, gate):
     page.get_by_role("link", name="New job").click()
-    page.get_by_role("link", name="Empty form").click()
+    follow(page.get_by_role("link", name="Empty form"))
     page.get_by_label("Project").first.select_option("default")
     page.get_by_label("Name", exact=True).fill("watched in a browser")
     page.get_by_label("Command", exact=True).fill(f"echo first\n{gate.wait}\necho second\nsleep 600")
@@ -90,27 +91,31 @@ def test_the_log_resumes_after_a_break_with_every_line_once(page, stack, gate):
         sockets.append(socket)
         socket.connect_to_server()
 
-    page.route_web_socket(re.compile("/ws/"), pass_through)
+    page.route_web_socket(re.compile("/ws/jobs/[0-9]+/logs"), pass_through)
     page.goto(f"/jobs/{stack.submit(command=f'seq 300; {gate.wait}; seq 301 600')}/")
     expect(printed(page)).to_have_count(300)
+    expect(page.locator("#log-status")).to_have_text("Live")
     sockets[0].close(code=4500)
     gate.open()
     expect(page.locator("#log-status")).to_have_text("Complete")
-    assert printed(page).all_text_contents() == [str(n) for n in range(1, 601)]
+    expect(printed(page)).to_have_text([str(n) for n in range(1, 601)])
     assert int(sockets[1].url.rpartition("after=")[2]) >= 300
 
 
 def test_a_long_log_opens_at_its_end_and_earlier_lines_load(page, stack):
-    job = stack.submit(command="seq 20000")
+    job = stack.submit(command=f"seq 20000 | sed 's/$/{WRAPS}/'")
     stack.wait_for_job(job, "succeeded")
     page.goto(f"/jobs/{job}/")
     expect(page.locator("#log-status")).to_have_text("Complete")
     expect(printed(page).last).to_be_in_viewport()
+    page.set_viewport_size({"width": 360, "height": 740})
+    settle(page)
+    assert page.locator("#log-view").evaluate("it => it.scrollHeight - it.scrollTop - it.clientHeight") < 8
     held = printed(page).count()
     assert held <= 1000
     page.get_by_role("button", name="Show earlier lines").click()
     expect(printed(page)).to_have_count(held + 500)
-    assert printed(page).all_text_contents() == [str(n) for n in range(20001 - held - 500, 20001)]
+    assert printed(page).all_text_contents() == [f"{n}{WRAPS}" for n in range(20001 - held - 500, 20001)]
 
 
 def test_a_phone_needs_no_sideways_scrolling_and_the_theme_lasts(page, stack):
@@ -124,6 +129,7 @@ def test_a_phone_needs_no_sideways_scrolling_and_the_theme_lasts(page, stack):
     for url in ["/", "/jobs/", "/jobs/new/", f"/jobs/{job}/", "/nodes/", "/projects/", "/tokens/", *tabs]:
         page.goto(url)
         expect(page.locator("html")).to_have_attribute("data-bs-theme", "dark")
+        settle(page)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, url
         assert page.evaluate(TABLES_FIT), url
     page.get_by_role("button", name="Menu").press("Enter")
@@ -155,9 +161,10 @@ def test_gpus_are_booked_and_given_back_on_a_phone(page):
     page.get_by_label("Until (").fill(f"{day}T17:30")
     for box in page.get_by_label("Book simulated GPUs").all():  # Only where this host has real ones.
         box.check()
-    page.get_by_role("button", name="Book GPUs").click()
+    follow(page.get_by_role("button", name="Book GPUs"))
     row = page.get_by_role("row").filter(has_text=f"{day} 09:00 to 17:30")
     expect(page.locator(".lane rect")).to_be_visible()
+    settle(page)
     assert page.evaluate(TABLES_FIT)
     row.get_by_role("button", name="Cancel").click()
     page.get_by_role("button", name="Yes, cancel it").click()

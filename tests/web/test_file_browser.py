@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import serious_findings, visiting
+from tests.support.browser import follow, serious_findings, visiting
 
 pytestmark = pytest.mark.browser
 MARKUP = "<img src=x onerror=alert(1)>.html"
@@ -18,13 +18,12 @@ def test_a_member_uploads_browses_downloads_and_deletes_and_orders_with_the_volu
         page.get_by_label("Name").fill("results")
         page.get_by_label("Quota").fill("2MB")
         page.get_by_role("button", name="Create volume").click()
-        page.get_by_role("link", name="results").click()
+        follow(page.get_by_role("link", name="results"))
         expect(page.get_by_text("This folder is empty")).to_be_visible()
         page.get_by_role("button", name="New folder").click()
         page.keyboard.type("run 1\n")
-        page.get_by_role("link", name="run 1").click()
+        follow(page.get_by_role("link", name="run 1"))
         expect(page.locator("[aria-current=location]")).to_have_text("run 1")
-        page.wait_for_load_state()
 
         page.locator("#pick-files").set_input_files([tmp_path / MARKUP, tmp_path / "large"])
         expect(page.locator("#uploads")).to_contain_text("Uploaded 1 of 2 files.")

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import serious_findings, visiting
+from tests.support.browser import serious_findings, show_in, visiting
 
 pytestmark = pytest.mark.browser
 
@@ -48,9 +48,7 @@ def printed(page):
 
 def looks_right(page):
     for scheme, width in (("dark", 360), ("light", 1280)):
-        page.emulate_media(color_scheme=scheme)
-        page.set_viewport_size({"width": width, "height": 720})
-        page.wait_for_function("() => !document.getAnimations().some(it => it instanceof CSSTransition)")
+        show_in(page, scheme, width, 720)
         page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
         assert serious_findings(page) == []
     assert page.errors == []
@@ -76,7 +74,7 @@ def test_search_reaches_lines_that_are_not_loaded_and_goes_round(page, long_job)
     box.press("Enter")
     expect(current).to_have_text("ERROR: a Needle")
     expect(current).to_be_in_viewport()
-    assert page.evaluate("[...CSS.highlights.get('log-match')].map(String)") == ["Needle"]
+    page.wait_for_function("() => [...CSS.highlights.get('log-match') ?? []].join() === 'Needle'")
     page.get_by_role("button", name="Next match").click()
     expect(matches).to_have_text("1 of 2")
     page.get_by_role("button", name="Previous match").click()

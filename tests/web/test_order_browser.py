@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import follow
 from tests.web.test_browser import page, printed  # noqa: F401 - the first is a fixture.
 
 pytestmark = pytest.mark.browser
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.browser
 
 def test_the_quote_follows_the_form_and_an_option_is_picked_by_keyboard(page, stack):  # noqa: F811
     page.goto("/catalogue/?project=default")
-    page.get_by_role("link", name="Simulated job").click()
+    follow(page.get_by_role("link", name="Simulated job"))
     expect(page.locator("#more-set")).to_have_text("Simulate 5m")
     gpus, job_file = page.get_by_label("GPUs", exact=True), page.locator("#equivalent pre")
     gpus.fill("12")
@@ -55,5 +56,6 @@ def test_a_folder_from_the_browser_arrives_whole_and_stays_with_its_template(pag
     page.get_by_label("Template's name").fill("From a folder")
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name="From a folder")).to_be_visible()
+    page.wait_for_load_state()
     page.get_by_label("Name", exact=True).press("Enter")
     expect(printed(page)).to_have_text(["deep", "3"])

@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import inference
+from tests.support.browser import follow
 from tests.support.cluster import SERVER_ADDRESS, open_cluster
 from tests.support.frameworks_image import add_frameworks_image, cached_store
 from tests.support.gateway import jupyter_folder, run_cell
@@ -75,7 +76,7 @@ def page(browser, pool_stack):
         page.get_by_label("Username").fill("researcher")
         page.get_by_label("Password").fill(PASSWORD)
         page.keyboard.press("Enter")
-        page.get_by_role("link", name="New job").click()
+        follow(page.get_by_role("link", name="New job"))
         yield page
         assert errors == []
     pool_stack._end_jobs()
@@ -122,7 +123,7 @@ def shows_different_frames(page, count):
 
 def test_batch_job(pool_stack, page):
     use(pool_stack, "docker")
-    page.get_by_role("link", name="Batch job").click()
+    follow(page.get_by_role("link", name="Batch job"))
     order(page, "Submit job")
     assert "Step 3 of 3" in succeeds(page)
     assert re.search(rb"[0-9]{2}:[0-9]{2}:[0-9]{2}", downloaded(page, "result.txt"))
@@ -130,7 +131,7 @@ def test_batch_job(pool_stack, page):
 
 def test_distributed_training(pool_stack, page):
     use(pool_stack, "docker")
-    page.get_by_role("link", name="Distributed training").click()
+    follow(page.get_by_role("link", name="Distributed training"))
     order(page, "Start training")
     log = succeeds(page)
     assert "Ranks that trained it: 2." in log
@@ -140,14 +141,14 @@ def test_distributed_training(pool_stack, page):
 
 def test_inference_service(pool_stack, page):
     use(pool_stack, "docker")
-    page.get_by_role("link", name="Inference service").click()
+    follow(page.get_by_role("link", name="Inference service"))
     order(page, "Start service")
     assert json.loads(opened(page, "Open").locator("pre").inner_text())["words"] == 3
 
 
 def test_inference_service_with_a_real_model(pool_stack, page, model_job):
     use(pool_stack, "process")
-    page.get_by_role("link", name="Inference service").click()
+    follow(page.get_by_role("link", name="Inference service"))
     page.get_by_label("Command").fill(model_job["command"])
     page.get_by_text("More options").click()
     page.get_by_label("Environment").fill("\n".join(map("=".join, model_job["env"].items())))
@@ -159,7 +160,7 @@ def test_inference_service_with_a_real_model(pool_stack, page, model_job):
 
 def test_rendering(pool_stack, page):
     use(pool_stack, "docker")
-    page.get_by_role("link", name="Rendering").click()
+    follow(page.get_by_role("link", name="Rendering"))
     page.get_by_label("Frames", exact=True).fill("1-4")
     order(page, "Start rendering")
     succeeds(page)
@@ -168,7 +169,7 @@ def test_rendering(pool_stack, page):
 
 def test_rendering_a_scene_from_the_browser(pool_stack, page):
     use(pool_stack, "process")
-    page.get_by_role("link", name="POV-Ray").click()
+    follow(page.get_by_role("link", name="POV-Ray"))
     page.get_by_label("Choose files").set_input_files(ROOT / "examples/render/orbit.pov")
     expect(page.get_by_label("Command")).to_have_value(re.compile("^povray orbit.pov "))
     page.get_by_label("Frames", exact=True).fill("1,4")
@@ -189,7 +190,7 @@ def test_your_own_container(pool_stack, page):
     use(pool_stack, "docker")
     for host in pool_stack.hosts.values():
         image = busybox_image(host.engine, "gpuyard.test/greeter:1", ['CMD ["sh", "-c", "echo Hello, $WHO"]'])
-    page.get_by_role("link", name="Your own container").click()
+    follow(page.get_by_role("link", name="Your own container"))
     page.get_by_label("Image").fill(image)
     page.get_by_label("Environment").fill("WHO=container")
     order(page, "Run container")

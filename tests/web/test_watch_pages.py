@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from portal.workers.tasks import check_alerts, watch_idle
 from scheduler.models import Alert, AlertRule, IdlePolicy, IdleWatch, Job, Node
-from tests.support.browser import serious_findings, visiting
+from tests.support.browser import follow, serious_findings, visiting
 from tests.support.readings import readings
 from tests.web.reading import Page, text_of
 from tests.web.test_query_counts import queries_for
@@ -119,7 +119,7 @@ def test_an_alert_arrives_live_and_is_answered_in_a_browser(browser, stack):
         jobs = [stack.submit(simulate="1h", queue="crowded", resources={"nodes": 2, "gpus": 8}) for _ in range(4)]
         try:
             row = page.locator(".alert-row", has_text="The queue crowded is overflowing")
-            row.get_by_role("button", name="Acknowledge").click()
+            follow(row.get_by_role("button", name="Acknowledge"))
             row.get_by_text("Silence", exact=False).click()
             row.get_by_role("button", name="For 8 hours").click()
             expect(row).to_contain_text("Silenced")
