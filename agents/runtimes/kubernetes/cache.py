@@ -103,9 +103,10 @@ class Cache:
                 kind, item = event["type"], event["object"]
                 if kind == "ERROR":
                     raise ApiError(item.get("message", ""), item.get("code"), item.get("reason", ""))
+                version = item["metadata"]["resourceVersion"]  # Trimming may drop it.
                 if kind != "BOOKMARK":
                     self._put(_key(item), None if kind == "DELETED" else self._kept(item), last=item)
-                self._version = item["metadata"]["resourceVersion"]
+                self._version = version
                 if self._stopped.is_set():
                     return
 

@@ -15,6 +15,7 @@ from agents.runtimes.kubernetes.manifest import pod_name
 from agents.runtimes.kubernetes.member import PodMember
 from agents.runtimes.kubernetes.refusals import Refusals
 from agents.runtimes.kubernetes.secrets import belongs_to, launch_in
+from agents.runtimes.ports import with_port
 from agents.sealing import with_key
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,8 @@ class PodRuntime:
         return found
 
     def admit(self, member_id: int, launch: Launch, action: Action, wake: Wake) -> Member:
-        member = self._member(member_id, with_key(launch), PodCourse(deadline=clock.now() + launch.time_left_s), wake)
+        launch = with_port(with_key(launch), on_host_network=False, taken=())
+        member = self._member(member_id, launch, PodCourse(deadline=clock.now() + launch.time_left_s), wake)
         member.begin(action)
         wake(clock.now())
         return member
