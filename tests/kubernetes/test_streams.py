@@ -123,6 +123,14 @@ def test_what_cannot_be_reached_says_why(pod):
         pod.line.run("helper", ["sleep", "600"], timeout_s=1)
 
 
+def test_a_missing_right_to_exec_is_told_as_any_other(pod, kubernetes):
+    api, lacking = Api(str(kubernetes.kubeconfig_of("default", "default"))), []
+    api.on_refusal = lambda right, user: lacking.append((right.resource, right.namespace))
+    with pytest.raises(StreamError, match="forbidden"):
+        PodLine(api, "default", "streams").run("helper", ["true"])
+    assert lacking == [("pods/exec", "default")]
+
+
 def test_a_port_is_refused_until_it_listens_and_after_it_has_closed(pod):
     ports = PodPorts(pod.line, "helper")
 

@@ -228,6 +228,12 @@ class Api:
             self._suspect, error.trouble = True, connection.not_kubernetes(host)
         return error
 
+    def hear_of(self, status: int | None, message: str) -> None:
+        """Of a refused exec or port-forward, which do not pass through here."""
+        self._suspect = self._suspect or status in (401, 403)
+        if status == 403 and (refused := _REFUSAL.search(message)):
+            self.on_refusal(Right(*(refused[field] or "" for field in Right._fields)), refused["user"])
+
     def _failed(self, trouble: Trouble, status: int | None = None) -> ApiError:
         self._suspect = True
         return ApiError.of(trouble, status)

@@ -33,6 +33,9 @@ class PodPorts:
     def connect(self, port: int, timeout_s: float) -> socket.socket:
         """Raises OSError. The job is not told when only the sending half is closed."""
         if port not in self._listening:
+            # Whoever is in a hurry asks again soon, and must not hold one of the door's few threads meanwhile.
+            if timeout_s <= LOOK_EVERY_S and (self._looking.locked() or clock.now() < self._looked_at + LOOK_EVERY_S):
+                raise ConnectionRefusedError(f"Nothing listened on port {port} a moment ago")
             self._look_for(port)
         channels = self._line.forward(port)
         ours, theirs = socket.socketpair()

@@ -151,10 +151,12 @@ class PodLine:
     def _channels(self, action: str, query: Sequence[tuple[str, str]], protocol: str) -> Channels:
         route = f"/api/v1/namespaces/{self.namespace}/pods/{self.pod}/{action}"
         try:
-            configuration = self.api.configuration
+            return Channels(self.api.configuration, route, query, protocol)
         except ApiError as error:
             raise StreamError(error.message.rstrip(".")) from None
-        return Channels(configuration, route, query, protocol)
+        except StreamError as error:
+            self.api.hear_of(error.status, str(error))
+            raise
 
 
 def _feed(command: Command, source: IO[bytes]) -> None:
