@@ -110,6 +110,7 @@ class Node(_Record):
     rack: str
     fabric: str
     degraded: bool
+    cluster: str = ""
 
 
 @dataclass(frozen=True)
@@ -272,6 +273,7 @@ class QuoteOption(_Record):
     orderable: bool
     cheapest: bool
     soonest: bool
+    cluster: str | None = None
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class AttemptSerializer(serializers.ModelSerializer[Attempt]):
         model = Attempt
         fields = [
             "number",
+            "cluster",
             "started_at",
             "ended_at",
             "reason",

@@ -46,6 +46,7 @@ class QuoteOptionSerializer(serializers.Serializer[Any]):
     orderable = serializers.BooleanField(help_text="False if a hard budget would refuse it.")
     cheapest = serializers.BooleanField()
     soonest = serializers.BooleanField()
+    cluster = serializers.CharField(allow_null=True, help_text="Where it should start, if the pool has several.")
 
 
 class SuggestionSerializer(serializers.Serializer[Any]):

@@ -82,8 +82,15 @@ def timeline_of(job: Job, attempts: Sequence[Attempt]) -> Timeline:
         words = [span["words"] for span in spans] + [f"{len(saved)} checkpoint{'s' * (len(saved) > 1)}"] * bool(saved)
         return Lane(name, ", ".join(words), spans, checkpoints, *outcome, percent(place(own[-1][2])) if ended else None)
 
+    has_moved = len({attempt.cluster for attempt in attempts}) > 1
     lanes = [
-        lane(_name(job, it), own, _checkpoints(it), _outcome(job, it), ended=it.ended_at is not None)
+        lane(
+            _name(job, it) + f", {it.cluster}" * has_moved,
+            own,
+            _checkpoints(it),
+            _outcome(job, it),
+            ended=it.ended_at is not None,
+        )
         for it, own in phases.items()
     ]
     # It waits now, or was ended while it waited.

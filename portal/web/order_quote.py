@@ -91,7 +91,8 @@ def tidied(document: dict[str, Any]) -> dict[str, Any]:
 def _with_the_job_as_written(made: Quote) -> list[Option]:
     """The first is what an order gets that picks nothing. Where one option is all that it could get, it is that one."""
     written = made.as_written
-    first = next((it for it in made.options if it.as_asked and it.gpu_model == written.gpu_model), written)
+    alike = (it for it in made.options if it.as_asked and "placement" not in it.change)
+    first = next((it for it in alike if it.gpu_model == written.gpu_model), written)
     return [first, *(option for option in made.options if option.key != first.key)]
 
 
@@ -102,10 +103,12 @@ def _edits(form: OrderForm, document: Any, change: Change) -> str:
 
 def _facts(option: Option, now: datetime) -> Iterator[Fact]:
     start, finish, cost = option.start, option.finish, option.cost
+    where = f"on {option.cluster}" if option.cluster and "placement" not in option.change else ""
     if option.starts_now or start is None:
-        yield Fact("Starts", "Now" if option.starts_now else "Not in sight")
+        yield Fact("Starts", "Now" if option.starts_now else "Not in sight", where)
     else:
-        yield Fact("Starts", f"In {span((start.likely - now).total_seconds())}", _between(start, now))
+        detail = ", ".join(filter(None, (_between(start, now), where)))
+        yield Fact("Starts", f"In {span((start.likely - now).total_seconds())}", detail)
     if finish is None:
         yield Fact("Finishes", "When stopped" if start else "Unknown")
     else:

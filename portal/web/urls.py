@@ -16,6 +16,7 @@ from portal.web.views import (
     jobs,
     ledger,
     limit_requests,
+    moves,
     node,
     nodes,
     notices,
@@ -105,6 +106,7 @@ urlpatterns = [
     path("costs/requests/<int:request_id>/withdraw/", limit_requests.withdraw, name="withdraw-request"),
     path("jobs/<int:job_id>/limits/", budgets.job_limits, name="job-limits"),
     path("cluster/", cluster.cluster_page, name="cluster"),
+    path("jobs/<int:job_id>/move/", moves.move, name="move-job"),
     path("clusters/", clusters.cluster_list, name="clusters"),
     path("clusters/_new/", clusters.add, name="add-cluster"),  # No cluster can have this name.
     path("clusters/<str:name>/", clusters.one_cluster, name="one-cluster"),

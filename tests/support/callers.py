@@ -9,6 +9,7 @@ from agents.protocol import URL_PREFIX
 from projects.actor import SYSTEM
 from projects.services.accounts import create_token
 from scheduler.control.tick import tick
+from scheduler.inventory.models import Agent, Cluster
 from scheduler.inventory.services import register_agent
 
 
@@ -75,6 +76,8 @@ class Host:
         self.credentials = register_agent(
             actor=SYSTEM, name=name, server_url="http://testserver", simulated=runtime == "simulated"
         )
+        if cluster := facts.pop("cluster", None):
+            Agent.objects.filter(name=name).update(cluster=Cluster.objects.get_or_create(name=cluster)[0])
         self.http = Caller(self.credentials.token, URL_PREFIX)
         self.inventory = {
             "runtime": runtime,

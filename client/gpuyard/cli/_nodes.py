@@ -16,9 +16,10 @@ def nodes(as_json: bool) -> None:
     if as_json:
         print_json([node.raw for node in found])
         return
+    several = len({node.cluster for node in found}) > 1
     table(
-        ["NAME", "STATE", "RUNTIME", "GPUS", "FREE GPUS", "FREE CPUS", "FREE MEMORY"],
-        [_row(node) for node in found],
+        ["NAME", "STATE", "RUNTIME", "GPUS", "FREE GPUS", "FREE CPUS", "FREE MEMORY"] + ["CLUSTER"] * several,
+        [_row(node) + [node.cluster] * several for node in found],
         empty="No nodes yet. An operator adds them on the portal's Nodes page.",
     )
 

@@ -10,12 +10,12 @@ from gpuyard.cli._follow import hand_over
 
 SECTIONS = {
     **dict.fromkeys(("gpus", "mig", "gpu_models", "gpu_memory", "driver", "nodes", "cpus", "memory"), "resources"),
-    **dict.fromkeys(("within", "spread"), "placement"),
+    **dict.fromkeys(("within", "spread", "clusters", "choose"), "placement"),
 }
 
 
-def _models(context: click.Context, option: click.Parameter, typed: tuple[str, ...]) -> list[str]:
-    return [model.strip() for value in typed for model in value.split(",")]
+def _listed(context: click.Context, option: click.Parameter, typed: tuple[str, ...]) -> list[str]:
+    return [name.strip() for value in typed for name in value.split(",")]
 
 
 def _environment(context: click.Context, option: click.Parameter, typed: tuple[str, ...]) -> dict[str, str]:
@@ -44,7 +44,7 @@ def _volumes(context: click.Context, option: click.Parameter, typed: tuple[str, 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-g", "--gpus", metavar="N", help="GPUs on each node; 0.25 shares one.")
 @click.option(
-    "--gpu-model", "gpu_models", metavar="MODEL", multiple=True, callback=_models, help="Such as H100, or H100,A100."
+    "--gpu-model", "gpu_models", metavar="MODEL", multiple=True, callback=_listed, help="Such as H100, or H100,A100."
 )
 @click.option("--gpu-memory", metavar="SIZE", help="The least memory of each GPU, such as 40GB.")
 @click.option("--mig", metavar="PROFILE", help="A MIG slice instead of GPUs, such as 1g.10gb.")
@@ -52,6 +52,8 @@ def _volumes(context: click.Context, option: click.Parameter, typed: tuple[str, 
 @click.option("--nodes", metavar="N", help="Nodes that start together.")
 @click.option("--framework", metavar="NAME", help="Connect the nodes for pytorch, deepspeed, ray, tensorflow or mpi.")
 @click.option("--within", metavar="SPAN", help="Keep the nodes in one rack, fabric or cluster.")
+@click.option("--cluster", "clusters", metavar="NAME", multiple=True, callback=_listed, help="Run only in these.")
+@click.option("--choose", metavar="HOW", help="Among clusters: soonest, or cheapest.")
 @click.option("--spread", is_flag=True, help="Spread out over nodes instead of packing tightly.")
 @click.option("--cpus", metavar="N", help="CPUs on each node.")
 @click.option("--memory", metavar="SIZE", help="Memory on each node, such as 64GB.")

@@ -7,7 +7,7 @@ from django import forms
 
 from portal.web.forms.text import optional
 from projects.models import Storage
-from scheduler.clusters.queries import cluster_names
+from scheduler.clusters.queries import Overview, cluster_names
 from scheduler.jobs.units import format_duration, parse_duration_s
 
 
@@ -65,3 +65,17 @@ class ClusterForm(NewClusterForm):
 
 class JoinForm(forms.Form):
     kind = forms.ChoiceField(choices=[("host", "A host"), ("kubernetes", "Kubernetes")])
+
+
+class MoveForm(forms.Form):
+    cluster = forms.CharField(label="To", widget=forms.Select)
+    task = forms.IntegerField(min_value=0, max_value=2**31 - 1, help_text="Its index in the array.")
+    reason = optional("Reason", "", "The job's owner is told it.")
+
+    def __init__(self, data: Any, *, others: Sequence[Overview], is_array: bool) -> None:
+        super().__init__(data)
+        self.fields["cluster"].widget.choices = [
+            (it.cluster.name, f"{it.cluster}: {it.gpus.free:g} of {it.gpus.total:g} GPUs free") for it in others
+        ]
+        if not is_array:
+            del self.fields["task"]

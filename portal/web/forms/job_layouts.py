@@ -11,7 +11,14 @@ _AFTER = ("after", "after_failure", "after_any")
 _FOLDED: dict[str, Rows] = {
     "Software": (("image", "framework"), ("setup",), ("env", "volumes"), ("secrets",)),
     "Hardware": (("gpu_models", "mig", "gpu_memory"), ("cpus", "memory", "nodes"), ("cuda", "driver", "within")),
-    "Scheduling": (("queue", "max_cost"), ("retries", "array", "simulate"), _AFTER, ("preemptible",), ("spread",)),
+    "Scheduling": (
+        ("queue", "max_cost"),
+        ("clusters", "choose"),
+        ("retries", "array", "simulate"),
+        _AFTER,
+        ("preemptible",),
+        ("spread",),
+    ),
 }
 _ONE_TASK = ("array", "spread")
 _ONE_NODE = ("framework", "nodes", "within")

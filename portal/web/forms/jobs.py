@@ -108,6 +108,12 @@ class JobForm(OrderForm):
     memory = optional("Memory", "Automatic", "Such as 64GB.")
     cuda = optional("CUDA", "Any", "The oldest that will do, such as 12.4.")
     driver = optional("Driver", "Any", "The oldest that will do, such as 550.")
+    clusters = choice("Cluster", help_text="Only those that reach its volumes can run it.")
+    choose = choice(
+        "Among clusters, take",
+        [("", "The one that is free first"), ("cheapest", "The cheapest")],
+        "The cheapest may mean a longer wait.",
+    )
     within = choice("Keep its nodes in", [("", "One cluster"), ("fabric", "One fabric"), ("rack", "One rack")])
 
     time_limit = optional("Time limit", "", "Such as 90m. Shorter often starts sooner.")
@@ -143,6 +149,7 @@ class JobForm(OrderForm):
         stock: Sequence[Stock],
         queues: Sequence[Queue],
         share_gpus: bool,
+        clusters: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, projects=projects, **kwargs)
@@ -151,9 +158,12 @@ class JobForm(OrderForm):
         self._keys = [name for row in rows for name in row]
         if not (value_of(base, "mig") or any(kind.mig_profile for kind in stock)):
             self._keys.remove("mig")
+        if len(clusters) < 2 and not value_of(base, "clusters"):
+            self._keys = [name for name in self._keys if name not in ("clusters", "choose")]
         self.initial = self.values_for(base) | dict(self.initial)
         self._offer("gpu_models", model_choices(stock))
         self._offer("mig", mig_choices(stock))
+        self._offer("clusters", [("", "Any"), *zip(clusters, clusters, strict=True)])
         self._offer_queues(queues, projects)
         if share_gpus:
             self.fields["gpus"].help_text = "0.25 shares one inside the project. Its memory is not fenced."

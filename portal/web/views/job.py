@@ -17,6 +17,7 @@ from portal.web.views.service import service_context
 from projects import changes
 from projects.access import Right, may
 from projects.actor import Actor
+from scheduler.clusters.queries import cluster_names
 from scheduler.errors import AlreadyEnded
 from scheduler.jobs.log_chunks import MAX_SEARCH_CHARS, count_errors
 from scheduler.jobs.logs import cap_notice
@@ -35,6 +36,7 @@ _READINGS_EVERY_S = 15
 def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
     job = get_job(actor, job_id)
     charges, latest = job_charges(actor, job), list(with_waits(_attempts(job))[:_ROWS])
+    several = len(cluster_names()) > 1
     context = {
         **({} if job.has_ended else {"live": [changes.job_topic(job.pk)], "refresh_s": _READINGS_EVERY_S}),
         "job": job,
@@ -52,6 +54,9 @@ def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
         "unisolated": any(member.node.runtime == "process" for each in latest[:1] for member in each.members.all()),
         "attempt_count": job.attempts.count(),
         "preemptions": job.attempts.filter(reason=Reason.PREEMPTED).count(),
+        "several_clusters": several,
+        "moves": list(job.moves.select_related("task").order_by("-id")[:_ROWS]) if several else [],
+        "may_move": several and actor.is_operator and not (job.has_ended or job.is_service),
         "events": job.events.order_by("-id")[:_EVENTS],
         "event_count": job.events.count(),
         "outputs": job.outputs.all()[:_ROWS],

@@ -30,6 +30,7 @@ from projects.actor import Actor
 from projects.errors import Forbidden, Invalid, Refusal
 from projects.models import Project
 from projects.queries import project_to_submit_in
+from scheduler.clusters.queries import cluster_names
 from scheduler.jobs.jobfile import read_job_file
 from scheduler.jobs.spec import parse_spec
 from scheduler.sharing.queries import pool_policy, visible_queues
@@ -188,6 +189,7 @@ class _Desk:
             projects=self._projects,
             stock=self._stock,
             queues=list(visible_queues(self._actor)),
+            clusters=cluster_names(),
             share_gpus=pool_policy().share_gpus,
             **options,
         )
