@@ -265,6 +265,7 @@ def _node_suits(shape, node):
     return (
         node.open
         and node.simulated == shape.simulated
+        and (shape.clusters is None or node.cluster in shape.clusters)
         and shape.storages <= node.storages
         and (node.runs_containers or not shape.needs_container)
         and (node.cuda or ()) >= (shape.cuda or ())
@@ -287,7 +288,7 @@ def _counts(resource, gpu, profile):
 
 def _domain(node, shape):
     name = "any" if shape.within == "cluster" else getattr(node, shape.within)
-    return (node.cluster, name) if name else None
+    return (node.cluster, node.pods, name) if name else None
 
 
 def _uuids(holder):

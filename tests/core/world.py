@@ -104,7 +104,7 @@ class World:
         """One pass. Gives the names of the jobs that it starts."""
         snapshot = self.snapshot()
         self.plan = plan = decide(snapshot, self.policy)
-        check_plan(snapshot, self.policy, plan)
+        self.check(snapshot, plan)
         self.promises = plan.promises
         for start in plan.starts:
             name = self.names[start.id]
@@ -115,6 +115,9 @@ class World:
             self.running[name] = replace(self.running[name], stopping=True)
             self.evicted.append(name)
         return [self.names[start.id] for start in plan.starts]
+
+    def check(self, snapshot, plan):
+        check_plan(snapshot, self.policy, plan)
 
     def finish(self, name):
         """An evicted job waits again."""
