@@ -41,5 +41,5 @@ def test_a_job_goes_where_the_policy_file_sends_it(tmp_path, settings, runs, fig
 
 
 def test_a_cluster_that_has_no_node_is_refused(tmp_path):
-    with pytest.raises(CommandError, match="line 5: .*no node is in the cluster clod; the node list has cloud, own"):
+    with pytest.raises(CommandError, match=r"line 5: .*no node is in the cluster clod; the node list has cloud, own"):
         simulate(tmp_path, PRICES % ("", "", "clusters: [clod]"))
