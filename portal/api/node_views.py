@@ -75,6 +75,7 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
     mig_cards = MigCardSerializer(many=True)
     rdma = RdmaPortSerializer(many=True)
     reason = serializers.CharField()
+    cluster = serializers.CharField()
     idle = serializers.SerializerMethodField(help_text="No job holds any of it.")
     others = serializers.SerializerMethodField()
     telemetry = serializers.SerializerMethodField()
@@ -85,7 +86,7 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
             *("name", "state", "simulated", "runtime", "cpus", "cpus_free", "memory_mib", "memory_mib_free"),
             *("gpus", "driver_version", "cuda_version", "rack", "fabric", "degraded", "last_seen_at"),
             *("reason", "cordoned", "draining", "drain_by", "idle", "missing_gpus", "telemetry"),
-            *("toolkit_version", "agent_version", "links", "rdma", "mig_cards", "others"),
+            *("toolkit_version", "agent_version", "links", "rdma", "mig_cards", "others", "cluster"),
         ]
 
     @extend_schema_field(OthersSerializer)
@@ -129,12 +130,16 @@ class EnrolmentSerializer(serializers.Serializer[Any]):
     command = serializers.CharField(help_text="Run this on the new host.")
 
 
+class NodeQuery(serializers.Serializer[Any]):
+    cluster = serializers.CharField(required=False)
+
+
 class Nodes(View):
     ordering = "name"
 
-    @extend_schema(summary="List the pool's nodes", responses=NodeSerializer(many=True))
+    @extend_schema(summary="List the pool's nodes", parameters=[NodeQuery], responses=NodeSerializer(many=True))
     def get(self, request: Request) -> Response:
-        return self.page(visible_nodes(self.actor), NodeSerializer)
+        return self.page(visible_nodes(self.actor).filter(**self.read_query(NodeQuery)), NodeSerializer)
 
 
 class NodeView(View):

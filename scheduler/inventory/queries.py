@@ -2,7 +2,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from django.db.models import BooleanField, Count, ExpressionWrapper, FilteredRelation, Prefetch, Q, QuerySet, Sum
+from django.db.models import BooleanField, Count, ExpressionWrapper, F, FilteredRelation, Prefetch, Q, QuerySet, Sum
 
 from projects.access import require_user
 from projects.actor import Actor
@@ -28,6 +28,7 @@ def visible_nodes(actor: Actor) -> QuerySet[Node]:
     return (
         Node.objects.filter(retired=False)
         .alias(held=held)
+        .annotate(cluster=F("agent__cluster__name"))
         .annotate(member_count=Count("held"))
         .annotate(cpu_milli_used=Sum("held__cpu_milli", default=0), memory_mib_used=Sum("held__memory_mib", default=0))
         .prefetch_related(Prefetch("devices", Device.objects.filter(present=True), to_attr="gpus"))
@@ -91,8 +92,8 @@ def load_pool() -> tuple[core.Node, ...]:
             fabric=node.fabric,
             links=_links_between(node.links, indexes[node.pk]),
             load=node.telemetry.get("cpu_load"),
-            degraded=node.degraded,
             pods=node.runtime == "kubernetes",
+            degraded=node.degraded,
             taken_cpu_milli=node.others.get("cpu_milli", 0),
             taken_memory_mib=node.others.get("memory_mib", 0),
             taken_gpus=sum(node.others.get("gpus", {}).values()),

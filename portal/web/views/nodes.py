@@ -3,7 +3,6 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
-from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
@@ -39,7 +38,7 @@ def node_list(request: HttpRequest, actor: Actor) -> HttpResponse:
     form = SearchForm(request.GET)
     offer_clusters(form, "cluster", "Any cluster")
     # Docker and process sort before simulated, so real nodes come first.
-    nodes = visible_nodes(actor).annotate(cluster=F("agent__cluster__name")).order_by("runtime", "name")
+    nodes = visible_nodes(actor).order_by("runtime", "name")
     if form.is_valid() and (cluster := form.cleaned_data.get("cluster")):
         nodes = nodes.filter(agent__cluster__name=cluster)
     shown = paginate(
