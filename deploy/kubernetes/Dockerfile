@@ -8,6 +8,8 @@ COPY . .
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheels .
 
 FROM $BASE
+# Celery needs the system's time zones, which the smallest images lack.
+RUN python -c 'import zoneinfo; zoneinfo.ZoneInfo("UTC")'
 COPY requirements.txt /tmp/install/
 RUN pip install --no-cache-dir --requirement /tmp/install/requirements.txt
 COPY --from=build /wheels /tmp/install

@@ -11,7 +11,7 @@ from agents.protocol import Ceiling, Checkpoint, Destination, Gang, Launch, Netw
 from agents.runtimes.kubernetes.gangs import gang_files, give_rdma, join_gang
 from agents.runtimes.kubernetes.labels import namespace_of
 from agents.runtimes.kubernetes.policies import outward
-from agents.runtimes.kubernetes.quotas import as_quantities, hard_limits, in_thousandths, requests_of
+from agents.runtimes.kubernetes.quotas import as_quantities, hard_limits, in_thousandths
 from agents.runtimes.names import METADATA
 
 NODES = [IPv4Network("10.0.0.1"), IPv4Network("10.0.0.2")]
@@ -144,17 +144,6 @@ def test_every_slug_gets_a_valid_namespace_of_its_own():
     assert names[0] == "gpuyard-12345678-vision"
     assert len(set(names)) == len(slugs)
     assert all(re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name) for name in names)
-
-
-def asking(**requests):
-    return {"resources": {"requests": requests}}
-
-
-def test_a_pod_counts_for_its_containers_together_or_its_largest_start_up_step():
-    gpus = {"resources": {"limits": {"nvidia.com/gpu": "2"}, "requests": {"cpu": "990m", "memory": "1Gi"}}}
-    spec = {"containers": [gpus, asking(cpu="10m", memory="16Mi")], "initContainers": [asking(cpu="2", memory="1Mi")]}
-    counted = requests_of({"spec": spec | {"overhead": {"cpu": "250m"}}})
-    assert as_quantities(counted) == {"nvidia.com/gpu": "2", "cpu": "2250m", "memory": "1040Mi"}
 
 
 @pytest.mark.parametrize(("own_gpus", "hard_gpus"), [([], "4"), ([1, 3], "4"), ([4, 2], "6")])

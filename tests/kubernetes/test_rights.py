@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from agents.runtimes.kubernetes.labels import OWNER
+from agents.runtimes.kubernetes.cluster import OWNER_LABEL
 from tests.support.kubernetes.images import BUSYBOX
 from tests.support.stack import wait_until
 
 MANIFESTS = Path(__file__).parents[2] / "deploy/kubernetes"
 AGENT = "system:serviceaccount:gpuyard:gpuyard-agent"
 LEVEL = "pod-security.kubernetes.io/enforce"
-OURS = {OWNER: "gpuyard-rights", LEVEL: "restricted"}
+OURS = {OWNER_LABEL: "gpuyard-rights", LEVEL: "restricted"}
 OWN, FOREIGN, LOOK_ALIKE = "gpuyard-rights-own", "rights-foreign", "gpuyard-rights-foreign"
 RBAC = "rbac.authorization.k8s.io"
 NAMESPACES = "/api/v1/namespaces"
@@ -62,8 +62,7 @@ def pod(**spec):
 
 
 @pytest.fixture(scope="module")
-def agent(kubernetes):
-    kubernetes.kubectl("apply", "-f", MANIFESTS / "rights.yaml")
+def agent(kubernetes, agents_kubeconfig):
     agent = Caller(kubernetes, "gpuyard", "gpuyard-agent")
     for name in (FOREIGN, LOOK_ALIKE):
         kubernetes.api("POST", NAMESPACES, namespace(name))
@@ -127,7 +126,7 @@ def test_it_reads_nodes_and_changes_neither_them_nor_any_rule(agent):
         (namespace("gpuyard-new", OURS), None),
         (namespace("new", OURS), "begin with gpuyard-"),
         (namespace("gpuyard-new", {LEVEL: "restricted"}), "begin with gpuyard-"),
-        (namespace("gpuyard-new", {OWNER: "gpuyard"}), "keep the restricted"),
+        (namespace("gpuyard-new", {OWNER_LABEL: "gpuyard"}), "keep the restricted"),
         (namespace("gpuyard-new", OURS | {LEVEL: "baseline"}), "keep the restricted"),
         (namespace("gpuyard-new", OURS | {f"{LEVEL}-version": "v1.0"}), "keep the restricted"),
         (namespace("gpuyard-new", OURS | {"trusted": "yes"}), "only its own labels"),
@@ -190,3 +189,19 @@ def test_others_who_make_namespaces_go_on_as_before_but_cannot_pass_one_off_as_t
     assert tenant.refusal("PATCH", f"{NAMESPACES}/{OWN}", {"metadata": {"labels": {"team": "a"}}}) is None
     assert "may mark a namespace" in tenant.refusal("POST", NAMESPACES, namespace("gpuyard-theirs", OURS))
     assert "may mark a namespace" in tenant.refusal("PATCH", f"{NAMESPACES}/{LOOK_ALIKE}", namespace(LOOK_ALIKE, OURS))
+
+
+def test_the_deployment_is_valid_and_its_pod_is_restricted(kubernetes, agent):
+    made = kubernetes.kubectl("apply", "--dry-run=server", "--output=json", "-f", MANIFESTS / "agent.yaml")
+    deployment, service = json.loads(made)["items"]
+    template, pods = deployment["spec"]["template"], f"{NAMESPACES}/gpuyard/pods?dryRun=All"
+    template["metadata"]["name"] = "agent"
+    kubernetes.api("POST", pods, template)
+    assert service["spec"]["selector"] == template["metadata"]["labels"]
+    [container] = template["spec"]["containers"]
+    told = {variable["name"]: variable.get("value") for variable in container["env"]}
+    assert told["GPUYARD_AGENT_ADVERTISE"].endswith(f":{service['spec']['ports'][0]['nodePort']}")
+    assert told["GPUYARD_AGENT_DOOR_PORT"] == str(container["ports"][0]["containerPort"])
+
+    container["securityContext"]["allowPrivilegeEscalation"] = True
+    assert "violates PodSecurity" in kubernetes.request("POST", pods, template).text

@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from agents import clock
 from agents.errors import CannotStart
 from agents.protocol import MAX_FENCES, Ceiling, Destination, FencesReply, FencesRequest, Launch, NetworkRules
 from agents.runtimes.kubernetes import policies
 from agents.runtimes.kubernetes.api import ApiError, Json
-from agents.runtimes.kubernetes.labels import GANG, OWNER, namespace_of
+from agents.runtimes.kubernetes.cluster import OWNER_LABEL, Cluster, is_ours
+from agents.runtimes.kubernetes.labels import GANG, namespace_of
+from agents.runtimes.kubernetes.load import holds_room, requests_of
 from agents.runtimes.kubernetes.namespaces import (
     DENY_POLICY,
     EGRESS_POLICY,
@@ -25,12 +27,9 @@ from agents.runtimes.kubernetes.namespaces import (
     Namespace,
     Terminating,
 )
-from agents.runtimes.kubernetes.quotas import hard_limits, requests_of
+from agents.runtimes.kubernetes.quotas import hard_limits
 from agents.runtimes.names import Names, hosts_in, resolvers
 from agents.server import ServerError
-
-if TYPE_CHECKING:
-    from agents.runtimes.kubernetes.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +71,7 @@ class _Fence:
 
 
 class Fences:
-    def __init__(self, cluster: "Cluster") -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._names = Names(cluster.state)
         self._fences: dict[str, _Fence] = {}
@@ -81,9 +80,7 @@ class Fences:
         self._asked_at = 0.0
         self._lock = threading.Lock()  # for the fences and the pods, and never held for long
         self._asking = threading.Lock()
-        cluster.pods.subscribe(self._note_pod)
-        for pod in cluster.pods.all():
-            self._note_pod(None, pod)
+        cluster.pods.subscribe(self._note_pod)  # before the watch starts
 
     def start(self) -> None:
         threading.Thread(target=self._keep, name="fences", daemon=True).start()
@@ -127,7 +124,7 @@ class Fences:
 
     def go_round(self) -> None:
         """Brings up to date each namespace whose terms have changed, and repairs those that have waited longest."""
-        listed = self._cluster.api.list(NAMESPACES, labelSelector=f"{OWNER}={self._cluster.owner}")
+        listed = self._cluster.api.list(NAMESPACES, labelSelector=f"{OWNER_LABEL}={self._cluster.owner}")
         for metadata in (namespace["metadata"] for namespace in listed):
             self._fence(metadata["name"].removeprefix(f"{self._cluster.owner}-"))
         with suppress(ServerError):  # The nodes' syncs tell of it, and the last terms hold.
@@ -140,8 +137,6 @@ class Fences:
                     self._build(project, fence, create=False)
 
     def _keep(self) -> None:
-        self._cluster.pods.filled.wait()
-        self._cluster.nodes.filled.wait()
         while True:
             try:
                 with suppress(ApiError):  # The connection reports its own troubles.
@@ -224,7 +219,7 @@ class Fences:
             yield
         except Foreign:
             cause = f"The namespace {name} is not GPUyard's, so the project {project} cannot run in this cluster."
-            handing_over = f"kubectl label namespace {name} --overwrite {OWNER}={self._cluster.owner}"
+            handing_over = f"kubectl label namespace {name} --overwrite {OWNER_LABEL}={self._cluster.owner}"
             problems.report(key, cause, f"Remove it, or give it and all in it to the project: {handing_over}")
             raise CannotStart(f"{cause} Ask an operator.") from None
         except Terminating:
@@ -237,19 +232,19 @@ class Fences:
             if error.status in (404, 409):  # Somebody has changed it meanwhile.
                 raise ApiError(error.message) from None
             cause = f"The namespace {name} cannot be set up. {error.message}"
-            fix = "Exempt the agent from the policy that refuses this. Its own --namespace must begin with gpuyard."
+            fix = "Exempt the agent from the policy that refuses this."
             problems.report(key, cause, fix)
             raise CannotStart(cause) from None
         problems.clear(key)
 
     def _note_pod(self, old: Json | None, new: Json | None) -> None:
-        metadata = (new or old or {})["metadata"]
-        owner = self._cluster.owner
-        if (metadata.get("labels") or {}).get(OWNER) != owner or not metadata["namespace"].startswith(f"{owner}-"):
+        pod = new or old
+        if pod is None or not is_ours(pod, self._cluster.owner):
             return
+        metadata = pod["metadata"]
         with self._lock:
             pods = self._pods[metadata["namespace"]]
-            if new and new.get("status", {}).get("phase") not in ("Succeeded", "Failed"):
+            if new and holds_room(new):
                 pods[metadata["name"]] = _counted(new)
             else:
                 pods.pop(metadata["name"], None)

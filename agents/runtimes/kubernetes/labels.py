@@ -1,10 +1,9 @@
-"""The names and labels by which the agent knows what is its own."""
+"""The names of projects' namespaces, and the labels of those and of gangs."""
 
 import hashlib
 import re
 
-OWNER = "gpuyard.io/owner"  # The admission policies in deploy/kubernetes/rights.yaml name this and the next.
-PROJECT = "gpuyard.io/project"
+PROJECT = "gpuyard.io/project"  # An admission policy in deploy/kubernetes/rights.yaml names it.
 GANG = "gpuyard.io/gang"
 PEER = "gpuyard.io/peer"
 

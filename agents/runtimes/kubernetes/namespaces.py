@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 
 from agents import clock
 from agents.runtimes.kubernetes.api import Api, ApiError, Json
-from agents.runtimes.kubernetes.labels import OWNER, PROJECT, namespace_of
+from agents.runtimes.kubernetes.cluster import OWNER_LABEL
+from agents.runtimes.kubernetes.labels import PROJECT, namespace_of
 from agents.runtimes.kubernetes.quotas import as_quantities, in_thousandths
 
 NAMESPACES = "/api/v1/namespaces"
@@ -34,7 +35,7 @@ class Namespace:
         self.name = namespace_of(owner, project)
         self._api = api
         self._owner = owner
-        self._labels = {OWNER: owner, PROJECT: self.name.removeprefix(f"{owner}-"), **RESTRICTED}
+        self._labels = {OWNER_LABEL: owner, PROJECT: self.name.removeprefix(f"{owner}-"), **RESTRICTED}
         self._path = f"{NAMESPACES}/{self.name}"
 
     def claim(self, *, create: bool) -> bool:
@@ -46,7 +47,7 @@ class Namespace:
             self._create(NAMESPACES, {"metadata": {"name": self.name, "labels": self._labels}})
             found = self._api.get(self._path)
         labels = found["metadata"].get("labels", {})
-        if labels.get(OWNER) != self._owner:
+        if labels.get(OWNER_LABEL) != self._owner:
             raise Foreign
         if found["metadata"].get("deletionTimestamp"):
             raise Terminating
@@ -107,7 +108,7 @@ class Namespace:
         return bool(review["status"]["allowed"])
 
     def _object(self, name: str, **fields: object) -> Json:
-        return {"metadata": {"name": name, "labels": {OWNER: self._owner}}, **fields}
+        return {"metadata": {"name": name, "labels": {OWNER_LABEL: self._owner}}, **fields}
 
     def _create(self, collection: str, body: Json) -> None:
         try:

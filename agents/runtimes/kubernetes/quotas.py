@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from kubernetes.utils import parse_quantity
 
@@ -26,24 +25,6 @@ def hard_limits(ceiling: Ceiling, requested: Iterable[Mapping[str, int]]) -> dic
     for requests in requested:
         held.update(requests)
     return {f"requests.{resource}": max(most, held[resource]) for resource, most in limits.items()}
-
-
-def requests_of(pod: Mapping[str, Any]) -> dict[str, int]:
-    """In thousandths, as a quota counts them."""
-
-    def asked(container: Mapping[str, Any]) -> Counter[str]:
-        resources = container.get("resources", {})
-        return Counter(in_thousandths(resources.get("limits", {}) | resources.get("requests", {})))
-
-    spec = pod["spec"]
-    sidecars: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in spec.get("initContainers", ()):
-        peak |= sidecars + asked(container)
-        if container.get("restartPolicy") == "Always":
-            sidecars += asked(container)
-    peak |= sum(map(asked, spec["containers"]), sidecars)
-    return dict(peak + Counter(in_thousandths(spec.get("overhead", {}))))
 
 
 def in_thousandths(quantities: Mapping[str, str | int]) -> dict[str, int]:
