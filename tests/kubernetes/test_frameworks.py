@@ -1,4 +1,4 @@
-"""The examples of the real libraries, unchanged, as pods on two nodes. PyTorch is among the tests of jobs."""
+"""The examples of the real libraries, unchanged, as pods on two nodes. test_whole_runs.py has PyTorch."""
 
 import pytest
 

@@ -81,21 +81,29 @@ def test_the_quota_and_the_egress_policy_follow_changes_while_no_job_runs(kubern
 
 def test_what_somebody_edits_or_deletes_is_repaired_and_what_they_add_stays(kubernetes, gpu_quota):
     def fences():
-        quota = kubernetes.request("GET", QUOTA).json().get("spec")
-        level = kubernetes.api("GET", PLACE)["metadata"]["labels"][LEVEL]
-        return level, quota, policies(kubernetes), kubernetes.request("GET", BINDING).ok
+        found = policies(kubernetes)
+        return {
+            "level": kubernetes.api("GET", PLACE)["metadata"]["labels"][LEVEL],
+            "quota": kubernetes.request("GET", QUOTA).json().get("spec"),
+            "denial": found.get("gpuyard-deny"),
+            "others": {"gpuyard-egress", "theirs"} <= found.keys() and kubernetes.request("GET", BINDING).ok,
+        }
 
+    whole = {
+        "level": "restricted",
+        "quota": {"hard": {f"requests.{GPU}": "2", "requests.cpu": "1"}},
+        "denial": {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]},
+        "others": True,
+    }
     kubernetes.api("POST", POLICIES, {"metadata": {"name": "theirs"}, "spec": {"podSelector": {}}})
-    before = fences()
-    assert before[2]["gpuyard-deny"] == {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
     kubernetes.api("PATCH", PLACE, {"metadata": {"labels": {LEVEL: "privileged"}}})
     kubernetes.api("PATCH", QUOTA, {"spec": {"hard": {f"requests.{GPU}": "99", "pods": "0"}}})
     kubernetes.api("PATCH", f"{POLICIES}/gpuyard-deny", {"spec": {"ingress": [{}]}})
     for path in (f"{POLICIES}/gpuyard-egress", BINDING):
         kubernetes.api("DELETE", path)
-    wait_until(lambda: fences() == before, fences)
+    wait_until(lambda: fences() == whole, fences)
     kubernetes.api("DELETE", QUOTA)
-    wait_until(lambda: fences() == before, fences)
+    wait_until(lambda: fences() == whole, fences)
 
 
 def test_a_gang_has_a_policy_and_secrets_of_its_own_that_go_with_it(kubernetes, pod_stack, gpu_quota):

@@ -69,7 +69,7 @@ def agent(kubernetes, agents_kubeconfig):
     wait_until(lambda: "Policy" in (agent.refusal("POST", NAMESPACES, namespace("x")) or ""), "the policies")
     wait_until(lambda: "Policy" in (agent.refusal("POST", bindings(FOREIGN), binding()) or ""), "the policies")
     assert agent.send("POST", NAMESPACES, namespace(OWN, OURS)).ok
-    assert agent.send("POST", bindings(OWN), binding()).ok
+    wait_until(lambda: agent.send("POST", bindings(OWN), binding()).ok, "the API server to know the namespace")
     wait_until(lambda: agent.refusal("POST", f"{NAMESPACES}/{OWN}/pods", pod()) is None, "its own namespace")
     yield agent
     for name in (OWN, FOREIGN, LOOK_ALIKE):
