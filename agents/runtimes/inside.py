@@ -13,6 +13,8 @@ WORK, OUTPUTS, HOME = "/gpuyard/work", "/gpuyard/outputs", "/gpuyard/home"
 CHECKPOINT, CONTROL, SECRETS = "/gpuyard/checkpoint", "/gpuyard/control", "/gpuyard/secrets"
 SHELL = "/bin/sh"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Some versions of NCCL share host memory by calls that the usual seccomp profile refuses.
+NCCL_DEFAULTS = {"NCCL_CUMEM_HOST_ENABLE": "0"}
 
 INIT_SCRIPT = Path(__file__).with_name("init.sh").read_text()
 

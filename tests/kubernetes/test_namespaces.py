@@ -115,13 +115,15 @@ def test_a_gang_has_a_policy_and_secrets_of_its_own_that_go_with_it(kubernetes, 
         return [it for it in secrets if b"open-sesame" in base64.b64decode(it["data"]["variables"])]
 
     pod_stack.api("PUT", "projects/walled/secrets/WORD", {"value": "open-sesame"})
-    command = 'echo "I am $(hostname) at $GPUYARD_ADDRESS, and know" $(grep "rank-.$" /etc/hosts); sleep 1000'
+    command = 'echo "NCCL $NCCL_SOCKET_IFNAME $NCCL_CUMEM_HOST_ENABLE"; '
+    command += 'echo "I am $(hostname) at $GPUYARD_ADDRESS, and know" $(grep "rank-.$" /etc/hosts); sleep 1000'
     job_id = submit(pod_stack, command, secrets=["WORD"], nodes=2, gpus=1)
     pod_stack.wait_for_line(job_id, "I am rank-0")
     pod_stack.wait_for_line(job_id, "I am rank-1")
     pods = sorted(pod_stack.pods_of(job_id), key=lambda it: it["spec"]["hostname"])
     first, second = (it["status"]["podIP"] for it in pods)
     assert f"I am rank-1 at {second}, and know {first} rank-0 {second} rank-1" in pod_stack.job_log(job_id)
+    assert "NCCL =eth0 0" in pod_stack.job_log(job_id)
     [policy] = gang_policies()
     assert policy["ingress"] == [{"from": [{"podSelector": policy["podSelector"]}]}]
     assert all(policy["podSelector"]["matchLabels"].items() <= it["metadata"]["labels"].items() for it in pods)

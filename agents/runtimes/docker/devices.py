@@ -7,10 +7,9 @@ from docker.types import DeviceRequest, Ulimit
 from agents.options import Options
 from agents.probes import rdma
 from agents.protocol import Launch
+from agents.runtimes.inside import NCCL_DEFAULTS
 
 CDI_KIND = "nvidia.com/gpu"
-# Some versions of NCCL share host memory by calls that the engine's seccomp profile refuses.
-NCCL_DEFAULTS = {"NCCL_CUMEM_HOST_ENABLE": "0"}
 # NVIDIA's runtime adds the host's devices on the word of a container's variables, which an image sets as well as a job.
 _OTHERS_GPUS = ("NVIDIA_MIG_", "NVIDIA_IMEX_", "DOCKER_RESOURCE_")
 _FABRIC = ("NVIDIA_MOFED", "NVIDIA_GDS", "NVIDIA_GDRCOPY", "NVIDIA_NVSWITCH")

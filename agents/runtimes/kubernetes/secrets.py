@@ -8,7 +8,7 @@ from pathlib import Path
 from agents.errors import CannotStart
 from agents.protocol import HUB, Launch, repository_of
 from agents.runtimes.driver import job_secrets
-from agents.runtimes.inside import HOME, INIT_SCRIPT, SECRETS, account_files, secret_exports
+from agents.runtimes.inside import HOME, INIT_SCRIPT, NCCL_DEFAULTS, SECRETS, account_files, secret_exports
 from agents.runtimes.kubernetes.api import Json
 
 MAX_BYTES = 2**20  # Kubernetes' own limit
@@ -23,8 +23,11 @@ def secret_key(variable: str) -> str:
 
 def secret_data(launch: Launch, *, as_variables: bool) -> dict[str, str]:
     """Raises CannotStart."""
-    own_path = "" if "PATH" in launch.env else f'export PATH="{HOME}/.local/bin:$PATH"\n'
-    texts = _SCRIPTS | account_files(launch) | {"init": INIT_SCRIPT, "secrets": f"{own_path}. {SECRETS}/{VARIABLES}\n"}
+    # These depend on the image's variables, which are known only inside.
+    late = "" if "PATH" in launch.env else f'export PATH="{HOME}/.local/bin:$PATH"\n'
+    if launch.gpus:
+        late += "".join(f'export {name}="${{{name}-{value}}}"\n' for name, value in NCCL_DEFAULTS.items())
+    texts = _SCRIPTS | account_files(launch) | {"init": INIT_SCRIPT, "secrets": f"{late}. {SECRETS}/{VARIABLES}\n"}
     texts[VARIABLES] = secret_exports(launch)
     texts[".dockerconfigjson"] = json.dumps({"auths": _logins(launch)})
     if as_variables:
