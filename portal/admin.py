@@ -11,6 +11,7 @@ from portal.backoffice import (  # noqa: F401
     money,
     pool,
     projects,
+    scaling,
     sharing,
     sign_on,
     upkeep,

@@ -21,6 +21,7 @@ from gpuyard._governing import AuditRecord, AuditVerdict, Member
 from gpuyard._inside import report_checkpoint, report_progress
 from gpuyard._isolation import EgressPolicy, Isolation
 from gpuyard._ledger import Correction, Rate, Statement, StatementLine
+from gpuyard._node_pools import NodePool, PoolNode, ProviderProblem, ScalingDecision
 from gpuyard._reach import CommandResult
 from gpuyard._records import (
     Event,
@@ -99,10 +100,13 @@ __all__ = [
     "Move",
     "NewServiceAccount",
     "Node",
+    "NodePool",
     "NotFoundError",
     "Output",
     "Policy",
+    "PoolNode",
     "Project",
+    "ProviderProblem",
     "Queue",
     "Quota",
     "Quote",
@@ -114,6 +118,7 @@ __all__ = [
     "Reservation",
     "ResourceUse",
     "Revision",
+    "ScalingDecision",
     "Secret",
     "Service",
     "ServiceAccount",

@@ -17,6 +17,7 @@ from gpuyard._governing import Governing
 from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
 from gpuyard._isolation import Isolating
 from gpuyard._ledger import Ledger
+from gpuyard._node_pools import NodePools
 from gpuyard._reach import Reach
 from gpuyard._records import Event, Job, LogLine, Node, Output, Project, Quote, Secret, Usage, User, load
 from gpuyard._reports import Reports, usage_query
@@ -34,6 +35,7 @@ LONGEST_PAUSE_S = 1.0
 
 class Client(
     Clusters,
+    NodePools,
     Governing,
     Watching,
     Volumes,

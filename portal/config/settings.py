@@ -201,6 +201,7 @@ SPECTACULAR_SETTINGS = {
         "RecutState": "scheduler.inventory.models.RecutState",
         "DeliveryState": "projects.webhooks.models.DeliveryState",
         "IdleAction": "scheduler.idle.models.IdleAction",
+        "PoolMode": "scheduler.scaling.models.Mode",
         "EgressMode": "scheduler.isolation.models.Egress",
         "NodeState": "scheduler.inventory.models.NodeState",
     },

@@ -12,6 +12,7 @@ from portal.metrics.health import health_metrics
 from portal.metrics.money import money_metrics
 from portal.metrics.pool import pool_metrics
 from portal.metrics.requests import OF_THIS_PROCESS
+from portal.metrics.scaling import scaling_metrics
 from portal.metrics.work import work_metrics
 from projects.access import require_operator
 from projects.models import Team
@@ -24,6 +25,7 @@ class _Everything(Collector):
         yield from pool_metrics()
         yield from work_metrics(now, teams)
         yield from money_metrics(now, teams)
+        yield from scaling_metrics(now)
         yield from health_metrics(now)
         yield from OF_THIS_PROCESS.collect()
 

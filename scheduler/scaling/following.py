@@ -82,7 +82,7 @@ def _recognise(pool: NodePool, now: datetime) -> None:
 def _attach(pool: NodePool, machine: Machine, node: Node) -> None:
     machine.node, machine.name = node, node.name
     machine.save()
-    if pool.joining == Joining.ENROL:
+    if pool.joining != Joining.LABEL:
         node.agent.storages.add(*pool.storages.all())
     if pool.fabric:
         Node.objects.filter(pk=node.pk, fabric="").update(fabric=pool.fabric)

@@ -12,9 +12,10 @@ from agents.protocol import VolumeFeature
 from billing.gpu_names import matches
 from projects.models import Storage
 from scheduler.core import types as core
-from scheduler.inventory.models import Node
+from scheduler.inventory.models import Agent, Node
 from scheduler.inventory.queries import parse_cuda
-from scheduler.scaling.models import PRESENT, Machine, Mode, NodePool
+from scheduler.inventory.reach import Reach
+from scheduler.scaling.models import PRESENT, Joining, Machine, Mode, NodePool
 
 _NODE = TypeAdapter(core.Node)
 
@@ -22,13 +23,7 @@ _NODE = TypeAdapter(core.Node)
 def templates_of(pools: Sequence[NodePool]) -> dict[NodePool, core.Node]:
     if not pools:
         return {}
-    ids = [pool.pk for pool in pools]
-    everywhere = set(Storage.objects.filter(everywhere=True).values_list("name", flat=True))
-    listed = NodePool.objects.filter(pk__in=ids).order_by()
-    reached = listed.values_list("id", "storages__name").union(listed.values_list("id", "cluster__storages__name"))
-    storages: dict[int, set[str]] = {pk: set(everywhere) for pk in ids}
-    for pk, name in reached:
-        storages[pk].update(filter(None, [name]))
+    storages = _storages_of(pools)
     return {
         pool: replace(
             sample_in(pool) or _as_described(pool),
@@ -91,6 +86,21 @@ def shortfall(pool: NodePool, node: Node) -> str:
         found = ", ".join(f"{count} × {model}" for model, count in Counter(models).items()) or "no GPU"
         return f"it has {found}, and the pool describes {pool.gpus} × {pool.gpu_model}"
     return ""
+
+
+def _storages_of(pools: Sequence[NodePool]) -> dict[int, set[str]]:
+    listed = NodePool.objects.filter(pk__in=[pool.pk for pool in pools]).order_by()
+    everywhere = set(Storage.objects.filter(everywhere=True).values_list("name", flat=True))
+    storages = {pool.pk: set(everywhere) for pool in pools}
+    for pk, name in listed.values_list("id", "storages__name").union(
+        listed.values_list("id", "cluster__storages__name")
+    ):
+        storages[pk].update(filter(None, [name]))
+    if labelled := [pool for pool in pools if pool.joining == Joining.LABEL]:
+        reach = Reach()
+        agents = dict(Agent.objects.filter(kubernetes=True, revoked_at=None).values_list("cluster", "id"))
+        storages |= {it.pk: set(reach.names(agents[it.cluster_id])) for it in labelled if it.cluster_id in agents}
+    return storages
 
 
 def _as_described(pool: NodePool) -> core.Node:

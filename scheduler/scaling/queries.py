@@ -38,6 +38,10 @@ class Tally:
     spent: Decimal = Decimal(0)  # this month
 
     @property
+    def leaving(self) -> int:
+        return self.draining + self.going
+
+    @property
     def size(self) -> int:
         return self.coming + self.up + self.draining + self.going
 

@@ -136,6 +136,8 @@ def _save(actor: Actor, verb: str, pool: NodePool, values: dict[str, Any]) -> st
     pool.ciphertext = encrypt(secret) if secret else pool.ciphertext if pool.url else ""
     save_named(pool, field="name")
     if storages is not None:
+        if storages and pool.joining == Joining.LABEL:
+            raise Invalid("Kubernetes nodes reach what their cluster does. Give it the storage.", field="storages")
         pool.storages.set(_storages(storages))
     if hosts is not None:
         pool.hosts.set(_hosts(pool, hosts))
@@ -152,7 +154,6 @@ def _save(actor: Actor, verb: str, pool: NodePool, values: dict[str, Any]) -> st
 def _check(pool: NodePool) -> None:
     acts = pool.mode == Mode.AUTOMATIC
     tests = [
-        (pool.name == "new", "name", "That name is kept for the page that adds a pool. Choose another."),
         (pool.min_nodes > pool.max_nodes, "min_nodes", "The minimum is above the maximum."),
         (pool.gpus and not pool.gpu_model.strip(), "gpu_model", "Name the model, such as NVIDIA H100 80GB HBM3."),
         (pool.program and pool.url, "url", "Give a program or a webhook, not both."),

@@ -13,6 +13,7 @@ from projects.models import ApiToken, AuditRecord, DataSet, Membership, Project,
 from scheduler.inventory.models import Agent, Cluster, Device, Node, Recut, RollingDrain
 from scheduler.jobs.models import Job, Queue
 from scheduler.models import EgressPolicy, IdlePolicy, Isolation
+from scheduler.scaling.models import NodePool
 from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation, Share
 from tests.web.reading import SECRET_VALUE, Page, text_of
 
@@ -49,9 +50,12 @@ def test_every_page_opens_and_none_shows_a_secret_or_a_hash(cast, web, host, wor
     Isolation.objects.get_or_create()
     DataSet.objects.create(name="corpus", storage=world.storage)
     IdlePolicy.objects.create(queue=Job.objects.get(pk=world.job).queue)
+    size = {"cpus": 1, "memory_gib": 1, "hourly_cost": 1, "max_nodes": 1}
+    pool = NodePool.objects.create(name="p", cluster=Cluster.objects.first(), ciphertext=encrypt(SECRET_VALUE), **size)
+    pool.decisions.create(step="hold", reason="It is at its maximum.")
     hidden = [SECRET_VALUE, Secret.objects.get().ciphertext, *ApiToken.objects.values_list("digest", flat=True)]
     hidden += [*Agent.objects.values_list("token_digest", "broker_digest").get(), "md5"]
-    hidden += [Identity.objects.get().refresh_ciphertext]
+    hidden += [Identity.objects.get().refresh_ciphertext, pool.ciphertext]
     for model, page in site._registry.items():
         listing = web.operator.get(url(model), {"q": "1 x"})
         addresses = [url(model), url(model, "change", model.objects.order_by("pk").first().pk)]

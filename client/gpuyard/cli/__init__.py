@@ -37,6 +37,7 @@ COMMANDS = {
     "nodes": "_nodes",
     "clusters": "_clusters",
     "move": "_clusters",
+    "pools": "_node_pools",
     "idle": "_idle",
     "alerts": "_alerts",
     "usage": "_usage",

@@ -11,6 +11,7 @@ from billing.models import Meter
 from billing.pricing import Item, price_at
 from billing.queries import load_prices
 from portal.web.forms.clusters import ClusterForm, JoinForm, NewClusterForm
+from portal.web.node_pools import pools_context
 from portal.web.pages import page, posted, refusals_on, render_form, server_url
 from projects import changes
 from projects.access import require_operator
@@ -54,7 +55,7 @@ def one_cluster(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         "storages": Storage.objects.filter(everywhere=True).union(cluster.storages.order_by()).order_by("name"),
         "moves": list(visible_moves(actor, cluster=cluster.name)[:_MOVES_SHOWN]),
     }
-    return render(request, "clusters/cluster.html", context)
+    return render(request, "clusters/cluster.html", context | pools_context(actor, cluster))
 
 
 @page("GET", "POST")
