@@ -17,6 +17,7 @@ from scheduler.inventory.queries import parse_cuda
 from scheduler.inventory.reach import Reach
 from scheduler.scaling.models import PRESENT, Joining, Machine, Mode, NodePool
 
+_NOT_IN_PODS = VolumeFeature.ENCRYPTION
 _NODE = TypeAdapter(core.Node)
 
 
@@ -30,6 +31,7 @@ def templates_of(pools: Sequence[NodePool]) -> dict[NodePool, core.Node]:
             name=f"{pool.name}/",
             cluster=pool.cluster.name,
             fabric=pool.fabric,
+            pods=pool.joining == Joining.LABEL,
             storages=frozenset(storages[pool.pk]),
         )
         for pool in pools
@@ -112,5 +114,7 @@ def _as_described(pool: NodePool) -> core.Node:
         gpus=(gpu,) * pool.gpus,
         cuda=parse_cuda(pool.cuda_version),
         simulated=pool.simulated,
-        volume_features=frozenset(feature.value for feature in VolumeFeature),
+        volume_features=frozenset(
+            it.value for it in VolumeFeature if pool.joining != Joining.LABEL or it != _NOT_IN_PODS
+        ),
     )

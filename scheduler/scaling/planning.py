@@ -68,7 +68,9 @@ class _Planner:
         self._settle(starts)
 
     def shrink(self) -> None:
-        booked = {placement.node for booking in self._today.snapshot.bookings for placement in booking.placements}
+        snapshot = self._today.snapshot
+        booked = {placement.node for booking in snapshot.bookings for placement in booking.placements}
+        booked |= {placement.node for move in snapshot.moves for placement in move.placements}
         idle: dict[str, Group] = {}
         for group in self.groups:
             verdict = self.verdicts[group.name]

@@ -19,14 +19,19 @@ SERVER_ADDRESS = "10.80.0.254"
 CLONE_NEWNET = 0x40000000
 
 
+def plug_in(engine, switch, number):
+    """It gets the switch's port of that number, and the address 10.80.0.NUMBER."""
+    _ip(switch, f"link add port{number} type veth peer name eth0 netns {engine.namespace}")
+    _ip(switch, f"link set port{number} master switch up")
+    _ip(engine.namespace, f"address add 10.80.0.{number}/24 dev eth0")
+    _ip(engine.namespace, "link set eth0 up")
+
+
 class Host:
     def __init__(self, cluster, number, engine):
         self.name, self.address, self.engine = f"host-{number}", f"10.80.0.{number}", engine
         self._cluster, self._port = cluster, f"port{number}"
-        _ip(cluster.switch, f"link add {self._port} type veth peer name eth0 netns {engine.namespace}")
-        _ip(cluster.switch, f"link set {self._port} master switch up")
-        _ip(engine.namespace, f"address add {self.address}/24 dev eth0")
-        _ip(engine.namespace, "link set eth0 up")
+        plug_in(engine, cluster.switch, number)
         program, *arguments = shlex.split(cluster.api("POST", "enrolment-tokens")["command"])
         self.agent = Agent(cluster.folder / self.name, None, environment={"DOCKER_HOST": engine.url})
         inside = ["nsenter", f"--net=/run/netns/{engine.namespace}", BIN / program]
