@@ -20,6 +20,8 @@ from tests.support.docker_host import DockerHost
 from tests.support.images import busybox_image
 from tests.support.stack import BIN, wait_until
 
+IMAGE = "gpuyard.test/busybox:1"
+
 
 def add(switch, name):
     if not Path(f"{name}.pid").exists():
@@ -33,7 +35,7 @@ def keep(switch, name):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with DockerHost() as engine:
         Path(f"{name}.socket").write_text(str(engine.socket))
-        busybox_image(engine)
+        busybox_image(engine, IMAGE)
         plug_in(engine, switch, int(name.rpartition("-")[2]))
         inside = ["nsenter", f"--net=/run/netns/{engine.namespace}", BIN / "gpuyard-agent", "join"]
         options = ["--server", os.environ["GPUYARD_SERVER"], "--name", name, "--state", engine.folder / "agent"]

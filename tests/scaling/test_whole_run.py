@@ -9,7 +9,6 @@ import pytest
 
 from tests.scaling import host_provider
 from tests.support.cluster import open_cluster
-from tests.support.images import BUSYBOX
 from tests.support.stack import ROOT, wait_until
 
 pytestmark = pytest.mark.docker
@@ -41,7 +40,11 @@ def test_a_backlog_starts_a_host_which_enrols_runs_the_work_and_is_released(pool
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    job = {"image": BUSYBOX, "command": "echo on a new host", "resources": {"cpus": 0.5, "memory": "128MiB"}}
+    job = {
+        "image": host_provider.IMAGE,
+        "command": "echo on a new host",
+        "resources": {"cpus": 0.5, "memory": "128MiB"},
+    }
     pools(f"create burst {POOL}")
     jobs = [stack.submit(**job) for _ in range(3)]
     wait_until(lambda: stack.api("GET", f"jobs/{jobs[0]}")["reason"] == "node_coming", "a node to be on its way")
