@@ -10,6 +10,7 @@ from portal.demo.company import found_company, make_plans
 from portal.demo.fleet import demo_fleet
 from portal.demo.history import write_history
 from portal.demo.month import play_month
+from portal.demo.node_pools import add_node_pool
 from projects.actor import SYSTEM
 from projects.audit import record
 from projects.models import AuditRecord, User
@@ -37,4 +38,5 @@ def furnish(administrator: User) -> None:
     found_company(administrator.password, since=since)
     write_history(play_month(nodes, since, now, Random(0)), nodes, now)
     make_plans()
+    add_node_pool()
     record(SYSTEM, _FURNISHED, target=f"{_HISTORY.days} days of simulated history")

@@ -18,6 +18,7 @@ from projects.services.records import save_named
 from projects.webhooks.destinations import allowed_addresses, parse_url
 from projects.webhooks.signing import new_secret
 from scheduler.inventory.models import Cluster, Node
+from scheduler.inventory.services import default_cluster
 from scheduler.scaling import machines
 from scheduler.scaling.models import GOING, Joining, Mode, NodePool, Stage
 from scheduler.scaling.providers import program_path
@@ -28,15 +29,15 @@ _DESCRIPTION = {"gpus", "gpu_model", "gpu_memory_gib", "cuda_version", "cpus", "
 
 
 @transaction.atomic
-def create_pool(*, actor: Actor, cluster: str = "default", **values: Any) -> tuple[NodePool, str]:
+def create_pool(*, actor: Actor, cluster: str = "", **values: Any) -> tuple[NodePool, str]:
     """Also gives the webhook's secret, if it has one, which is not shown again. Storages and hosts go by name."""
     require_operator(actor)
     if NodePool.objects.count() >= MOST_POOLS:
         raise Invalid(f"There are {MOST_POOLS} node pools, which is the most. Delete one.")
     clusters = {it.name: it for it in Cluster.objects.all()}
-    if cluster not in clusters:
+    if cluster and cluster not in clusters:
         raise Invalid(f"There is no cluster {quoted(cluster)}. {suggest(cluster, clusters)}", field="cluster")
-    pool = NodePool(cluster=clusters[cluster])
+    pool = NodePool(cluster=clusters[cluster] if cluster else default_cluster())
     return pool, _save(actor, "created", pool, values)
 
 

@@ -15,6 +15,7 @@ from projects.models import Project, Team, User
 from scheduler.core.types import Policy
 from scheduler.inventory.models import Device, Node
 from scheduler.jobs.units import MAX_DURATION_S
+from scheduler.scaling.models import NodePool
 
 _DEFAULTS = Policy()
 _DAY_S = 86_400
@@ -175,6 +176,7 @@ class Quota(models.Model):
         if self.resource != QuotaResource.GPUS:
             return {name: "This is only for GPUs." for name in ("gpu_model", "mig_profile") if getattr(self, name)}
         known = set(Device.objects.order_by().values_list("model", "mig_profile").distinct())
+        known |= {(model, "") for model in NodePool.objects.filter(gpus__gt=0).values_list("gpu_model", flat=True)}
         names, profiles = sorted({name for name, _ in known}), sorted({profile for _, profile in known} - {""})
         faults = {}
         unknown = names and not any(matches(self.gpu_model, name) for name in names)
