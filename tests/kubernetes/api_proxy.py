@@ -40,8 +40,8 @@ class ApiProxy:
         """`how` is one of refuse, throttle, expire, lose_answer, and hold, which waits for `go_on`."""
         self._rules.append([re.compile(pattern), how, times])
 
-    def mend(self):
-        self._rules = []
+    def mend(self, *spared):
+        self._rules = [rule for rule in self._rules if rule[1] in spared]
         self.go_on.set()
 
     def cut(self):

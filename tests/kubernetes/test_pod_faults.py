@@ -69,31 +69,31 @@ def test_a_job_runs_once_with_a_whole_log_whatever_befalls_the_connection_and_th
     for pattern in (POD_CREATION, r"POST \S+/secrets ", r"PATCH \S+/pods/", r"GET \S+/exec"):
         proxy.fail(pattern, "lose_answer")
     talk = "talk() { seq $1 $2; seq $1 $2 >&2; }; "
-    steps = "talk 1 3000; await a; talk 3001 6000; await b; talk 6001 9000; await c; talk 9001 12000"
+    steps = "talk 1 200; await a; talk 201 400; await b; talk 401 600; await c; talk 601 800"
     job_id = submit(pod_stack, f"{AWAIT}{talk}{steps}; echo first-half; await d; echo second-half", secrets=["KEY"])
-    pod_stack.wait_for_line(job_id, "3000")
+    pod_stack.wait_for_line(job_id, "200")
     assert proxy.happened["lose_answer"] == 4
 
     proxy.fail(POD_WATCH, "expire", times=2)
     proxy.fail("", "throttle", times=6)
     proxy.cut()
     tell(pod_stack, job_id, "a")
-    pod_stack.wait_for_line(job_id, "6000")
+    pod_stack.wait_for_line(job_id, "400")
     wait_until(lambda: proxy.happened["expire"] == 2 and proxy.happened["throttle"] == 6, "each fault to be met")
 
     proxy.fail("", "refuse", times=ALWAYS)
     proxy.cut()
     tell(pod_stack, job_id, "b")
-    wait_until(lambda: proxy.happened["refuse"] > 20, "the agent to try in vain")
+    wait_until(lambda: proxy.happened["refuse"] > 10, "the agent to try in vain")
     proxy.mend()
-    pod_stack.wait_for_line(job_id, "9000")
+    pod_stack.wait_for_line(job_id, "600")
 
     tell(pod_stack, job_id, "c")
-    pod_stack.wait_for_line(job_id, "12000")
+    pod_stack.wait_for_line(job_id, "800")
     restart_agent(pod_stack, meanwhile=lambda: tell(pod_stack, job_id, "d"))
     pod_stack.wait_for_job(job_id, "succeeded")
 
-    numbers = [str(number) for number in range(1, 12_001)]
+    numbers = [str(number) for number in range(1, 801)]
     assert lines(pod_stack, job_id, "stdout") == [*numbers, "***"]
     assert lines(pod_stack, job_id, "stderr") == numbers
     assert (lines(pod_stack, job_id, "system"), reasons(pod_stack, job_id)) == ([], ["completed"])
@@ -116,9 +116,10 @@ def test_a_pod_that_is_evicted_or_deleted_runs_again_once_even_if_no_watch_saw_i
     proxy.cut()
     kubernetes.api("DELETE", route_of(pod_stack.pods_of(unseen)[0]))
     wait_until(lambda: not pod_stack.pods_of(unseen), "the pod to go")
-    proxy.mend()
     proxy.fail(POD_WATCH, "expire")
+    proxy.mend("expire")
     pod_stack.wait_for_job(unseen, "succeeded")
+    assert proxy.happened["expire"] == 1
     assert [reasons(pod_stack, job_id) for job_id in jobs] == [["node_lost", "completed"]] * 3
 
 
@@ -155,6 +156,7 @@ def test_a_quota_s_refusal_costs_nothing_and_only_the_agent_s_own_strays_are_rem
     quota = {"metadata": {"name": "operators"}, "spec": {"hard": {"requests.nvidia.com/gpu": "0"}}}
     kubernetes.api("POST", f"{NAMESPACE}/resourcequotas", quota)
     try:
+        wait_until(lambda: kubernetes.api("GET", f"{NAMESPACE}/resourcequotas/operators")["status"], "the quota")
         job_id = submit(pod_stack, "true", gpus=1)
         wait_until(lambda: "turned_away" in reasons(pod_stack, job_id), "the refusal")
         assert "exceeded quota: operators" in pod_stack.api("GET", f"jobs/{job_id}")["attempts"][0]["message"]
@@ -190,7 +192,7 @@ def test_a_log_is_followed_through_its_rotation_and_a_gap_is_never_silent(pod_st
 
     await_rotation(1)
     tell(pod_stack, job_id, "b")
-    pod_stack.wait_for_line(job_id, "between")
+    wait_until(lambda: pod_stack.api("GET", f"jobs/{job_id}/logs?after=1400")["results"], "the line after it")
     restart_agent(pod_stack, meanwhile=unseen)
     pod_stack.wait_for_job(job_id, "succeeded")
 

@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 LOOK_EVERY_S = 3
-QUOTA_PATIENCE_S = 20  # A quota learns a little late that a pod has ended.
+QUOTA_PATIENCE_S = 10  # A quota learns a little late that a pod has ended.
 START_PATIENCE_S = 120
 END_PATIENCE_S = 600
 STOP_PATIENCE_S = 20  # for the pod's own warden, before the kubelet is asked
