@@ -1,8 +1,8 @@
 from django.db import models
-from django.db.models import F, Q
+from django.db.models import Exists, F, OuterRef, Q
 from django.utils import timezone
 
-from scheduler.jobs.models import Job, Task
+from scheduler.jobs.models import Attempt, Job, Task
 from scheduler.jobs.states import ENDED, Reason, State
 
 
@@ -19,10 +19,9 @@ class MoveState(models.TextChoices):
     ENDED = "ended"  # its task ended before it started again
 
 
+_STOPS_FOR_IT = Exists(Attempt.objects.filter(task=OuterRef("task"), ended_at=None, reason=Reason.MOVED))
 # Its task has not started since, and still means to.
-UNDER_WAY = Q(outcome="", task__attempt_count=F("attempts")) & (
-    Q(task__state=State.QUEUED) | Q(task__state=State.STOPPING, task__reason=Reason.MOVED)
-)
+UNDER_WAY = Q(outcome="", task__attempt_count=F("attempts")) & (Q(task__state=State.QUEUED) | Q(_STOPS_FOR_IT))
 
 
 class Move(models.Model):

@@ -242,8 +242,8 @@ class ClusterPolicy:
         return self.migrate_at is not None or self.migrate_to_save is not None
 
     def ripe_s(self, running: Running) -> float:
-        """From when it may migrate."""
-        ran_enough_s, moved_s = running.started_s + self.min_run_s, running.request.moved_s
+        """From when it may migrate, which is never in the pass that starts it."""
+        ran_enough_s, moved_s = running.started_s + max(self.min_run_s, 1), running.request.moved_s
         return ran_enough_s if moved_s is None else max(ran_enough_s, moved_s + self.cool_down_s)
 
 

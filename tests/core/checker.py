@@ -266,6 +266,7 @@ def _node_suits(shape, node):
         node.open
         and node.simulated == shape.simulated
         and (shape.clusters is None or node.cluster in shape.clusters)
+        and not (node.pods and shape.gpu_milli % 1000)
         and shape.storages <= node.storages
         and (node.runs_containers or not shape.needs_container)
         and (node.cuda or ()) >= (shape.cuda or ())

@@ -117,7 +117,7 @@ class ClusterCheck(_Check):
                 self._may_go(request, move, request.limit_s)
 
     def migrations_are_justified(self):
-        running = {run.request.id: run for run in self.after}
+        running = {run.request.id: run for run in self.snapshot.running}
         for move in (move for move in self.plan.moves if move.placements):
             run, policy = running[move.id], self._policy(move.source)
             request, there = run.request, Running(run.request, move.placements, self.now_s)
@@ -141,17 +141,13 @@ class ClusterCheck(_Check):
                 )
 
     def held_places_are_left_alone(self):
-        running = {run.request.id: run.request for run in self.after if run.request.id not in self.waiting}
-        running |= {run.request.id: run.request for run in self.started if run.request.id in self._migrating_now()}
+        running = {run.request.id: run.request for run in self.snapshot.running}
         moves = (*self.snapshot.moves, *self.plan.moves)
         held = [
             Running(running[it.id], it.placements, self.now_s) for it in moves if it.placements and it.id in running
         ]
         for place in held:
             assert self._has_room(place, [it for it in (*self.after, *held) if it is not place]), "its place is taken"
-
-    def _migrating_now(self):
-        return {move.id for move in self.plan.moves if move.placements}
 
     def _may_go(self, request, move, left_s):
         assert self._policy(move.target).takes_moves

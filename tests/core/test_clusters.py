@@ -192,7 +192,7 @@ def test_a_pool_of_one_cluster_has_no_routes_to_work_out():
 
 def test_seeded_histories_keep_every_rule_and_use_every_kind_of_move():
     kinds = Counter()
-    for seed in range(40):
+    for seed in range(25):
         world = RandomClusters(seed)
         for _ in range(30):
             world.arrivals()

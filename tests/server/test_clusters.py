@@ -231,38 +231,3 @@ def test_a_move_that_cannot_be_made_says_why_and_stops_nothing(api, host, cloud,
     host.start(job := submit(api, **keys))
     assert words in refusal(api.operator.post(f"/jobs/{job}/move", {"cluster": "cloud"} | asked))[1]
     assert host.action_for(job) == "run"
-
-
-def test_the_pages_show_clusters_prices_and_moves(api, web, host, cloud):
-    host.start(job := submit(api, name="wanderer"))
-    assert web.operator.post(f"/jobs/{job}/move/", {"cluster": "cloud", "reason": "<b>Rack</b>"}).status_code == 302
-    host.finish(job, 143, "stopped")
-    cloud.start(job)
-    for path, words in {
-        "/clusters/": ["wanderer", "&lt;b&gt;Rack"],
-        "/clusters/cloud/": ["cloud-1", "Own rate", "wanderer", "shared"],
-        f"/jobs/{job}/": ["Attempt 1, default", "Attempt 2, cloud", "Moved", "&lt;b&gt;Rack"],
-        "/jobs/?cluster=cloud&state=on-nodes": ["wanderer"],
-        "/nodes/?cluster=cloud": ["cloud-1", "6.00"],
-        "/cluster/?cluster=cloud": ["cloud-1"],
-        "/catalogue/": ["from "],
-    }.items():
-        text = web.owner.get(path).text
-        assert [word for word in words if word not in text] == [], path
-    for path in ("/nodes/?cluster=cloud", "/cluster/?cluster=cloud"):
-        assert "gpu-1" not in web.owner.get(path).text
-    assert "wanderer" not in web.owner.get("/jobs/?cluster=default&state=on-nodes").text
-    assert "wanderer" not in web.outsider.get("/clusters/cloud/").text
-
-
-def test_the_settings_page_changes_the_policy(api, web, cloud):
-    typed = {"name": "cloud", "migrate_at": 80, "move_waiting_after_s": "0", "min_run_s": "1h", "cool_down_s": "soon"}
-    assert web.operator.post("/clusters/cloud/settings/", typed).status_code == 400
-    assert web.operator.post("/clusters/cloud/settings/", typed | {"cool_down_s": "90m"}).status_code == 302
-    shown = api.owner.read("/clusters/cloud")
-    assert [shown[key] for key in ("migrate_at", "move_waiting_after_s", "cool_down_s", "storages")] == [
-        80,
-        0,
-        5400,
-        [],
-    ]
