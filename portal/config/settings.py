@@ -198,6 +198,7 @@ SPECTACULAR_SETTINGS = {
         "JobState": "scheduler.jobs.states.State",
         "WindowState": "portal.api.reservation_views.WINDOW_STATES",
         "Span": ["rack", "fabric", "cluster"],
+        "MoveState": "scheduler.clusters.models.MoveState",
         "RecutState": "scheduler.inventory.models.RecutState",
         "DeliveryState": "projects.webhooks.models.DeliveryState",
         "IdleAction": "scheduler.idle.models.IdleAction",

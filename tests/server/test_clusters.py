@@ -1,8 +1,10 @@
 """Several clusters in one pool: keeping them, their prices, the choice among them, and moves."""
 
 from decimal import Decimal
+from importlib import import_module
 
 import pytest
+from django.db import connection
 from django.db.models import Sum
 from django.utils import timezone
 
@@ -13,7 +15,7 @@ from scheduler.control.burn import burns
 from scheduler.control.tick import tick
 from scheduler.inventory.models import Agent
 from scheduler.inventory.services import enrol_agent, revoke_agent
-from scheduler.jobs.models import Task
+from scheduler.jobs.models import Attempt, Task
 from tests.server.quoting import ask
 from tests.support.callers import Caller
 
@@ -231,3 +233,13 @@ def test_a_move_that_cannot_be_made_says_why_and_stops_nothing(api, host, cloud,
     host.start(job := submit(api, **keys))
     assert words in refusal(api.operator.post(f"/jobs/{job}/move", {"cluster": "cloud"} | asked))[1]
     assert host.action_for(job) == "run"
+
+
+def test_attempts_from_before_the_upgrade_get_the_cluster_of_their_nodes(api, host, cloud):
+    host.start(here := submit(api))
+    cloud.start(there := submit(api))
+    host.finish(here)
+    Attempt.objects.update(cluster="")
+    with connection.cursor() as cursor:
+        cursor.execute(import_module("scheduler.migrations.0022_clusters_and_moves").Migration.operations[-1].sql)
+    assert (clusters_of(api, here), clusters_of(api, there)) == (["default"], ["cloud"])
