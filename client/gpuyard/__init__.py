@@ -4,7 +4,7 @@ from gpuyard._advice import Advice, Efficiency, Evidence, Failure, ResourceUse
 from gpuyard._batch import Task
 from gpuyard._budgets import Budget, LimitRequest
 from gpuyard._client import Client
-from gpuyard._clusters import Cluster, Enrolment, Move
+from gpuyard._clusters import Cluster, ClusterProblem, Enrolment, Move
 from gpuyard._errors import (
     ApiError,
     AuthenticationError,
@@ -70,6 +70,7 @@ __all__ = [
     "Budget",
     "Client",
     "Cluster",
+    "ClusterProblem",
     "CommandResult",
     "ConfigError",
     "Correction",

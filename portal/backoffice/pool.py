@@ -15,7 +15,7 @@ from portal.web import formats
 from projects.actor import Actor
 from scheduler.clusters.services import delete_cluster, save_cluster
 from scheduler.inventory import upkeep
-from scheduler.inventory.models import USABLE, Agent, Cluster, Device, Node
+from scheduler.inventory.models import SOUND, Agent, Cluster, Device, Node
 from scheduler.inventory.services import change_node, revoke_agent
 from scheduler.inventory.upgrades import versions_in_use
 
@@ -75,7 +75,7 @@ class OutOfServiceFilter(admin.SimpleListFilter):
         return [("in", "In service"), ("out", "Out of service")]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Device]) -> QuerySet[Device]:
-        wanted = {"in": USABLE, "out": Q(missing=True) | (Q(present=True) & ~USABLE)}
+        wanted = {"in": SOUND, "out": Q(missing=True) | (Q(present=True) & ~SOUND)}
         return queryset.filter(wanted.get(self.value() or "", Q()))
 
 

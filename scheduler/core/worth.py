@@ -44,6 +44,7 @@ class Worth:
 
         self._asked = asked[self._request_of][:, None]
         capacity = pool.capacity[:, examples]
+        capacity[:FIRST_GPU] = pool.sizes[:, examples]
         share = self._asked / (WHOLE * np.maximum(pool.gpu_counts[examples], 1))
         defaults = [fit.host_needs(shape, pool.nodes[0]) for shape in shapes]
         self._needs = []

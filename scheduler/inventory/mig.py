@@ -40,6 +40,8 @@ def parse_layout(text: str) -> list[str]:
 def ask_for_recut(*, actor: Actor, node: Node, card: str, layout: list[str]) -> Recut:
     require_operator(actor)
     node = Node.objects.select_for_update(no_key=True).get(pk=node.pk)
+    if node.runtime == "kubernetes":
+        raise Invalid(f"{node} is a Kubernetes node. Set its MIG layout with the GPU Operator.", field="card")
     offer = next((offer for offer in node.mig_cards if offer["uuid"] == card), None)
     if offer is None:
         raise NotFound(f"The node {node} has no GPU {quoted(card)} that can be cut.", field="card")

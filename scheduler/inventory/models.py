@@ -188,7 +188,8 @@ class RecutState(models.TextChoices):
     CANCELLED = "cancelled"
 
 
-USABLE = Q(present=True, out_of_service="", fault="", recut="", taken=False)
+SOUND = Q(present=True, out_of_service="", fault="", recut="")
+USABLE = SOUND & Q(taken=False)
 # It has vanished or has a fault, lasting or not, and no operator has taken it out.
 FAILED = Q(cordoned=False) & (Q(missing=True) | (Q(present=True) & ~Q(fault="", out_of_service="")))
 

@@ -9,10 +9,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+from agents import clock
 from agents.runtimes.kubernetes import api as api_module
 from agents.runtimes.kubernetes import cache as cache_module
 from agents.runtimes.kubernetes.api import Api, ApiError, Right
 from agents.runtimes.kubernetes.cache import Cache
+from agents.runtimes.kubernetes.lease import LASTS_S, Lease
 from tests.agents.rig import until
 
 SILENCE = object()
@@ -156,3 +158,42 @@ def test_a_watch_that_falls_silent_is_not_trusted_and_goes_on_where_it_was(serve
     assert (pods.fresh, pods.error.trouble.code) == (False, "api_unreachable")
     until(lambda: len(server.asked) >= 3)
     assert (server.asked[2]["resourceVersion"], pods.changes) == ("8", [(None, "new")])
+
+
+class LeaseStore:
+    def __init__(self, monkeypatch):
+        self.lease, self.away, self.now = None, False, 0
+        monkeypatch.setattr(clock, "now", lambda: self.now)
+
+    def call(self, method, path, body, **_):
+        if self.away or not (self.lease or body):
+            raise ApiError("No.", None if self.away else 404)
+        if body:
+            self.lease = body | {"metadata": {"resourceVersion": "1"}}
+        return json.loads(json.dumps(self.lease))
+
+    def run(self, seconds, *leases):
+        for _ in range(seconds):
+            self.now += 1
+            for lease in leases:
+                lease.step()
+
+
+def test_an_outage_does_not_hand_the_lease_over_but_a_silent_holder_does(monkeypatch):
+    store = LeaseStore(monkeypatch)
+    first, second = Lease(store, "gpuyard", "first"), Lease(store, "gpuyard", "second")
+    store.run(2 * LASTS_S, first, second)
+    store.away = True
+    store.run(2 * LASTS_S, first, second)
+    assert (first.held, second.held) == (False, False)
+    store.away = False
+    store.run(1, second, first)
+    assert (first.held, second.held) == (True, False)
+
+    for _ in range(LASTS_S + 1):
+        store.run(1, second)
+        assert not (first.held and second.held)
+    assert second.held
+    second.release()
+    store.run(1, first)
+    assert (first.lost, first.held) == (True, False)

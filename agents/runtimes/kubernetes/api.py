@@ -42,6 +42,11 @@ class Right(NamedTuple):
     namespace: str = ""
     name: str = ""
 
+    @property
+    def is_optional(self) -> bool:
+        """It serves only readings."""
+        return self.resource == "pods/proxy" or self.group == "metrics.k8s.io"
+
 
 class ApiError(Exception):
     """`status` is None if no answer came. The request may then have taken effect all the same."""
@@ -221,9 +226,10 @@ class Api:
         if status == 429 or status >= 500:
             error.trouble = connection.overloaded(host, status)
         elif refused:
-            self._suspect = True
             error.right = Right(*(refused[field] or "" for field in Right._fields))
-            self.on_refusal(error.right, refused["user"])
+            if not error.right.is_optional:
+                self._suspect = True
+                self.on_refusal(error.right, refused["user"])
         elif document.get("kind") != "Status":
             self._suspect, error.trouble = True, connection.not_kubernetes(host)
         return error

@@ -19,6 +19,10 @@ class NoReadings(Exception):
         self.fix = fix
 
 
+class NoAnswer(NoReadings):
+    pass
+
+
 class Exporters:
     def __init__(self, api: Api, options: ClusterOptions) -> None:
         self._api = api
@@ -42,7 +46,7 @@ class Exporters:
                 f"Look at its log. Let the agent reach port {self._options.exporter_port} of its pods, "
                 f"or let it get pods/proxy in the namespace {pod['metadata']['namespace']}."
             )
-            raise NoReadings("dcgm-exporter does not answer", fix) from None
+            raise NoAnswer("dcgm-exporter does not answer", fix) from None
         return text
 
     def _find(self, pods: Iterable[Json]) -> Json:

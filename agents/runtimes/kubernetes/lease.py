@@ -89,12 +89,17 @@ class Lease:
                 raise
             lease = {"metadata": {"name": NAME}}
         spec = lease.get("spec", {})
-        if (present := spec.get("holderIdentity")) and present != self.holder:
-            self.rival, self.lost = present, self._renewed_at is not None
+        present = spec.get("holderIdentity")
+        # Even if the other has let it go again, it may have started members that this process does not know.
+        if spec and present != self.holder and self._renewed_at is not None:
+            self.rival, self.lost = present or "Another process", True
+            return
+        if present and present != self.holder:
+            self.rival = present
             # By our own clock, as the holder's need not agree with it.
             if self._seen is None or self._seen[0] != spec:
                 self._seen = spec, clock.now()
-            if self.lost or clock.now() - self._seen[1] < LASTS_S:
+            if clock.now() - self._seen[1] < LASTS_S:
                 return
         began, stamp = clock.now(), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         lease["spec"] = spec | {"holderIdentity": self.holder, "leaseDurationSeconds": LASTS_S, "renewTime": stamp}

@@ -71,8 +71,7 @@ class Rights:
             self._problems.clear("missing_rights")
 
     def _refused(self, right: Right, user: str) -> None:
-        optional = right.resource == "pods/proxy" or right.group == "metrics.k8s.io"
         with self._lock:
-            if not optional and len(self._doubted) < MAX_WATCHED:
+            if len(self._doubted) < MAX_WATCHED:
                 self._user = user
                 self._doubted[right if right.name == NAME else right._replace(name="")] = None

@@ -13,7 +13,7 @@ from agents.probes.members import MemberMeter
 from agents.protocol import MemberReading, Telemetry
 from agents.runtimes.kubernetes.api import ApiError, Json
 from agents.runtimes.kubernetes.cluster import OWNER_LABEL, Cluster, member_of
-from agents.runtimes.kubernetes.exporters import Exporters, NoReadings
+from agents.runtimes.kubernetes.exporters import Exporters, NoAnswer, NoReadings
 from agents.runtimes.kubernetes.gauges import Gauges, Pod, devices_in, read_gauges
 from agents.runtimes.kubernetes.load import MIB, MOST, quantity
 from agents.runtimes.kubernetes.machine import Machine, Readings
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 LOOK_EVERY_S = 5
 THREADS = 32
 MISSES = 3  # before a node counts as having no exporter
+RETRY_EVERY = 6  # looks, for an exporter that does not answer; waiting for many would make all readings stale
 NO_METRICS_FOR_S = 120  # before a cluster without a metrics server is asked again
 NAMED = 3
 
@@ -36,6 +37,7 @@ class Reader:
         self._meter = MemberMeter(cluster.state)
         self._threads = ThreadPoolExecutor(THREADS, "exporter")
         self._misses: dict[str, int] = {}
+        self._silent: dict[str, NoReadings] = {}
         self._ask_usage_at = 0.0
 
     def start(self) -> None:
@@ -79,6 +81,9 @@ class Reader:
         node = machine.description
         if not node.inventory.gpus or node.unreachable:
             return None
+        last, misses = self._silent.get(machine.own_name), self._misses.get(machine.own_name, 0)
+        if isinstance(last, NoAnswer) and misses >= MISSES and (misses + hash(machine.own_name)) % RETRY_EVERY:
+            return last
         try:
             devices = devices_in(self._exporters.read(self._cluster.pods.on_node(machine.own_name)))
             if not devices:
@@ -129,9 +134,9 @@ class Reader:
         return {(it["metadata"]["namespace"], it["metadata"]["name"]): use_of(it) for it in listed.get("items") or ()}
 
     def _tell(self, silent: dict[str, NoReadings]) -> None:
+        self._silent, self._misses = silent, {name: self._misses.get(name, 0) + 1 for name in silent}
         if not self._cluster.pods.fresh:
             return
-        self._misses = {name: self._misses.get(name, 0) + 1 for name in silent}
         alike = defaultdict(list)
         for name, error in sorted(silent.items()):
             if self._misses[name] >= MISSES:
