@@ -24,6 +24,9 @@ _RUNTIMES = {"process": "Process (not isolated)"}
 
 @admin.register(Cluster, site=site)
 class ClusterAdmin(SettingAdmin):
+    """Its thresholds are set on its page in the portal, which takes times as people write them."""
+
+    fields = ["name", "description", "overflow", "storages"]
     list_display = ["name", "description", "overflow", "move_waiting_at", "migrate_at", "migrate_to_save"]
     filter_horizontal = ["storages"]
 
