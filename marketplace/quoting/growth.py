@@ -15,7 +15,7 @@ from scheduler.scaling.waits import pool_for
 from scheduler.scaling.wording import OBSTACLES
 
 # Nobody can tell when these will pass.
-_LASTING = ("maximum", "hosts", "cap", "failing")
+_LASTING = ("maximum", "hosts", "cap", "failing", "cluster")
 
 
 class Growth:

@@ -23,7 +23,7 @@ from scheduler.scaling.following import follow
 from scheduler.scaling.likeness import templates_of
 from scheduler.scaling.models import ON_THE_WAY, PRESENT, Joining, Machine, Mode, NodePool, Stage, Step
 from scheduler.scaling.planning import plan_scaling
-from scheduler.scaling.queries import tallies_of, why_kept
+from scheduler.scaling.queries import is_cut_off, tallies_of, why_kept
 from scheduler.scaling.types import Group, Outlook, Present, Thresholds, Verdict
 from scheduler.sharing.loading import load_bookings, load_policy
 
@@ -86,6 +86,7 @@ def _group(pool: NodePool, template: core.Node, spent: Decimal, known: set[str],
         spare_hosts=machines.spare_hosts(pool).count() if pool.joining == Joining.POWER else None,
         cooling=acts and _is_cooling(pool, now),
         failing=acts and bool(pool.resting_until and pool.resting_until > now),
+        cut_off=is_cut_off(pool),
         unspent=None if pool.monthly_cap is None else pool.monthly_cap - spent,
     )
 

@@ -17,6 +17,7 @@ from scheduler.scaling import machines
 from scheduler.scaling.decisions import note
 from scheduler.scaling.likeness import sample_of, shortfall
 from scheduler.scaling.models import GOING, ON_THE_WAY, PRESENT, Joining, Machine, Mode, NodePool, Stage, Step
+from scheduler.scaling.queries import is_cut_off
 
 _NEVER_CAME = {
     Joining.ENROL: "See that the provider's host starts the agent with the token, and reaches {server}.",
@@ -99,7 +100,8 @@ def _await(pool: NodePool, machine: Machine, now: datetime) -> bool:
         took = format_duration(round((now - machine.asked_at).total_seconds()))
         note(pool, Step.ARRIVE, f"It is ready, {took} after it was asked for.", [machine.name])
         return True
-    if machine.stage == Stage.COMING and now > machine.moved_at + timedelta(seconds=pool.arrive_within_s):
+    overdue = now > machine.moved_at + timedelta(seconds=pool.arrive_within_s)
+    if machine.stage == Stage.COMING and overdue and not is_cut_off(pool):
         cause = f"The node {machine} has not arrived within {format_duration(pool.arrive_within_s)}: {lacking}."
         if node and not node.retired:
             fix = "Mend the provider's image or machine type, or correct the pool's description."

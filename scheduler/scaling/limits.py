@@ -27,6 +27,8 @@ def is_capped(group: Group, busy: Mapping[str, float], outlook: Outlook) -> bool
 def room_to_grow(group: Group, busy: Mapping[str, float], outlook: Outlook) -> tuple[int, Obstacle]:
     """With what stands in the way of more. The cap must pay for an hour of every node, and for its jobs."""
     bounds: list[tuple[int, Obstacle]] = [(0, "failing")] if group.failing else []
+    if group.cut_off:
+        bounds.insert(0, (0, "cluster"))
     bounds.append((group.max_nodes - len(group.present) - group.coming - group.going, "maximum"))
     if group.spare_hosts is not None:
         bounds.append((group.spare_hosts, "hosts"))

@@ -12,7 +12,8 @@ from projects.access import require_operator
 from projects.actor import Actor
 from projects.errors import NotFound, quoted, suggest
 from projects.models import Storage
-from scheduler.inventory.models import Node
+from scheduler.inventory.kubernetes import problems_of
+from scheduler.inventory.models import Agent, Node
 from scheduler.scaling.models import GOING, ON_THE_WAY, PRESENT, Joining, Machine, NodePool, Stage
 
 
@@ -71,11 +72,21 @@ def usual_arrival_s(pool: NodePool) -> list[float]:
     return sorted((it.arrived_at - it.asked_at).total_seconds() for it in arrived if it.arrived_at)
 
 
+def is_cut_off(pool: NodePool) -> bool:
+    """Without its agent, nothing is known of a node group: its nodes look lost, and new ones never seem to come."""
+    if pool.joining != Joining.LABEL:
+        return False
+    agent = Agent.objects.filter(cluster=pool.cluster_id, kubernetes=True, revoked_at=None).first()
+    return agent is None or any(not problem.warning for problem in problems_of(agent))
+
+
 def why_kept(pool: NodePool, machines: Sequence[Machine]) -> dict[int, str]:
     """The machines, by id, that the pool neither drains, takes back nor releases."""
     present = [(machine, machine.node) for machine in machines if machine.stage in PRESENT and machine.node]
     if not present:
         return {}
+    if is_cut_off(pool):
+        return {machine.pk: "Its cluster's agent has a problem." for machine, _ in present}
     shared = Q(everywhere=True) | Q(clusters=pool.cluster_id) | Q(pk__in=pool.storages.values("pk"))
     own = Storage.objects.exclude(shared).filter(agent__isnull=False)
     keepers = dict(own.values_list("agent", "name")) if pool.joining == Joining.ENROL else {}

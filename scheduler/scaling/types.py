@@ -10,7 +10,7 @@ from scheduler.core.types import Node
 
 # The reasons of a task that no node in service could run.
 NO_NODE = ("never", "unavailable")
-Obstacle = Literal["", "maximum", "hosts", "cap", "failing", "cooldown", "threshold"]
+Obstacle = Literal["", "maximum", "hosts", "cap", "failing", "cluster", "cooldown", "threshold"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +52,7 @@ class Group:
     spare_hosts: int | None = None  # None where the provider makes new ones
     cooling: bool = False
     failing: bool = False
+    cut_off: bool = False  # new nodes could not be seen to join
     unspent: Decimal | None = None  # of its cap
 
 

@@ -8,6 +8,7 @@ OBSTACLES = {
     "hosts": "has no host left to power on",
     "cap": "has reached its spending cap",
     "failing": "rests after a failure of its provider",
+    "cluster": "waits for its cluster's agent to work again",
     "cooldown": "is cooling down after its last change",
     "threshold": "has reached none of its thresholds",
 }

@@ -64,6 +64,8 @@ class Cloud:
         health.note_working(health.WEB)
         for host in hosts:
             host.sync()
+        for cluster in {host.cluster for host in hosts if hasattr(host, "cluster")}:
+            cluster.report()
         tick()
         scale()
         for pool_id in pools_with_requests():

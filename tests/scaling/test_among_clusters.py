@@ -33,13 +33,24 @@ def test_a_node_group_grows_by_size_and_shrinks_by_name(api, cloud):
     assert [(ask.node, ask.size) for ask in cloud.asked("remove")] == [("n2", "1")]
 
     east.nodes.remove(second)
-    for _ in range(12):
-        east.report()
-        cloud.round(10, first, stranger)
+    cloud.round(10, first, stranger)
     watching.watch(watching.QUICK)
     assert api.operator.read("/alerts")["results"] == []
     assert [node["name"] for node in api.operator.read("/nodes")["results"]] == ["east.n1", "east.other"]
     assert (cloud.state()["nodes_up"], cloud.state()["nodes_going"]) == (1, 0)
+
+
+def test_a_node_group_is_left_alone_while_its_agent_is_silent(api, cloud):
+    east = PlayedCluster(api)
+    cloud.pool(cluster="east", joining="label", idle_s=100)
+    node = labelled(east, "n1")
+    cloud.round(1, node)
+    api.owner.submit(gpus=8, nodes=2)
+    cloud.round(200)
+    assert (cloud.steps(), cloud.asked("add")) == (["arrive", "hold"], [])
+    assert cloud.state()["status"].endswith("waits for its cluster's agent to work again.")
+    cloud.round(1, node)
+    assert len(cloud.asked("add")) == 1
 
 
 def test_a_pool_for_overflow_grows_only_for_jobs_that_may_go_there(api, cloud, host):
