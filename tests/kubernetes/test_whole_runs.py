@@ -1,5 +1,6 @@
 """Work on a cluster from its submission to its bill, through the real stack."""
 
+import pytest
 import yaml
 
 from tests.agents.end_to_end.pool import gate
@@ -8,6 +9,25 @@ from tests.training.examples import results, submit_example
 
 # It counts until a file appears, so that a lost or repeated line shows, and so would a second run.
 COUNTER = "n=0; until [ -e enough ]; do echo $((n += 1)); sleep 0.1; done; echo $n lines"
+# It sums the steps' numbers until it is stopped, and a second attempt adds five more.
+SUMMER = """
+report_checkpoint() {
+    wget -qO /dev/null --header "Authorization: Bearer $GPUYARD_TOKEN" --header 'Content-Type: application/json' \\
+        --post-data '{}' $GPUYARD_URL/api/v1/jobs/$GPUYARD_JOB_ID/checkpoint
+}
+trap stopping=1 TERM
+state=$GPUYARD_CHECKPOINT_DIR/state step=0 sum=0 last=never
+[ "$GPUYARD_ATTEMPT" = 1 ] || { read step sum <$state; last=$((step + 5)); }
+until [ "$stopping" ] || [ $step = $last ]; do
+    echo step $((step += 1))
+    sum=$((sum + step))
+    [ $step != 2 ] || { echo $step $sum >$state; report_checkpoint; }
+    sleep 0.2
+done
+echo $step $sum >$state
+[ -z "$stopping" ] || exit 143
+echo sum $sum after it was $GPUYARD_RESTART_REASON
+"""
 
 
 def exec_in(stack, job_id, *command):
@@ -63,3 +83,31 @@ def test_a_job_outlives_a_restart_of_the_agent_and_one_of_the_api_server(pod_sta
     assert len(job["attempts"]) == 1
     pod_stack.assert_settled_once(job)
     pod_stack.wait_for_job(pod_stack.run("true"), "succeeded")
+
+
+@pytest.fixture
+def busy_hosts_give_way(pod_stack):
+    pod_stack.api("PATCH", "clusters/default", {"migrate_at": 50, "min_run_s": 0})
+    yield
+    pod_stack.api("PATCH", "clusters/default", {"migrate_at": None})
+
+
+def test_a_checkpointed_job_moves_from_a_busy_docker_host_and_finishes_as_a_pod(
+    pod_stack, docker_host, busy_hosts_give_way
+):
+    pod_stack.drain_all_but(docker_host.name)
+    job_id = pod_stack.run(SUMMER, {"gpus": 2})
+    pod_stack.wait_for_line(job_id, "step 3")
+    assert docker_host.containers(job_id)
+    pod_stack.drain_all_but(docker_host.name, *pod_stack.pod_nodes)
+
+    job = pod_stack.wait_for_job(job_id, "succeeded")
+    (first,), (second,) = pod_stack.nodes_of(job_id)
+    assert (first, second in pod_stack.pod_nodes) == (docker_host.name, True)
+    assert [attempt["reason"] for attempt in job["attempts"]] == ["moved", "completed"]
+    steps = [int(line.split()[1]) for line in pod_stack.job_log(job_id) if line.startswith("step ")]
+    assert steps == list(range(1, len(steps) + 1))
+    assert pod_stack.job_log(job_id)[-1] == f"sum {sum(steps)} after it was moved"
+    (move,) = pod_stack.all("moves?cluster=default")
+    assert move["state"] == "arrived"
+    pod_stack.assert_settled_once(job, docker_host.engine)
