@@ -86,8 +86,10 @@ def test_100000_lines_arrive_once_and_in_order_though_replies_are_lost(yard):
     assert job.texts() == [str(number) for number in range(1, 100_001)]
 
 
-def test_a_progress_bar_is_one_line_that_shows_before_its_newline(yard):
-    job = yard.submit("seq 50000 | tr '\\n' '\\r'; until [ -e go ]; do sleep 0.05; done; echo; echo failed")
+@pytest.mark.parametrize("stream", [1, 2])
+def test_a_progress_bar_is_one_line_that_shows_before_its_newline(yard, stream):
+    bar = "seq 50000 | tr '\\n' '\\r'; until [ -e go ]; do sleep 0.05; done; echo; echo failed"
+    job = yard.submit(f"exec >&{stream}; {bar}")
     until(lambda: job.unfinished == ["50000"])
     assert job.lines == []
     yard.agent.touch(job, "go")

@@ -67,4 +67,4 @@ class PodAgent(Agent):
     def _work_folder(self, job):
         pod = self._pod(job)
         node = self._kubernetes.nodes[pod["spec"]["nodeName"]]
-        return node.folder / "kubelet/pods" / pod["metadata"]["uid"] / "volumes/kubernetes.io~empty-dir/work"
+        return node.folder / "kubelet/pods" / pod["metadata"]["uid"] / "volumes/kubernetes.io~empty-dir/scratch/work"
