@@ -19,9 +19,10 @@ class MoveState(models.TextChoices):
     ENDED = "ended"  # its task ended before it started again
 
 
-_STOPS_FOR_IT = Exists(Attempt.objects.filter(task=OuterRef("task"), ended_at=None, reason=Reason.MOVED))
-# Its task has not started since, and still means to.
-UNDER_WAY = Q(outcome="", task__attempt_count=F("attempts")) & (Q(task__state=State.QUEUED) | Q(_STOPS_FOR_IT))
+def is_under_way() -> Q:
+    """Its task has not started since, and still means to."""
+    stops_for_it = Exists(Attempt.objects.filter(task=OuterRef("task"), ended_at=None, reason=Reason.MOVED))
+    return Q(outcome="", task__attempt_count=F("attempts")) & (Q(task__state=State.QUEUED) | Q(stops_for_it))
 
 
 class Move(models.Model):

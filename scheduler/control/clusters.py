@@ -12,7 +12,7 @@ from django.db.models import Exists, F, Max, Min, OuterRef, Q, QuerySet, Sum
 from billing.pricing import Price
 from billing.queries import load_prices
 from scheduler.budgets.ceilings import Tariff
-from scheduler.clusters.models import UNDER_WAY, Move
+from scheduler.clusters.models import Move, is_under_way
 from scheduler.core import types as core
 from scheduler.inventory.models import Cluster
 from scheduler.isolation.queries import limited_projects
@@ -50,7 +50,11 @@ def has_several_clusters(pool: Sequence[core.Node]) -> bool:
 
 
 def load_moves() -> tuple[core.Move, ...]:
-    rows = Move.objects.filter(UNDER_WAY).order_by("id").values_list("task", "source", "target", "cause", "placements")
+    rows = (
+        Move.objects.filter(is_under_way())
+        .order_by("id")
+        .values_list("task", "source", "target", "cause", "placements")
+    )
     return tuple(
         core.Move(task, source, target, cause, "", PLACEMENTS.validate_python(held))  # type: ignore[arg-type]
         for task, source, target, cause, held in rows
