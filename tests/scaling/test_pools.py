@@ -184,7 +184,7 @@ def test_a_booking_keeps_its_node(api, cloud, idle_host):
     booking = api.operator.create("/reservations", project="vision", resources={"gpus": 8}, **times)
     cloud.round(700, idle_host)
     assert node_states(api) == {idle_host.name: "ready"}
-    assert api.operator.request("DELETE", f"/reservations/{booking['id']}").status_code in (200, 204)
+    assert api.operator.request("DELETE", f"/reservations/{booking['id']}").status_code == 204
     cloud.round(1, idle_host)
     assert node_states(api) == {idle_host.name: "draining"}
 

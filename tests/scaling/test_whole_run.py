@@ -63,5 +63,8 @@ def test_a_backlog_starts_a_host_which_enrols_runs_the_work_and_is_released(pool
     assert "burst-1" not in [node["name"] for node in stack.all("nodes")]
     steps = [it["step"] for it in reversed(json.loads(pools("decisions burst --json"))) if it["step"] != "hold"]
     assert steps == ["add", "arrive", "drain", "release"]
-    assert "0/1" in pools("list")
+    assert "0/1" in pools("show burst")
+    assert "released" in pools("nodes burst --released")
+    pools("delete burst")
+    assert json.loads(pools("list --json")) == []
     assert not [alert for alert in stack.all("alerts") if alert["kind"] in ("node_lost", "provider_failing")]
