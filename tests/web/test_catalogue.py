@@ -73,7 +73,7 @@ def test_on_one_host_without_gpus_or_docker_the_first_presets_are_cut_to_fit(web
         assert ("resources" in job.spec, job.time_limit_s <= 1800) == (False, True), slug
     assert "no GPUs, so this is set to CPUs. It is set to 1 node" in text_of(web.owner.get("/catalogue/training/"))
     assert "Simulated job" not in text_of(web.owner.get("/catalogue/"))
-    assert "A host with Docker" in text_of(OpenForm(web.owner, "/catalogue/container/").send(), 400)
+    assert "A Docker or Kubernetes node" in text_of(OpenForm(web.owner, "/catalogue/container/").send(), 400)
 
 
 def test_one_click_orders_a_notebook_at_the_price_shown_and_a_double_click_orders_one(web, host):
@@ -111,7 +111,7 @@ def two_models(web, host, add_host):
 def test_the_quote_compares_models_and_the_picked_option_is_what_is_ordered(two_models):
     preview = two_models.preview(time_limit="2h")
     assert re.search(rf"Any GPU model .* {A100} Cheapest .* NVIDIA H100 .* Preemptible", words(preview["quote"]))
-    assert re.search(r"In USD, .* Expected [0-9.]+ [0-9.]+/h At most [0-9.]+ ", words(preview["quote"]))
+    assert re.search(r"Prices in USD .* Expected [0-9.]+ [0-9.]+/h At most [0-9.]+ ", words(preview["quote"]))
     key = next(key for key in option_keys(preview) if "a100" in key and "preemptible" in key)
     assert A100 in two_models.preview(option=key)["job_file"]
     # The second is sent before the quote has caught up with an edit.
