@@ -94,6 +94,7 @@ class Gpu(_Record):
     mig_profile: str | None
     claimed: float
     out_of_service: str
+    taken: bool = False  # by a Kubernetes pod that is not the pool's
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def problems_of(agent: Agent) -> list[Problem]:
     if not agent.kubernetes or agent.revoked_at:
         return []
     if timezone.now() - (agent.reported_at or agent.enrolled_at) > SILENT_AFTER:
-        fix = "Check that it runs and reaches this server: `kubectl -n gpuyard logs deploy/gpuyard-agent`."
+        fix = "Check that it runs, and read its log to see whether it reaches this server."
         return [Problem(code="agent_silent", cause="The cluster's agent has stopped reporting.", fix=fix)]
     return [Problem(**problem) for problem in agent.problems]
 

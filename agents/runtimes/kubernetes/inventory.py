@@ -134,7 +134,7 @@ def _condition(node: Json) -> tuple[Fault | None, bool]:
 
 def _why_closed(node: Json, options: ClusterOptions) -> str:
     if node.get("spec", {}).get("unschedulable"):
-        return "It is cordoned in Kubernetes, where `kubectl uncordon` returns it."
+        return "It is cordoned in Kubernetes, where kubectl uncordon returns it."
     for taint in _barring(node, options):
         written = "=".join(filter(None, [taint.get("key"), taint.get("value")]))
         # Kubernetes sets and lifts these by itself, after the conditions.

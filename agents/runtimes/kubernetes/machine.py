@@ -94,7 +94,7 @@ class Machine:
         key, problems = f"odd_node:{self.own_name}", self._cluster.problems
         if oddities := dict.fromkeys(self.description.oddities):
             cause = f"The node {self.own_name} takes jobs, but {', and '.join(oddities)}."
-            fix = "Run NVIDIA's GPU Feature Discovery there, or set the label with `kubectl label node`."
+            fix = "Run NVIDIA's GPU Feature Discovery there, or correct the label with kubectl."
             problems.report(key, cause, fix, warning=True, node=self.name)
         else:
             problems.clear(key)

@@ -26,7 +26,7 @@ def nodes(as_json: bool) -> None:
 
 def _row(node: Node) -> list[object]:
     models = Counter(f"{gpu.model} {gpu.mig_profile or ''}".strip() for gpu in node.gpus)
-    free_gpus = round(sum(1 - gpu.claimed for gpu in node.gpus if not gpu.out_of_service), 3)
+    free_gpus = round(sum(1 - gpu.claimed for gpu in node.gpus if not (gpu.out_of_service or gpu.taken)), 3)
     return [
         node.name,
         _words.state(f"{node.state}, degraded" if node.degraded else node.state, simulated=node.simulated),
