@@ -231,6 +231,8 @@ class _Handler(BaseHTTPRequestHandler):
 class Agent:
     """`gpuyard-agent` as a process that a test can kill and start again."""
 
+    code_when_discarded = 137
+
     def __init__(self, state, credentials, *arguments, environment=None):
         self.state = state
         self.environment = os.environ | (environment or {})
@@ -273,6 +275,9 @@ class Agent:
 
     def has(self, job, name):
         return (self.folder(job) / "work" / name).exists()
+
+    def wait_for_end(self, job):
+        """Until the runtime would tell an agent that the program has ended. A host's does so at once."""
 
     def has_seen_success(self, job):
         return '"exit_code":0' in (self.folder(job) / "member.json").read_text()

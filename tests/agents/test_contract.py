@@ -1,5 +1,7 @@
 """What every runtime that runs programs must do. tests/kubernetes/test_contract.py runs it on pods."""
 
+import re
+
 import pytest
 
 from agents.protocol import MAX_LINE_CHARS, Action, Ending, Phase
@@ -155,8 +157,8 @@ def test_a_gang_member_waits_for_its_order(yard):
 def test_a_member_that_the_server_disowns_is_killed_and_listed_until_gone(yard):
     job = yard.submit("trap '' TERM; echo ready; sleep 300", grace_s=300).printed("ready")
     job.disowned = True
-    assert job.ended().exit_code == 137
-    until(lambda: job.id not in yard.listed[yard.node])
+    assert job.ended().exit_code == yard.agent.code_when_discarded
+    until(lambda: job.id not in yard.listed[yard.node] and not yard.agent.leavings(job))
 
 
 def test_outputs_are_kept_whatever_the_ending_and_links_are_not_followed(yard):
@@ -195,14 +197,18 @@ def test_a_volume_is_created_once_and_keeps_its_data(yard, storage):
     ("change", "reason"),
     [
         ({}, "folder of the volume data is missing"),
-        ({"root": "/no/such/storage", "create": True}, "storage for the volume data is missing"),
+        (
+            {"root": "/no/such/storage", "create": True},
+            "storage for the volume data is missing|storage at /no/such/storage",
+        ),
         ({"path": "../elsewhere", "create": True}, "leads outside"),
     ],
 )
 def test_a_volume_that_is_not_there_fails_the_start(yard, storage, change, reason):
     mount = {"name": "data", "root": str(storage), "path": "vision/data", "target": "/data"} | change
     report = yard.submit("true", mounts=[mount]).ended()
-    assert (report.ending, reason in report.detail) == (Ending.START_FAILED, True)
+    assert report.ending is Ending.START_FAILED
+    assert re.search(reason, report.detail)
 
 
 def test_an_attempt_starts_from_a_copy_of_the_last_checkpoint(yard, storage):

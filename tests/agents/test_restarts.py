@@ -12,7 +12,7 @@ def gate(name):
 
 def test_the_log_is_whole_and_single_across_kills_of_the_agent(yard):
     # Enough to pass several segments of the spool, with a kill in the middle of a secret and of a character.
-    pad = "." * 4_000
+    pad = "." * 3_000  # In all, less than a kubelet rotates at.
     count = f"seq {{}} {{}} | sed 's/$/{pad}/'".format
     torn = f"printf 'key: hunt'; printf '\\343\\201' >&2; {gate('a')}; echo er2; printf '\\202\\n' >&2"
     job = yard.submit(
@@ -72,6 +72,7 @@ def test_a_new_agent_never_reports_a_program_that_has_ended_as_going_on(yard):
     yard.agent.kill()
     yard.agent.touch(job, "go")
     until(lambda: yard.agent.has(job, "last"))
+    yard.agent.wait_for_end(job)
     time.sleep(2)  # The gap that nobody is to pay for.
     job.reports.clear()
     yard.agent.start()

@@ -35,6 +35,8 @@ def make_home(kubernetes, namespace):
 
 
 class PodAgent(Agent):
+    code_when_discarded = None  # Its pod is deleted.
+
     def __init__(
         self, kubernetes, state, kubeconfig, *arguments, namespace="gpuyard", credentials=None, environment=None
     ):
@@ -48,6 +50,12 @@ class PodAgent(Agent):
 
     def has(self, job, name):
         return (self._work_folder(job) / name).exists()
+
+    def wait_for_end(self, job):
+        def has_ended():
+            return any("terminated" in each["state"] for each in self._pod(job)["status"]["containerStatuses"])
+
+        wait_until(has_ended, "the kubelet to report the end")
 
     def has_seen_success(self, job):
         return any('"exit_code":0' in text for text in self._pod(job)["metadata"]["annotations"].values())
