@@ -159,7 +159,7 @@ class DemoNode:
 
 
 def start_demo_nodes(server: Server, folder: Path, inventories: Mapping[str, Inventory]) -> dict[str, DemoNode]:
-    first = next((name for name, inventory in inventories.items() if len(inventory.gpus) > 1), None)
+    first = next((name for name, inventory in inventories.items() if len(inventory.gpus) > 1 and inventory.rack), None)
     nodes = {name: DemoNode(folder / name, it, troubled=name == first) for name, it in inventories.items()}
 
     def speak() -> None:

@@ -24,6 +24,7 @@ SERVERS = (
     Server("L40S", "NVIDIA L40S", 4, 4, 46_068, 48, 384, ""),
     Server("T4", "Tesla T4", 2, 4, 15_360, 32, 192, ""),
 )
+CLOUD = "cloud"
 
 
 def demo_fleet() -> dict[str, Inventory]:
@@ -33,6 +34,12 @@ def demo_fleet() -> dict[str, Inventory]:
             name = f"{server.word.lower()}-{number:02}"
             fleet[name] = _inventory(name, server, rack=f"rack-{len(fleet) // 5 + 1}")
     return fleet
+
+
+def cloud_fleet() -> dict[str, Inventory]:
+    """A second cluster. It has an agent of its own, since a node is in its agent's cluster."""
+    names = (f"{CLOUD}-h100-{number:02}" for number in (1, 2))
+    return {name: _inventory(name, SERVERS[1], rack="") for name in names}
 
 
 def _inventory(name: str, server: Server, rack: str) -> Inventory:

@@ -116,7 +116,7 @@ def _events(run: Run, job: Job) -> Iterator[JobEvent]:
 def _attempt(run: Run, task: Task, now: datetime) -> Attempt:
     assert run.started_at is not None
     attempt = Attempt(job=task.job, task=task, number=1, started_at=run.started_at, ended_at=run.ended_at)
-    attempt.running_at = run.started_at
+    attempt.running_at, attempt.cluster = run.started_at, "default"
     attempt.deadline = run.started_at + timedelta(seconds=task.job.time_limit_s)
     if run.ended_at:
         attempt.reason, attempt.message, attempt.exit_code = task.reason, task.message, task.exit_code

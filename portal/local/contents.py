@@ -20,8 +20,10 @@ from billing.currency import currency_conflict
 from billing.models import Rate
 from billing.services import add_example_rates
 from portal.demo import furnishing
+from portal.demo.cloud import open_cloud
 from portal.local.errors import StackError
 from portal.local.files import write_private
+from portal.local.fleet import CLOUD_FOLDER, by_agent
 from portal.local.handover import BootstrapReply, BootstrapRequest
 from projects.actor import SYSTEM
 from projects.authority import authority_pem
@@ -36,7 +38,6 @@ from scheduler.inventory.services import declare_storage, record_inventory, regi
 
 ADMINISTRATOR = "admin"
 PROJECT = "default"
-FLEET_AGENT = "simulated-fleet"
 
 
 def provide(request: BootstrapRequest) -> BootstrapReply:
@@ -63,10 +64,12 @@ def provide(request: BootstrapRequest) -> BootstrapReply:
 
         retire_simulated_nodes(actor=SYSTEM, keep=request.fleet)
         _provide_agent(host_name, data / "agent", request.url, {host_name: request.host}, simulated=False)
-        if request.fleet:
-            _provide_agent(FLEET_AGENT, data / "fleet", request.url, request.fleet, simulated=True)
+        for folder, nodes in by_agent(request.fleet, demo=request.demo).items():
+            _provide_agent(f"simulated-{folder}", data / folder, request.url, nodes, simulated=True)
         (data / "storage").mkdir(mode=0o711, exist_ok=True)
         declare_storage(actor=SYSTEM, name="local", path=str(data / "storage"), agent_name=host_name)
+        if request.demo:
+            Agent.objects.filter(name=f"simulated-{CLOUD_FOLDER}").update(cluster=open_cloud())
         if unfurnished:
             furnishing.furnish(administrator)
 

@@ -2,16 +2,19 @@
 
 import re
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from agents.protocol import NAME_PATTERN, GpuInfo, Inventory
 from billing.gpu_names import matches
+from portal.demo.fleet import cloud_fleet
 from portal.local.errors import StackError
 from scheduler.core.types import Node
 from scheduler.sim.traces import TraceError, read_nodes
 
+CLOUD_FOLDER = "fleet-cloud"
 CUDA_VERSION = "13.0"
 # Node lists give no GPU memory. These are the sizes on the box, the smaller usual one where there are two.
 MODELS_BY_GIB = {
@@ -22,6 +25,13 @@ MODELS_BY_GIB = {
     80: ("H100",),
     141: ("H200",),
 }
+
+
+def by_agent(fleet: Mapping[str, Inventory], *, demo: bool) -> dict[str, dict[str, Inventory]]:
+    """By the name of the agent's state folder."""
+    cloud = cloud_fleet() if demo else {}
+    parts = {"fleet": {name: node for name, node in fleet.items() if name not in cloud}, CLOUD_FOLDER: cloud}
+    return {folder: nodes for folder, nodes in parts.items() if nodes}
 
 
 def read_fleet(path: Path) -> dict[str, Inventory]:

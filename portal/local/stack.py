@@ -20,6 +20,7 @@ from portal.local.child import Child, stop_together
 from portal.local.data_folder import DataFolder, Saved, TlsChoice
 from portal.local.errors import StackError
 from portal.local.files import CODE_FOLDER, write_private
+from portal.local.fleet import by_agent
 from portal.local.handover import BootstrapReply, BootstrapRequest
 from portal.local.interrupts import Interrupted, Interrupts
 from portal.local.ports import free_port
@@ -254,11 +255,11 @@ class Stack:
 
     def _agents(self, host: Inventory) -> list[Child]:
         commands = {"agent": ["agents", "run", "--state", str(self.data / "agent"), "--runtime", host.runtime]}
-        if self.fleet:
-            nodes = self.data / "fleet.json"
-            write_private(nodes, json.dumps({name: node.model_dump() for name, node in self.fleet.items()}))
-            commands["fleet"] = ["agents", "fleet", "--state", str(self.data / "fleet"), "--nodes", str(nodes)]
-            commands["fleet"] += ["--demo"] if self.demo else []
+        for folder, fleet in by_agent(self.fleet, demo=self.demo).items():
+            nodes = self.data / f"{folder}.json"
+            write_private(nodes, json.dumps({name: node.model_dump() for name, node in fleet.items()}))
+            commands[folder] = ["agents", "fleet", "--state", str(self.data / folder), "--nodes", str(nodes)]
+            commands[folder] += ["--demo"] if self.demo else []
         return [self._python(name, command, self._agent_environment) for name, command in commands.items()]
 
     @property

@@ -22,6 +22,7 @@ _FIXED = """
     /nodes/add/ /costs/ /costs/lines/ /costs/statements/ /costs/corrections/ /costs/rates/ /costs/rates/import/
     /costs/fleet/ /costs/hardware/ /costs/hardware/import/ /costs/budgets/ /costs/requests/ /alerts/ /alerts/history/
     /alerts/rules/ /idle/ /idle/policies/interactive/ /audit/ /audit/verify/ /access/ /teams/ /teams/vision/ /isolation/
+    /clusters/ /clusters/_new/ /clusters/cloud/ /clusters/cloud/settings/ /clusters/cloud/join/
     /projects/ /datasets/ /catalogue/training/
 """
 _OF_A_PROJECT = ("", "audit/", "members/", "service-accounts/", "network/", "secrets/", "volumes/")
@@ -54,6 +55,7 @@ def every_address(stack, receiver):
         f"/costs/budgets/{first('budgets')}/",
         f"/costs/statements/{first('statements', 'number')}/",
         *(f"/jobs/{first(f'jobs?state={state}&project=video')}/" for state in ("succeeded", "failed")),
+        f"/jobs/{first('jobs?state=running')}/move/",
         *_of_jobs(stack),
     ]
 

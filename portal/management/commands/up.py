@@ -5,7 +5,7 @@ from typing import Any, Literal
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from portal.demo.fleet import demo_fleet
+from portal.demo.fleet import cloud_fleet, demo_fleet
 from portal.local.address import Address
 from portal.local.data_folder import DataFolder, TlsChoice
 from portal.local.errors import StackError
@@ -93,7 +93,7 @@ class Command(BaseCommand):
             if options["production"] and (clash := [it for it in ("fleet", "demo", "no_tls") if options[it]]):
                 raise StackError(f"--{clash[0].replace('_', '-')} is for trials, and cannot go with --production.")
             fleet = read_fleet(options["fleet"]) if options["fleet"] else {}
-            demo_nodes = demo_fleet() if options["demo"] else {}
+            demo_nodes = demo_fleet() | cloud_fleet() if options["demo"] else {}
             if twice := sorted(fleet.keys() & demo_nodes.keys()):
                 raise StackError(f"--fleet lists a node {twice[0]}, which the demo has too. Rename it in the list.")
             Stack(
