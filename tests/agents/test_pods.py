@@ -10,10 +10,10 @@ from agents.logs.stamps import parse_time_ns
 from agents.protocol import Checkpoint, Ending, Launch, RegistryLogin
 from agents.runtimes.kubernetes import refusals
 from agents.runtimes.kubernetes.endings import PodCourse, judge
+from agents.runtimes.kubernetes.load import requests_of
 from agents.runtimes.kubernetes.log_pieces import FALSE_NEWLINE, PIECE_BYTES, Place, pieces
 from agents.runtimes.kubernetes.manifest import Site, check_launch, pod_manifest
 from agents.runtimes.kubernetes.options import ClusterOptions
-from agents.runtimes.kubernetes.quotas import requests_of
 from agents.runtimes.kubernetes.secrets import launch_in, secret_data
 from agents.runtimes.kubernetes.storage import PodStorage
 from agents.runtimes.kubernetes.waiting import STUCK_FOR_S, holdup, stuck
