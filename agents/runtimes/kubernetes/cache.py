@@ -84,7 +84,8 @@ class Cache:
             self._stopped.wait(next(pauses) * random.uniform(0.5, 1))
 
     def _list(self) -> None:
-        listed, version = {}, ""
+        listed: dict[Key, Json] = {}
+        version = ""
         for page in self._api.pages(self._path):
             version = page["metadata"]["resourceVersion"]
             listed |= {_key(item): self._kept(item) for item in page.get("items") or ()}

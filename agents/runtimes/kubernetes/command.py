@@ -28,7 +28,8 @@ def _option(name: str, help_text: str, check: Callable[[Any], Any] | None = None
         settings |= {"default": default, "show_default": True}
     elif not settings.keys() & {"multiple", "is_flag"}:
         settings.setdefault("default", "")
-    settings = {"envvar": "GPUYARD_AGENT_" + name.upper().replace("-", "_"), "callback": checked} | settings
+    settings.setdefault("envvar", "GPUYARD_AGENT_" + name.upper().replace("-", "_"))
+    settings.setdefault("callback", checked)
     return click.option(f"--{name}", help=help_text, show_envvar=True, **settings)
 
 
