@@ -1,5 +1,6 @@
 """A quota makes room for what the scheduler has placed, and for nothing else. Only the server is a stand-in."""
 
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -57,6 +58,13 @@ def asking(name, gpus):
 @pytest.fixture
 def project(request, kubernetes, agents_kubeconfig, tmp_path):
     project = Project(request.param, agents_kubeconfig, tmp_path)
+
+    def is_capped():
+        with suppress(ApiError):
+            project.hard()
+        return "exceeded" in kubernetes.request("POST", f"{project.path}/pods?dryRun=All", asking("large", 3)).text
+
+    wait_until(is_capped, "the API server to know the quota")
     wait_until(lambda: project.takes("first", 1), "the first pod")
     yield project
     kubernetes.api("DELETE", project.path)
