@@ -53,7 +53,8 @@ def _slots_of(agent: Agent) -> _Slots:
     slots: _Slots = {}
     for name, profile, model in devices.annotate(kind=kind).values_list("kind", "mig_profile", "model").distinct():
         slots.setdefault(name, {}).setdefault(profile, set()).add(model)
-    return {"gpu": {"": set()}} | slots
+    slots.setdefault("gpu", {"": set()})  # A ceiling holds before the first GPU has come, too.
+    return slots
 
 
 def _ceiling(accounts: Sequence[Account], slots: _Slots) -> Ceiling:
