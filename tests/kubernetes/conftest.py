@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 
 from tests.kubernetes.pod_agent import grant_rights
@@ -19,7 +21,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_makereport(item, call):
     report = yield
     if report.failed and call.when == "call" and (cluster := item.funcargs.get("kubernetes")):
-        report.sections.append(("the cluster", cluster.summary()))
+        with suppress(AssertionError):  # The API server may be what has failed.
+            report.sections.append(("the cluster", cluster.summary()))
     return report
 
 

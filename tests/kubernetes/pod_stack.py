@@ -31,6 +31,10 @@ class PodStack(Cluster, Pool):
         attempts = self.api("GET", f"jobs/{job_id}")["attempts"]
         return [[member["node"] for member in attempt["members"]] for attempt in attempts]
 
+    def nodes_to_be_free(self, job):
+        """Only its own, as other tests leave odd nodes in the pool."""
+        return [self.api("GET", f"nodes/{name}") for names in self.nodes_of(job["id"]) for name in names]
+
     def enrolment_token(self, cluster):
         return self.api("POST", f"clusters/{cluster}/enrolment-tokens")["token"]
 

@@ -42,10 +42,13 @@ class Pool(Stack):
         with psycopg.connect(self.setting("DATABASE_URL")) as database:
             return database.execute(sql, values).fetchall()
 
+    def nodes_to_be_free(self, job):
+        return self.all("nodes")
+
     def assert_settled_once(self, job, *engines):
         """The job holds nothing any more, and paid for each moment that it held something exactly once."""
         assert not any(containers(engine, job["id"]) for engine in engines)
-        for node in self.all("nodes"):
+        for node in self.nodes_to_be_free(job):
             assert (node["cpus_free"], node["memory_mib_free"]) == (node["cpus"], node["memory_mib"])
             assert {gpu["claimed"] for gpu in node["gpus"]} == {0}
         states = [event["state"] for event in self.all(f"jobs/{job['id']}/events")]
