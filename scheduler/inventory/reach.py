@@ -35,7 +35,7 @@ class Reach:
         if paths:
             telling = Agent.objects.filter(storage_paths__isnull=False, revoked_at=None)
             for agent, own in telling.values_list("id", "storage_paths"):
-                for storage in (storage for storage, path in paths.items() if path not in own):
+                for storage in (storage for storage, path in paths.items() if path not in (own or ())):
                     self._lacking[storage].add(agent)
         self.all_names = frozenset(self._names.values())
 

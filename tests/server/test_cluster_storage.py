@@ -75,7 +75,7 @@ def test_a_host_saves_where_a_cluster_can_go_on_too(api, host, east):
     volume_on(api)
     east.mount("/mnt/nfs")
     for node in "ab":
-        api.operator.change(f"/nodes/east.{node}", cordoned=True)
+        api.operator.change(f"/nodes/east.{node}", draining=True)
     host.start(job := api.owner.submit(retries=1))
     assert host.launch_of(job)["checkpoint"]["root"] == "/mnt/nfs/"
 

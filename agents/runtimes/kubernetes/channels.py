@@ -11,7 +11,7 @@ import ssl
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import urlencode
 
 import websocket
@@ -66,7 +66,7 @@ class Channels:
                 return None
             except websocket.WebSocketException as error:
                 raise StreamError(f"The cluster's API server sent something that makes no sense: {error}") from None
-            data = bytes(frame.data)
+            data = cast(bytes, frame.data)
             if frame.opcode == ABNF.OPCODE_CLOSE:
                 return None
             if frame.opcode == ABNF.OPCODE_PING:
