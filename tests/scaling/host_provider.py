@@ -39,6 +39,8 @@ def keep(switch, name):
         plug_in(engine, switch, int(name.rpartition("-")[2]))
         inside = ["nsenter", f"--net=/run/netns/{engine.namespace}", BIN / "gpuyard-agent", "join"]
         options = ["--server", os.environ["GPUYARD_SERVER"], "--name", name, "--state", engine.folder / "agent"]
+        if fingerprint := os.environ["GPUYARD_CA_FINGERPRINT"]:
+            options += ["--ca-fingerprint", fingerprint]
         with subprocess.Popen([*inside, *options], env=os.environ | {"DOCKER_HOST": engine.url}) as agent:
             try:
                 agent.wait()

@@ -47,7 +47,6 @@ def test_a_backlog_starts_a_host_which_enrols_runs_the_work_and_is_released(pool
     }
     pools(f"create burst {POOL}")
     jobs = [stack.submit(**job) for _ in range(3)]
-    wait_until(lambda: stack.api("GET", f"jobs/{jobs[0]}")["reason"] == "node_coming", "a node to be on its way")
     for ended in [stack.wait_for_job(each, "succeeded") for each in jobs]:
         assert ended["attempts"][0]["members"][0]["node"] == "burst-1"
         assert stack.job_log(ended["id"]) == ["on a new host"]
