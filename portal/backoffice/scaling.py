@@ -20,7 +20,7 @@ class NodePoolAdmin(ReadOnlyAdmin):
         service_action("retry", "Retried", lambda actor, pool: retry_provider(actor=actor, pool=pool)),
     ]
 
-    def view_on_site(self, pool: NodePool) -> str:  # type: ignore[override]
+    def view_on_site(self, pool: NodePool) -> str:
         return reverse("node-pool", args=[pool.name])
 
 

@@ -62,7 +62,8 @@ def tallies_of(pools: Iterable[NodePool], now: datetime | None = None) -> dict[N
         going=Count("id", filter=Q(stage__in=GOING)),
         spent=Sum(cost, filter=Q(paid_from__isnull=False), default=Decimal(0), output_field=DecimalField()),
     )
-    found = {row.pop("pool"): Tally(**row) for row in map(dict, rows)}
+    columns = rows.values_list("pool", "coming", "up", "draining", "going", "spent")
+    found = {pk: Tally(coming, up, draining, going, spent) for pk, coming, up, draining, going, spent in columns}
     return {pool: found.get(pk, Tally()) for pk, pool in by_id.items()}
 
 

@@ -6,6 +6,7 @@ from tests.access.expecting import OPERATE, admin, api, page
 
 TERMS = {"gpus": 0, "cpus": 8, "memory_gib": 32, "hourly_cost": 2, "min_nodes": 0, "max_nodes": 2}
 FORM = TERMS | {"mode": "off", "cooldown_s": "2m", "idle_s": "10m", "arrive_within_s": "15m"}
+ITS_CLUSTER = {"clusters": "pool_cluster"}
 STUCK = {"node-pools": "stuck_pool", "nodes": "stuck_machine"}
 
 
@@ -15,6 +16,7 @@ def prepare(scene):
     stuck, _ = create_pool(actor=SYSTEM, name="stuck", **TERMS)
     machine = Machine.objects.create(pool=stuck, name="stuck-1", stage=Stage.RELEASING, hourly_cost=2)
     Decision.objects.create(pool=pool, step="hold", reason="It is at its maximum.")
+    scene.values["pool_cluster"] = pool.cluster.name
     scene.values |= {"node-pools": pool.name, "stuck_pool": stuck.name, "stuck_machine": machine.pk}
 
 
@@ -30,8 +32,8 @@ ROUTES = [
     api("POST node-pools/<str:name>/nodes/<int:id>/gone", OPERATE, using=STUCK),
     api("GET node-pools/<str:name>/decisions", OPERATE),
     page("GET node-pool", OPERATE),
-    page("GET add-node-pool", OPERATE),
-    page("POST add-node-pool", OPERATE, FORM | {"name": "spot"}),
+    page("GET add-node-pool", OPERATE, using=ITS_CLUSTER),
+    page("POST add-node-pool", OPERATE, FORM | {"name": "spot"}, using=ITS_CLUSTER),
     page("GET change-node-pool", OPERATE),
     page("POST change-node-pool", OPERATE, FORM),
     page("POST replace-node-pool-secret", OPERATE),
