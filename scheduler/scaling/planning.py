@@ -162,7 +162,7 @@ class _Planner:
         verdict, names = self.verdicts[offer.group.name], [node.name for node in offer.nodes]
         here = set(names)
         served = sum(any(it.node in here for it in placements) for placements in starts.values()) or len(starts)
-        effect = f"{served:,} waiting {'job' if served == 1 else 'jobs'} would start."
+        effect = f"This starts {served:,} waiting {'job' if served == 1 else 'jobs'}."
         if offer.reason:
             verdict.add += len(names)
             verdict.growth_reason, verdict.obstacle = f"{offer.reason[0].upper()}{offer.reason[1:]}. {effect}", ""

@@ -78,7 +78,7 @@ def test_a_backlog_brings_nodes_that_run_it_and_are_released(api, cloud):
     assert firing(api) == []
     assert not AuditRecord.objects.filter(action="node.lost").exists()
     assert cloud.steps() == ["add", "arrive", "arrive", "drain", "release"]
-    assert cloud.decisions()[0]["reason"] == "3 jobs wait for room, and the threshold is 1. 3 waiting jobs would start."
+    assert cloud.decisions()[0]["reason"] == "3 jobs wait for room, and the threshold is 1. This starts 3 waiting jobs."
     assert AuditRecord.objects.filter(action__in=["node_pool.nodes_asked", "node_pool.node_released"]).count() == 2
     assert Decimal(cloud.state()["spent"]) == pytest.approx(Decimal(2 * 30 * 3723) / 3600)
 

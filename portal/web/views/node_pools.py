@@ -94,7 +94,7 @@ def _show(request: HttpRequest, pool: NodePool, secret: str = "") -> HttpRespons
         "pool": pool,
         "secret": secret,
         "tally": tally,
-        "hourly": pool.hourly_cost * tally.size,
+        "hourly": pool.hourly_cost * live_machines(pool).filter(paid_from__isnull=False).count(),
         "sample": sample,
         "sample_gpus": sorted(Counter(it.mig_profile or it.model for it in sample.gpus).items()) if sample else [],
         "machines": [(machine, kept.get(machine.pk)) for machine in machines],
