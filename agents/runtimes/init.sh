@@ -19,7 +19,8 @@ job=$!
 exec 2>/dev/null
 
 # The network's counts go with the container, so its last ones are left for the agent.
-trap 'while read -r line; do echo "$line"; done </proc/net/dev >/gpuyard/traffic' EXIT
+leave_counts() { while read -r line; do echo "$line"; done </proc/net/dev >/gpuyard/traffic; }
+trap 'leave_counts; [ -z "$gpuyard_warden" ] || gpuyard_linger' EXIT
 
 # Sets `children` to the living children of process $1. A pod's warden is no part of the job.
 find_children() {
