@@ -45,7 +45,7 @@ def test_a_pod_asks_for_exactly_what_was_claimed(program, cpu_milli, memory_mib)
     slots = ["east.n1:gpu:0", "east.n1:gpu:3", "east.n1:mig-1g.10gb:2"]
     asked = requests_of(manifest(gpus=slots, cpu_milli=cpu_milli, memory_mib=memory_mib, **program))
     claimed = {"cpu": f"{cpu_milli}m", "memory": f"{memory_mib}Mi", "nvidia.com/gpu": 2, "nvidia.com/mig-1g.10gb": 1}
-    assert asked == requests_of({"spec": {"containers": [{"resources": {"requests": claimed}}]}})
+    assert asked == requests_of({"spec": {"containers": [{"name": "one", "resources": {"requests": claimed}}]}})
 
 
 def test_a_job_cannot_name_the_devices_that_it_sees():
