@@ -1,5 +1,6 @@
 from decimal import Decimal
 
+from scheduler.control.metering import meter_running_jobs
 from scheduler.control.tick import tick
 from scheduler.control.turned_away import PAUSES_S
 from scheduler.jobs.models import Claim
@@ -53,11 +54,13 @@ def test_a_gang_is_undone_and_given_back_what_it_was_charged_while_it_waited(api
     place(first, second)
     first.report(job_id, "ready")
     clock.run_for(100, first, second)
+    meter_running_jobs(at_once=True)
     assert Decimal(api.owner.job(job_id)["cost"]) > 0
 
     second.finish(job_id, **REFUSAL)
     assert first.action_for(job_id) == "stop"
     clock.run_for(30, first, second)
+    meter_running_jobs(at_once=True)
     assert Claim.objects.filter(released_at=None).count() == 16
     first.finish(job_id, None, "stopped")
 
