@@ -69,7 +69,8 @@ def test_a_gang_is_undone_and_given_back_what_it_was_charged_while_it_waited(api
     assert Decimal(api.owner.read("/usage")["cost"]) == 0
     client.force_login(cast.owner)
     page = client.get(f"/jobs/{job_id}/").text
-    assert "Turned away" in page and "OutOfcpu" in page
+    assert "Turned away" in page
+    assert "OutOfcpu" in page
 
 
 def test_a_gang_that_may_not_run_twice_fails_if_a_rank_had_begun(api, add_host):
