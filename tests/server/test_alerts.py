@@ -205,7 +205,7 @@ def test_a_burning_budget_shows_as_an_alert_and_nobody_is_told_twice(api, cast, 
 
 def test_the_web_process_tells_of_a_stall_when_no_worker_can(api, cast, clock, after, monkeypatch):
     sent = []
-    monkeypatch.setattr(outbox, "_start", lambda name, work: sent.append(name))
+    monkeypatch.setattr(outbox, "start_once", lambda name, work: sent.append(name))
 
     def only_the_web_for(seconds):
         for _ in range(seconds // 10):
