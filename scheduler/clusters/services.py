@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.db import transaction
-from django.utils import timezone
 
 from billing.models import Rate
 from projects.access import require_operator
@@ -48,7 +47,7 @@ def delete_cluster(*, actor: Actor, cluster: Cluster) -> None:
     if agents := list(cluster.agents.filter(revoked_at=None).order_by("name").values_list("name", flat=True)[:4]):
         names = ", ".join(agents[:3]) + " and others" * (len(agents) > 3)
         raise InUse(f"{cluster} is not empty. In the admin, revoke its agents or give them another cluster: {names}.")
-    if obstacle := _named_by(cluster.name, rates=False):
+    if obstacle := _named_by_job(cluster.name):
         raise InUse(f"{obstacle} Cancel it first, or wait until it has ended.")
     if cluster.agents.exists():  # Revoked ones stay, for the history of their nodes.
         other = Cluster.objects.exclude(pk=cluster.pk).order_by("id").first() or default_cluster()
@@ -57,16 +56,16 @@ def delete_cluster(*, actor: Actor, cluster: Cluster) -> None:
 
 
 def _rename(old: str, new: str) -> None:
-    if obstacle := _named_by(old, rates=True):
+    # Rates go by the name, so either name would change the price of time that is not posted yet.
+    priced = Rate.objects.filter(cluster__in=(old, new)).values_list("cluster", flat=True).first()
+    if obstacle := (f"Rates name the cluster {priced}." if priced else _named_by_job(old)):
         raise Invalid(f"{obstacle} Keep the name, or add a new cluster.", field="name")
     Attempt.objects.filter(cluster=old).update(cluster=new)
     Move.objects.filter(source=old).update(source=new)
     Move.objects.filter(target=old).update(target=new)
 
 
-def _named_by(name: str, *, rates: bool) -> str:
-    if rates and Rate.objects.filter(cluster=name).exclude(effective_until__lte=timezone.now()).exists():
-        return f"Rates name the cluster {name}, and would stop applying."
+def _named_by_job(name: str) -> str:
     unfinished = Job.objects.filter(state__in=(State.QUEUED, *ON_NODES))
     job = unfinished.filter(spec__placement__clusters__contains=[name]).values_list("id", flat=True).first()
     return f"Job {job} names the cluster {name}." if job else ""

@@ -14,6 +14,7 @@ from scheduler import nudges
 from scheduler.control.checkpoints import remember_checkpoint
 from scheduler.control.launchers import LED_BY_RANK_0
 from scheduler.control.metering import meter
+from scheduler.control.moving import send_back
 from scheduler.control.turned_away import requeue_turned_away
 from scheduler.costs.counts import note_counts
 from scheduler.costs.credits import credit_lost_work
@@ -227,6 +228,8 @@ def _settle_task(attempt: Attempt, gang: list[Member]) -> None:
             state, message = State.QUEUED, f"{message} It will run again."
     elif reason == Reason.TURNED_AWAY:
         state, message = requeue_turned_away(attempt, gang)
+    elif source := send_back(attempt):
+        state, message = State.QUEUED, f"{message} It goes back to {source}."
     elif reason in RETRIED:
         task.failures += 1
         if task.failures <= job.retries:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,6 +19,9 @@ from scheduler.isolation.queries import limited_projects
 from scheduler.jobs.models import Attempt, Job
 from scheduler.jobs.states import Reason
 from scheduler.sharing.loading import PLACEMENTS
+
+# The cause may be the cluster's, such as an image that only the hosts of another have.
+NOT_STARTED = (Reason.IMAGE_UNAVAILABLE, Reason.START_FAILED)
 
 
 class _Terms(NamedTuple):
@@ -47,6 +50,13 @@ class Pricer:
 
 def has_several_clusters(pool: Sequence[core.Node]) -> bool:
     return len({node.cluster for node in pool}) > 1
+
+
+def booking_prices(snapshot: core.Snapshot, shape: core.Shape) -> tuple[core.Offer, ...]:
+    if not has_several_clusters(snapshot.nodes):
+        return ()
+    pricer = Pricer(snapshot.nodes, snapshot.clusters, datetime.fromtimestamp(snapshot.now_s, UTC))
+    return pricer.tariff.offers(shape, "", preemptible=False) if pricer.for_all else ()
 
 
 def load_moves() -> tuple[core.Move, ...]:
@@ -128,8 +138,9 @@ def _policy(cluster: Cluster) -> core.ClusterPolicy:
 
 def _resumable(clusters: Sequence[str]) -> QuerySet[Attempt]:
     """A task that has reported a checkpoint is known to keep its work. Someone is using a service or a notebook."""
-    has_saved = Exists(Attempt.objects.filter(task=OuterRef("task"), checkpoint_at__isnull=False))
-    live = Attempt.objects.filter(has_saved, ended_at=None, reason="", cluster__in=clusters, storage__isnull=False)
+    own = Attempt.objects.filter(task=OuterRef("task"))
+    is_safe = Exists(own.filter(checkpoint_at__isnull=False)) & ~Exists(own.filter(reason__in=NOT_STARTED))
+    live = Attempt.objects.filter(is_safe, ended_at=None, reason="", cluster__in=clusters, storage__isnull=False)
     staying = Q(job__spec__contains={"rerun": False}) | Q(job__spec__contains={"scenario": "notebook"})
     return live.filter(running_at__isnull=False, job__is_service=False).exclude(staying)
 

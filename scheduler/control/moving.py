@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import cast
 
 from django.db import transaction
 from django.db.models import F, OuterRef, Q, Subquery
@@ -16,6 +17,7 @@ from projects.errors import Invalid
 from projects.notices.services import notify
 from scheduler import nudges
 from scheduler.clusters.models import Move, MoveState
+from scheduler.control.clusters import NOT_STARTED
 from scheduler.control.lock import pause_ticks
 from scheduler.control.memory import load_history
 from scheduler.control.snapshot import load_snapshot
@@ -54,7 +56,24 @@ def settle_moves() -> None:
     ended = Move.objects.filter(over, outcome="").annotate(started_in=Subquery(following.values("cluster")))
     for pk, target, started_in in ended.values_list("id", "target", "started_in"):
         outcome = {None: MoveState.ENDED, target: MoveState.ARRIVED}.get(started_in, MoveState.DIVERTED)
-        Move.objects.filter(pk=pk).update(outcome=outcome)
+        Move.objects.filter(pk=pk, outcome="").update(outcome=outcome)
+
+
+def send_back(attempt: Attempt) -> str:
+    """A move must not be the end of a task that cannot start where it led. Gives the cluster that it returns to."""
+    job, task = attempt.job, attempt.task
+    move = task.moves.order_by("id").last() if attempt.reason in NOT_STARTED and job.may_rerun else None
+    if move is None or not move.source or move.target != attempt.cluster:
+        return ""
+    earlier = task.attempts.exclude(pk=attempt.pk)
+    has_run_since = Q(number__gt=move.attempts, running_at__isnull=False)
+    if earlier.filter(has_run_since | Q(number__gte=move.attempts, reason__in=NOT_STARTED)).exists():
+        return ""  # The move is not to blame, or was itself a return.
+    Move.objects.filter(pk=move.pk).update(outcome=MoveState.DIVERTED)
+    reason = f"It could not start in {move.target}."
+    back = core.Move(task.pk, move.target, move.source, cast(core.MoveCause, move.cause), reason)
+    _tell(job, [_write(SYSTEM, job, task, back, None)])
+    return move.source
 
 
 @transaction.atomic
@@ -69,7 +88,7 @@ def move_job(*, actor: Actor, job: Job, cluster: Cluster, index: int | None = No
     loaded = load_snapshot(timezone.now(), history=load_history(), by_hand=task.pk)
     snapshot = loaded.snapshot
     if task.pk not in {it.id for it in (*snapshot.waiting, *(run.request for run in snapshot.running))}:
-        raise CannotMove(f"Job {job.pk} waits for other jobs or for its budget, and not for a cluster.")
+        raise CannotMove(f"Job {job.pk} waits for other jobs, its budget or its next try, and not for a cluster.")
     move = move_by_hand(snapshot, load_policy(), task.pk, cluster.name)
     if isinstance(move, core.Wait):
         raise CannotMove(f"Job {job.pk} cannot move to {cluster}: {move.message}.", field="cluster")

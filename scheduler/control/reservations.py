@@ -17,6 +17,7 @@ from projects.models import Project
 from projects.times import FORM_DELAY
 from scheduler import nudges
 from scheduler.budgets.guard import require_bookable
+from scheduler.control.clusters import booking_prices
 from scheduler.control.lock import pause_ticks
 from scheduler.control.snapshot import Loaded, load_snapshot
 from scheduler.core import booking as core
@@ -195,7 +196,7 @@ def _move(actor: Actor, loaded: Loaded, reservation: Reservation) -> core.Refusa
 def _book(snapshot: Snapshot, reservation: Reservation) -> Booking | core.Refusal:
     shape = shape_of(encode_needs(_spec(reservation.resources, reservation.simulated), ()), models_in(snapshot.nodes))
     period = reservation.starts_at.timestamp(), reservation.ends_at.timestamp()
-    return core.book(snapshot, load_policy(), reservation.project.slug, shape, *period)
+    return core.book(snapshot, load_policy(), reservation.project.slug, shape, *period, booking_prices(snapshot, shape))
 
 
 def _spec(resources: dict[str, Any], simulated: bool) -> JobSpec:

@@ -44,7 +44,7 @@ def tick() -> bool:
                     remember_promises(plan.promises)
                 apply_evictions(plan.evictions, loaded.job_of)
                 apply_moves(plan.moves, loaded.job_of)
-                if loaded.snapshot.moves:
+                if plan.starts:
                     settle_moves()
                 waits = {**with_pools(plan.waits, loaded.snapshot), **loaded.unfunded}
                 record_waits(waits, loaded.job_of)

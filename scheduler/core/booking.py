@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from scheduler.core.amounts import quantity
 from scheduler.core.fit import why_never
 from scheduler.core.needs import UNBOUNDED, Leeway, Need, Room
@@ -9,7 +11,7 @@ from scheduler.core.protection import Opening, pin
 from scheduler.core.quotas import Limit, Quotas, ceiling_wait, narrow
 from scheduler.core.state import State
 from scheduler.core.timeline import Hold, moments_between
-from scheduler.core.types import WHOLE, Booking, Maintenance, Policy, Request, Resource, Shape, Snapshot
+from scheduler.core.types import WHOLE, Booking, Maintenance, Offer, Policy, Request, Resource, Shape, Snapshot
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,12 +21,19 @@ class Refusal:
 
 
 def book(
-    snapshot: Snapshot, policy: Policy, project: str, shape: Shape, start_s: float, end_s: float
+    snapshot: Snapshot,
+    policy: Policy,
+    project: str,
+    shape: Shape,
+    start_s: float,
+    end_s: float,
+    prices: tuple[Offer, ...] = (),
 ) -> Booking | Refusal:
     """Chooses GPUs that nothing else has a claim on in that period. Call it under a lock, and store what it gives.
 
     In the way are other bookings, maintenance, reserved jobs, other accounts' guarantees, and jobs that cannot be
     evicted and whose limits reach into the period. To move a booking off failed GPUs, leave it out and book again.
+    It goes to a cluster that a job of its shape would go to, or the project's jobs could not use it.
     """
     start_s = max(start_s, snapshot.now_s)
     if end_s <= start_s:
@@ -36,7 +45,9 @@ def book(
 
     staying = tuple(running for running in snapshot.running if not (policy.preemption and running.request.preemptible))
     state = State(replace(snapshot, now_s=start_s, running=staying, waiting=()), policy)
-    request, need = Request(-1, project, "", shape, start_s, end_s - start_s), state.needs.of(shape)
+    request, routes = Request(-1, project, "", shape, start_s, end_s - start_s, prices=prices), state.routes
+    request = routes.routed(request) if routes else request
+    need = state.needs.of(request.shape)
     timeline = state.timeline(start_s)
     for hold in _firm_promises(snapshot, state):
         timeline.keep(hold)
@@ -60,6 +71,10 @@ def book(
     unlent = timeline.unlent(request, need, leeway, moments)
     if isinstance(unlent, Limit) or not room.fits(need, project, unlent):
         return Refusal("overbooked", "the GPUs that are free in that period are guaranteed to others")
+    if routes:
+        hosts = room.hosts(need, project, unlent)
+        best = routes.best_hosts(request, hosts.nonzero()[0], np.zeros_like(hosts))
+        need = state.needs.of(routes.confined(request, frozenset(routes.clusters_of(best))).shape)
     return Booking(project, start_s, end_s, pin(state.pool, project, need, Opening(start_s, room, unlent)))
 
 
@@ -85,6 +100,8 @@ def _shortage(room: Room, need: Need, project: str, leeway: Leeway) -> str:
         found = f"the most free is {most}"
     else:
         found = "the CPUs or memory that go with them are taken"
+    if shape.waits_in:
+        where += f" in {' or '.join(sorted(shape.waits_in))}"
     wanted = quantity(Resource("gpus", shape.gpu_models, shape.mig_profile), shape.gpu_milli)
     return f"it needs {wanted} on {where}, and over that whole period {found}"
 

@@ -67,8 +67,11 @@ class Migration:
         return likely_price(run.request, self._routes.cluster_of(run.running.placements)) if known is None else known
 
     def can_afford(self, run: Run, target: str) -> bool:
-        left_s = run.end_s - self._sweep.now_s - run.request.ran_s
-        return affordable(run.request, target, self.per_hour(run), left_s)
+        return affordable(run.request, target, self.per_hour(run), self._left_s(run))
+
+    def _left_s(self, run: Run) -> float:
+        """Runs before earlier moves count, or moves could renew a time limit for ever."""
+        return run.end_s - self._sweep.now_s - run.request.ran_s
 
     def _is_ripe(self, run: Run) -> bool:
         request, now_s = run.request, self._sweep.now_s
@@ -80,7 +83,7 @@ class Migration:
             and policy.migrates
             and policy.ripe_s(run.running) <= now_s
             # One that is about to end gains nothing, and a booking is paid for even if its job leaves.
-            and run.end_s - now_s > max(policy.min_run_s, 2 * self._state.policy.grace_s)
+            and self._left_s(run) > max(policy.min_run_s, 2 * self._state.policy.grace_s)
             and not self._timeline.open_bookings(request.project)
         )
 
@@ -146,6 +149,9 @@ def move_by_hand(snapshot: Snapshot, policy: Policy, request_id: int, target: st
         return Wait("never", f"{target} has no nodes")
     if routes is None or (run and routes.cluster_of(run.running.placements) == target):
         return Wait("never", f"it is in {target} already")
+    if unreached := min((shape.storages - node.storages for node in nodes), key=len):
+        names = " and ".join(sorted(unreached))
+        return Wait("never", f"its volumes or checkpoints are on the storage {names}, which {target} does not reach")
     if reason := why_never(replace(shape, clusters=None), nodes):
         return Wait("never", f"counting only {target}, {reason}")
     if target not in routes.possible(shape):

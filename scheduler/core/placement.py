@@ -32,7 +32,9 @@ class Placer:
     ) -> tuple[Placement, ...]:
         pool, shape = self._pool, need.shape
         hosts = room.hosts(need, request.project, leeway).nonzero()[0]
-        if self._routes and not timeline.open_bookings(request.project):  # What it has booked is paid for anyway.
+        booked = timeline.open_bookings(request.project) if self._routes else []
+        # What its project has booked is paid for anyway. A hold's first cells are its nodes' columns.
+        if self._routes and not any(np.isin(hosts, hold.cells).any() for hold in booked):
             hosts = self._routes.best_hosts(request, hosts, self._last_resort)
         usable = room.gpus(need, request.project, leeway.barred).usable
         favour = _favour(timeline, request) if timeline.holds and need.count else None

@@ -152,10 +152,13 @@ def likely_price(request: Request, cluster: str) -> float:
 
 
 def affordable(request: Request, target: str, per_hour: float, left_s: float) -> bool:
-    """Whether the rest of its time limit there stays under its ceiling, or costs no more than `per_hour` does."""
+    """Whether the rest of its time limit there stays under its ceiling, or costs no more than `per_hour` does.
+
+    Each move renews a time limit, so a task may have outrun its first, for which its ceiling was made.
+    """
     if request.allowance is None or (offer := offer_in(request, target)) is None:
         return True
-    return offer.most <= per_hour * _SAME_PRICE or offer.most * left_s / 3600 <= request.allowance * _SAME_PRICE
+    return offer.most <= per_hour * _SAME_PRICE or 0 < offer.most * left_s / 3600 <= request.allowance * _SAME_PRICE
 
 
 def _by_price(clusters: Iterable[str], prices: tuple[Offer, ...]) -> Iterator[frozenset[str]]:

@@ -13,7 +13,7 @@ from billing.pricing import Item, gpu_sku, price_at
 from billing.queries import load_prices
 from projects.notices.audience import operators
 from projects.notices.services import notify
-from scheduler.inventory.models import Device
+from scheduler.inventory.models import Device, Node
 from scheduler.jobs.models import Queue
 
 
@@ -44,7 +44,12 @@ def gaps_in_rates() -> list[Gap]:
         if any(priced):
             priced_somewhere.add(model)
     gpus = [Gap(Meter.GPU, model, count, model in priced_somewhere) for model, count in sorted(lacking.items())]
-    return gpus + [Gap(meter) for meter in Meter if meter != Meter.GPU and not price_at(prices, Item(meter), now)]
+    nodes = Node.objects.filter(retired=False).order_by()
+    clusters = set(nodes.values_list("agent__cluster__name", flat=True).distinct()) or {""}
+    others = {
+        it: [price_at(prices, Item(it, cluster=name), now) for name in clusters] for it in Meter if it != Meter.GPU
+    }
+    return gpus + [Gap(meter, partly=any(found)) for meter, found in others.items() if not all(found)]
 
 
 @transaction.atomic

@@ -121,6 +121,8 @@ def test_a_job_migrates_to_save_and_nobody_takes_its_place_while_it_stops():
         ({"allowance": 30}, False),
         ({"moved_s": -60}, False),
         ({"hours": 0.9}, False),
+        ({"ran_s": 7.9 * HOUR}, True),
+        ({"ran_s": 8.1 * HOUR}, False),
     ],
 )
 def test_a_job_migrates_from_a_loaded_cluster_only_if_nothing_speaks_against_it(job, migrates):
@@ -169,8 +171,12 @@ def test_a_job_whose_held_place_is_lost_starts_elsewhere():
     [
         ({}, None),
         ({"clusters": ["own"]}, "its job file allows only own"),
-        ({"storages": frozenset("t")}, "counting only cloud, no node reaches all of its volumes"),
+        ({"storages": frozenset("t")}, "its volumes or checkpoints are on the storage t, which cloud does not reach"),
         ({"allowance": 2}, "the rest of its time limit in cloud could cost more than its ceiling leaves"),
+        (
+            {"allowance": 0, "ran_s": 2 * HOUR},
+            "the rest of its time limit in cloud could cost more than its ceiling leaves",
+        ),
         ({"gpus": 6}, "needs 6 GPUs on one node in cloud; the most free is 4"),
     ],
 )
@@ -180,6 +186,22 @@ def test_an_operators_move_needs_no_threshold_but_room_and_reach(job, refusal):
     world.start("job", **{"gpus": 2} | job)
     answer = move_by_hand(world.snapshot(), world.policy, 1, "cloud")
     assert (answer.message if isinstance(answer, Wait) else None) == refusal
+
+
+def test_a_booking_stays_out_of_an_overflow_cluster_that_its_jobs_would_not_go_to():
+    world = pool(cloud={"overflow": True})
+    assert [it.node for it in world.book("p", 8, 1, 2).placements] == ["o"]
+    assert world.book("p", 8, 1, 2).message.startswith("it needs 8 GPUs on one node in own, and")
+    assert [it.node for it in world.book("p", 8, 1, 2, clusters=frozenset(["cloud"])).placements] == ["c"]
+
+
+def test_jobs_take_their_projects_booking_at_any_price_and_then_the_cheapest_room():
+    hosts = [node(name, cluster="cloud") for name in ("c1", "c2")] + [node("o", cluster="own")]
+    world = ClusterWorld(*hosts, prices=PRICES)
+    world.book("p", 8, 0, 9, clusters=frozenset(["cloud"]))
+    world.start("first", 8)
+    world.start("second", 8)
+    assert (world.cluster("first"), world.cluster("second")) == ("cloud", "own")
 
 
 def test_a_pool_of_one_cluster_has_no_routes_to_work_out():

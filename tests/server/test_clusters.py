@@ -8,14 +8,16 @@ from django.db import connection
 from django.db.models import Sum
 from django.utils import timezone
 
-from billing.models import Charge
+from billing.models import Charge, Rate
 from projects.actor import SYSTEM
 from projects.models import AuditRecord, Storage
 from scheduler.control.burn import burns
 from scheduler.control.tick import tick
+from scheduler.costs.unpriced import gaps_in_rates
 from scheduler.inventory.models import Agent
 from scheduler.inventory.services import enrol_agent, revoke_agent
 from scheduler.jobs.models import Attempt, Task
+from scheduler.sharing.models import Reservation
 from tests.server.quoting import ask
 from tests.support.callers import Caller
 
@@ -81,6 +83,32 @@ def test_a_wrong_setting_is_refused_and_changes_nothing(api, cloud, change, word
     before = api.owner.read("/clusters/cloud")
     assert words in refusal(api.operator.request("PATCH", "/clusters/cloud", change | {"description": "New"}))[1]
     assert api.owner.read("/clusters/cloud") == before
+
+
+def test_a_cluster_cannot_take_the_name_and_so_the_rates_of_a_deleted_one(api, host):
+    api.operator.create("/clusters", name="gone")
+    api.operator.create("/rates", meter="gpu", cluster="gone", per_hour="60")
+    assert api.operator.request("DELETE", "/clusters/gone").status_code == 204
+    host.start(job := submit(api))
+    assert (
+        "Rates name the cluster gone"
+        in refusal(api.operator.request("PATCH", "/clusters/default", {"name": "gone"}))[1]
+    )
+    api.operator.change("/clusters/default", name="lab")
+    assert clusters_of(api, job) == ["lab"]
+
+
+def test_a_meter_lacks_no_rate_once_each_cluster_has_its_own(api, host, cloud):
+    Rate.objects.filter(meter="cpu", cluster="").delete()
+    assert [it.partly for it in gaps_in_rates() if it.meter == "cpu"] == [True]
+    api.operator.create("/rates", meter="cpu", cluster="default", per_hour="0.1")
+    assert [it for it in gaps_in_rates() if it.meter == "cpu"] == []
+
+
+def test_reservations_take_the_cheapest_cluster_that_has_room(api, host, cloud):
+    for _ in range(2):
+        api.operator.create("/reservations", project="vision", resources={"gpus": 8}, ends_at="2030-01-01T09:00:00Z")
+    assert [it.placements[0]["node"] for it in Reservation.objects.order_by("id")] == ["gpu-1", "cloud-1"]
 
 
 def test_a_cluster_shows_its_load_and_its_nodes(api, host, cloud):
@@ -188,6 +216,43 @@ def test_a_job_with_a_checkpoint_in_reach_migrates_to_save(api, cast, host, clou
     assert (move["state"], move["reason"]) == ("arrived", "It costs 58% less in default than in cloud.")
     assert cast.owner.notices.get().title.startswith(f"Job {job} moved to default")
     assert AuditRecord.objects.get(action="job.moved").details["cause"] == "cost"
+
+
+@pytest.mark.parametrize("starts_again", [True, False])
+def test_a_job_that_cannot_start_where_it_migrated_goes_back_and_stays(api, host, cloud, clock, starts_again):
+    host.start(first := submit(api))
+    cloud.start(job := submit(api))
+    api.operator.change("/clusters/cloud", migrate_to_save=50, min_run_s="1s", cool_down_s="1s")
+    save(cloud, job)
+    host.finish(first)
+    clock.run_for(10, host, cloud)
+    cloud.finish(job, 143, "stopped", has_checkpoint=True)
+    tick()
+    host.sync()
+    host.finish(job, None, "image_unavailable")
+    assert api.owner.job(job)["message"].endswith("It goes back to cloud.")
+    if starts_again:
+        cloud.start(job)
+        clock.run_for(20, host, cloud)
+    else:
+        tick()
+        cloud.sync()
+        cloud.finish(job, None, "image_unavailable")
+    assert api.owner.job(job)["state"] == ("running" if starts_again else "failed")
+    assert clusters_of(api, job) == ["cloud", "default", "cloud"]
+    assert [(it["target"], it["state"]) for it in api.owner.read("/moves")["results"]] == [
+        ("cloud", "arrived"),
+        ("default", "diverted"),
+    ]
+
+
+def test_a_move_arrives_though_the_cluster_that_it_left_has_gone(api, host, cloud):
+    host.start(job := submit(api))
+    api.operator.create(f"/jobs/{job}/move", cluster="cloud")
+    host.finish(job, 143, "stopped")
+    revoke_agent(actor=SYSTEM, agent=Agent.objects.get(name="gpu-1"))
+    cloud.start(job)
+    assert api.owner.read("/moves")["results"][0]["state"] == "arrived"
 
 
 def test_an_operator_moves_a_running_job_and_a_cancel_frees_its_held_place(api, host, cloud):

@@ -1,5 +1,6 @@
 """The pages of a pool with several clusters."""
 
+from projects.models import Storage
 from tests.server.test_clusters import cloud, submit  # noqa: F401 - a fixture.
 from tests.web.ordering import OpenForm
 
@@ -37,6 +38,15 @@ def test_the_settings_page_changes_the_policy(api, web, cloud):  # noqa: F811
         5400,
         [],
     ]
+
+
+def test_the_settings_page_keeps_a_listed_storage_that_every_host_reaches_for_now(api, web, cloud):  # noqa: F811
+    Storage.objects.update(everywhere=True)
+    shared = Storage.objects.get(name="shared").pk
+    assert f'name="storages" value="{shared}" checked' in web.operator.get("/clusters/cloud/settings/").text
+    typed = {"name": "cloud", "move_waiting_after_s": "0", "min_run_s": "1h", "cool_down_s": "1h", "storages": shared}
+    assert web.operator.post("/clusters/cloud/settings/", typed).status_code == 302
+    assert api.owner.read("/clusters/cloud")["storages"] == ["shared"]
 
 
 def test_the_order_form_offers_clusters_only_where_there_are_several(api, web, host, add_host):

@@ -1,9 +1,10 @@
 """A cluster's settings, and the choice of one. The services judge what is typed."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from django import forms
+from django.db.models import Q
 
 from portal.web.forms.text import optional
 from projects.models import Storage
@@ -61,6 +62,13 @@ class ClusterForm(NewClusterForm):
     migrate_to_save = _percentage("To save", "They migrate to where they cost this much less.")
     min_run_s = _Span(label="Minimum run", help_text="No job migrates sooner after its start.")
     cool_down_s = _Span(label="Cool-down", help_text="No job migrates sooner after its last move.")
+
+    def __init__(self, data: Any, *, initial: dict[str, Any]) -> None:
+        super().__init__(data, initial=initial)
+        # One that is marked "everywhere" for now stays on offer, or saving would drop it.
+        listed = Q(pk__in=[storage.pk for storage in initial["storages"]])
+        offered = Storage.objects.filter(Q(everywhere=False) | listed)
+        cast("forms.ModelMultipleChoiceField[Storage]", self.fields["storages"]).queryset = offered
 
 
 class JoinForm(forms.Form):
