@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -15,9 +16,12 @@ from agents.runtimes.kubernetes import cache as cache_module
 from agents.runtimes.kubernetes.api import Api, ApiError, Right
 from agents.runtimes.kubernetes.cache import Cache
 from agents.runtimes.kubernetes.lease import LASTS_S, Lease
+from agents.runtimes.kubernetes.problems import Problems
+from agents.runtimes.kubernetes.rights import Rights
 from tests.agents.rig import until
 
 SILENCE = object()
+OURS = {"labels": {"gpuyard.io/owner": "gpuyard"}}
 
 
 class Scripted(BaseHTTPRequestHandler):
@@ -105,6 +109,36 @@ def test_a_missing_right_is_told_from_other_refusals(server):
     assert rights == [(Right("get", "pods/log", "", "a", "p"), False), (None, False)]
 
 
+def test_a_kubeconfig_that_comes_to_lead_to_another_cluster_is_not_followed(server, monkeypatch):
+    monkeypatch.setattr(api_module, "RELOAD_EVERY_S", 0)
+    home, other = ((200, {"metadata": {"uid": uid}}) for uid in ("home", "other"))
+    server.api.home = "home"
+    server.answer(home, (200, {"n": 1}), (401, {}), other)
+    assert server.api.get("/x") == {"n": 1}
+    server.kubeconfig.write_text(kubeconfig(f"http://127.0.0.1:{server.server_port}/other"))
+    for cause in ("does not accept", "not the cluster that this agent has joined"):
+        with pytest.raises(ApiError, match=cause):
+            server.api.call("GET", "/x", retry_for_s=0)
+    server.kubeconfig.write_text(kubeconfig(f"http://127.0.0.1:{server.server_port}/moved"))
+    server.answer(home, (200, {"n": 2}))
+    assert server.api.get("/x") == {"n": 2}
+
+
+@pytest.mark.parametrize(
+    ("metadata", "named"),
+    [(OURS, True), (OURS | {"deletionTimestamp": "2026-01-01T00:00:00Z"}, False), ({}, False), (None, False)],
+)
+def test_a_right_is_missed_only_in_a_namespace_that_the_agent_keeps(metadata, named):
+    def review(method, path, body, **_):
+        return {"status": {"allowed": body["spec"]["resourceAttributes"]["namespace"] != "gpuyard-a"}}
+
+    api = SimpleNamespace(call=review, find=lambda path: None if metadata is None else {"metadata": metadata})
+    rights = Rights(api, problems := Problems(), "gpuyard")
+    api.on_refusal(Right("get", "pods/log", "", "gpuyard-a"), "u")
+    rights.review()
+    assert ["get pods/log in the namespace gpuyard-a" in it.cause for it in problems.listed()] == [True] * named
+
+
 def test_nothing_is_written_without_the_lease(server):
     server.api.may_write = lambda: False
     with pytest.raises(ApiError, match="lease"):
@@ -123,6 +157,12 @@ def test_nothing_is_written_without_the_lease(server):
         ("- s3cret", "", "lacks a context"),
         (kubeconfig("http://127.0.0.1:1", "s3cret"), "other", "name other"),
         (kubeconfig("nowhere", "s3cret"), "", "no `server`"),
+        (kubeconfig("http://me:s3cret@127.0.0.1:1"), "", "a name or a password"),
+        (kubeconfig("http://127.0.0.1:1").replace('"current-context": "x"', '"current-context": ""'), "", "no current"),
+        *(
+            (kubeconfig("http://127.0.0.1:1").replace('"server"', f'"proxy-url": "{url}", "server"'), "", "proxy-url")
+            for url in ("s3cret", "ftp://127.0.0.1:1")
+        ),
     ],
 )
 def test_a_wrong_kubeconfig_is_explained_and_never_quoted(tmp_path, text, context, cause):

@@ -15,6 +15,7 @@ from agents.runtimes.kubernetes.slots import gpu_requests
 from agents.runtimes.kubernetes.telemetry import use_of
 
 A100 = "NVIDIA-A100-SXM4-40GB"
+GKE = "cloud.google.com/gke-"
 
 
 def a_node(resources=None, labels=None, spec=None, allocatable=None, **conditions):
@@ -56,6 +57,16 @@ def test_a_model_has_the_name_that_nvml_gives_it(name):
         ({"gpu": "1"}, {"cloud.google.com/gke-accelerator": "nvidia-l4"}, [("NVIDIA L4", None, "")]),
         (
             {"gpu": "7"},
+            {f"{GKE}accelerator": "nvidia-tesla-a100", f"{GKE}gpu-partition-size": "1g.5gb"},
+            [("NVIDIA Tesla A100", None, "1g.5gb")] * 7,
+        ),
+        (
+            {"gpu": "2"},
+            {f"{GKE}accelerator": "nvidia-l4", f"{GKE}max-shared-clients-per-gpu": "2"},
+            [("NVIDIA L4 SHARED", None, "")] * 2,
+        ),
+        (
+            {"gpu": "7"},
             {"gpu.product": f"{A100}-MIG-1g.5gb", "gpu.memory": "4864", "mig.strategy": "single"},
             [("NVIDIA A100-SXM4-40GB", 4864, "1g.5gb")] * 7,
         ),
@@ -92,6 +103,12 @@ def test_quantities_come_in_many_forms(text, mib):
 )
 def test_an_odd_quantity_closes_its_node_and_is_named(odd):
     assert next(iter(odd)) in described(a_node(allocatable=odd)).fault.detail
+
+
+@pytest.mark.parametrize(("profile", "said"), [("INVALID", "not all cut alike"), ("1g", "'1g' as the MIG profile")])
+def test_slices_of_no_known_size_are_not_offered(profile, said):
+    found = described(a_node({"gpu": "7"}, {"gpu.product": f"{A100}-MIG-{profile}"}))
+    assert (said in found.fault.detail, found.inventory.gpus) == (True, [])
 
 
 def test_an_odd_label_leaves_one_fact_unknown():
@@ -175,7 +192,7 @@ def test_only_live_foreign_pods_are_load_and_daemons_shrink_the_node():
         return trimmed({"metadata": metadata, "spec": spec, "status": {"phase": phase}}, "gpuyard")
 
     ours = {"gpuyard.io/owner": "gpuyard"}
-    foreign = [pod(gpu="2"), pod(phase="Pending"), pod(labels=ours)]
+    foreign = [pod(gpu="2", hostdev="1"), pod(phase="Pending"), pod(labels=ours)]
     residents, others = loads_of([*foreign, pod("gpuyard-a", labels=ours), pod(phase="Failed"), pod(owner="DaemonSet")])
     assert others == Others(pods=3, cpu_milli=3000, memory_mib=2862, gpus={"gpu": 2})
     assert describe("east.n1", a_node(), residents, ClusterOptions()).inventory.cpu_milli == 63_000

@@ -113,6 +113,19 @@ def test_a_second_process_waits_and_takes_over_with_nothing_but_the_secret(
         spare.process.wait()
 
 
+def test_a_copy_of_our_pod_in_a_strangers_namespace_does_not_hold_up_the_next_agent(pod_stack, kubernetes):
+    labels = {"gpuyard.io/owner": "gpuyard", "gpuyard.io/member": "999999"}
+    kubernetes.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "gpuyard-trials"}})
+    account = "/api/v1/namespaces/gpuyard-trials/serviceaccounts/default"
+    wait_until(lambda: kubernetes.request("GET", account).status_code == 200, "the namespace to take pods")
+    with a_pod(kubernetes, "gpuyard-trials", "copy", "sleep 1d", labels) as copy:
+        pod_stack.agent.kill()
+        pod_stack.agent.start()
+        pod_stack.drain_all_but(NODE)
+        pod_stack.wait_for_job(pod_stack.run("true"), "succeeded")
+        assert "deletionTimestamp" not in kubernetes.api("GET", copy)["metadata"]
+
+
 def test_each_problem_shows_with_no_node_and_clears_when_it_is_put_right(
     pod_stack, kubernetes, agents_kubeconfig, tmp_path
 ):
@@ -124,7 +137,7 @@ def test_each_problem_shows_with_no_node_and_clears_when_it_is_put_right(
     pod_stack.api("POST", "clusters", {"name": "troubled"})
     joining = "--server", pod_stack.url, "--token", pod_stack.enrolment_token("troubled"), "--node-selector", "none"
     (kubeconfig := tmp_path / "kubeconfig").write_text("{")
-    with PodAgent(kubernetes, tmp_path / "state", kubeconfig, *joining, namespace="gpuyard-sick"):
+    with PodAgent(kubernetes, tmp_path / "state", kubeconfig, *joining, namespace="gpuyard-sick") as agent:
         assert "not YAML" in shows("kubeconfig")["cause"]
 
         untrusting = yaml.safe_load(agents_kubeconfig.read_text())
@@ -137,3 +150,18 @@ def test_each_problem_shows_with_no_node_and_clears_when_it_is_put_right(
 
         kubeconfig.write_text(agents_kubeconfig.read_text())
         assert shows("no_nodes")["warning"]
+
+        agent.kill()
+        [home] = agent.state.glob("cluster-*")
+        identity = home.read_text()
+        home.write_text("that of another cluster")
+        agent.start()
+        assert "not the cluster that this agent has joined" in shows("kubeconfig")["cause"]
+        agent.kill()
+        home.write_text(identity)
+        agent.start()
+        shows("no_nodes")
+
+        pod_stack.query("UPDATE scheduler_agent SET revoked_at = now() WHERE name = 'troubled' RETURNING id")
+        wait_until(lambda: agent.process.poll() is not None, "the revoked agent to stop")
+        assert (agent.process.returncode, "has revoked this agent" in agent.output()) == (1, True)

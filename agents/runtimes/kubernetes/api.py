@@ -29,6 +29,7 @@ LONGEST_WAIT_S = 60  # whatever Retry-After says
 RELOAD_EVERY_S = 2
 PAGE = 500
 MANAGER = "gpuyard"
+_IDENTITY = "/api/v1/namespaces/kube-system"  # A cluster has no id, but this lasts as long as it does.
 _REFUSAL = re.compile(
     r'(?:"(?P<name>[^"]*)" )?is forbidden: User "(?P<user>.*)" cannot (?P<verb>\w+) resource "(?P<resource>[^"]+)" '
     r'in API group "(?P<group>[^"]*)"(?: in the namespace "(?P<namespace>[^"]+)")?'
@@ -81,6 +82,8 @@ class Api:
         self._suspect = False
         self._loading = threading.Lock()
         self._quiet_until = 0.0
+        self._home_host = ""
+        self.home = ""  # the `identity` of the only cluster to which requests may go
         self.may_write: Callable[[], bool] = lambda: True
         self.on_refusal: Callable[[Right, str], None] = lambda right, user: None
 
@@ -102,6 +105,9 @@ class Api:
     def configuration(self) -> Configuration:
         """For exec and port-forward. Ask for it at each connection."""
         return self.client.configuration
+
+    def identity(self) -> str:
+        return str(self.call("GET", _IDENTITY, retry_for_s=0).get("metadata", {}).get("uid", ""))
 
     def get(self, path: str, **query: Any) -> Json:
         return self.call("GET", path, query=query)
@@ -193,6 +199,8 @@ class Api:
         time.sleep(max(0.0, self._quiet_until - clock.now()))
         client = self.client
         host = client.configuration.host
+        if self.home and host != self._home_host and path != _IDENTITY:
+            self._require_home(host)
         words = {key: str(it).lower() if isinstance(it, bool) else it for key, it in query.items() if it is not None}
         url = f"{host}{path}?{urlencode(words, doseq=True)}".removesuffix("?")
         try:
@@ -212,6 +220,18 @@ class Api:
         finally:
             response.close()  # This leaves alone a connection whose answer was read to its end.
             response.release_conn()
+
+    def _require_home(self, host: str) -> None:
+        """`kubectl config use-context` would lead to a cluster where none of our pods is, and all would seem lost."""
+        try:
+            found = self.identity()
+        except ApiError as error:
+            if error.right:  # It must still be able to ask which rights it lacks.
+                return
+            raise
+        if found != self.home:
+            raise self._failed(connection.another_cluster(host))
+        self._home_host = host
 
     def _refusal(self, host: str, response: urllib3.BaseHTTPResponse) -> ApiError:
         status, document = response.status, _object_in(response.data) or {}

@@ -32,7 +32,11 @@ def connect(kubeconfig: str, context: str) -> ApiClient:
     configuration.retries = False
     configuration.keep_alive = True
     configuration.connection_pool_maxsize = CONNECTIONS
-    return ApiClient(configuration)
+    try:
+        return ApiClient(configuration)
+    except (ImportError, ValueError):
+        cause = "The agent cannot use the proxy in the kubeconfig's proxy-url, or in its own HTTPS_PROXY."
+        raise Trouble("kubeconfig", cause, "Name one that begins with http:// or https://, or none.") from None
 
 
 def _load_service_account(configuration: Configuration) -> None:
@@ -53,6 +57,8 @@ def _load_file(source: str, context: str, configuration: Configuration) -> None:
         address = urlsplit(configuration.host)
         if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
             raise ConfigException("Its cluster has no `server` such as https://kubernetes.example.com:6443.")
+        if address.username is not None:  # No request would carry them, and every problem would show them.
+            raise ConfigException("Its cluster's `server` has a name or a password, which belong to its user.")
     except Exception as error:  # The loader lets through whatever a file of the wrong shape makes it raise.
         raise Trouble("kubeconfig", f"The kubeconfig {source} cannot be used. {_flaw(error)}", _CORRECT) from None
 
@@ -65,6 +71,8 @@ def _flaw(error: Exception) -> str:
     if isinstance(error, OSError):
         return f"Cannot read {Path(error.filename or '').name or 'it'}: {error.strerror}."
     if isinstance(error, ConfigException):
+        if re.search(r"with name (None)? in \S*contexts|Expected key current-context", str(error)):
+            return "It has no current context."
         return re.sub(r"^Invalid kube-config( file)?\.", "", str(error)).strip(" .") + "."
     return "It lacks a context, a cluster or a user, or one of them is malformed."
 
@@ -98,6 +106,15 @@ def overloaded(host: str, status: int) -> Trouble:
 
 def not_kubernetes(host: str) -> Trouble:
     return Trouble("kubeconfig", f"{host} does not answer as a Kubernetes API server does.", _CORRECT)
+
+
+def another_cluster(host: str) -> Trouble:
+    cause = f"The kubeconfig leads to {host}, which is not the cluster that this agent has joined."
+    fix = (
+        "Name the right one with --kubeconfig and --context. Another cluster needs an agent with a --state of its own. "
+        "If this one was built anew, revoke the agent and join with a new token."
+    )
+    return Trouble("kubeconfig", cause, fix)
 
 
 def _root_of(error: BaseException) -> BaseException:

@@ -8,8 +8,10 @@ from agents.runtimes.kubernetes.slots import VENDOR
 
 UNKNOWN_MODEL = "NVIDIA GPU"
 SHARED = "SHARED"
-_KIND = re.compile(r"(?P<base>gpu|mig-(?P<profile>(?:\d+c\.)?\d+g\.\d+gb[a-z.-]*?))(?P<shared>\.shared)?", re.ASCII)
-_CLOUD_LABELS = ("cloud.google.com/gke-accelerator", "k8s.amazonaws.com/accelerator")
+_PROFILE = r"(?:[0-9]+c\.)?[0-9]+g\.[0-9]+gb[a-z.-]*?"
+_KIND = re.compile(rf"(?P<base>gpu|mig-(?P<profile>{_PROFILE}))(?P<shared>\.shared)?")
+_GKE = "cloud.google.com/gke-"
+_CLOUD_LABELS = (f"{_GKE}accelerator", "k8s.amazonaws.com/accelerator")
 # A label cannot hold a space, so each became a hyphen. These names had hyphens of their own.
 _HYPHENATED = re.compile(r"\b((?:A100|A800|V100S?|P100) (?:SXM\d|PCIE|DGXS|FHHL) \d+GB)\b")
 
@@ -38,9 +40,13 @@ def read_kind(kind: str, labels: Mapping[str, str], odd: Callable[[str], None]) 
     product, _, sliced = product.partition("-MIG-")
     if sliced == "INVALID":
         raise ValueError("its GPUs are not all cut alike, as the single MIG strategy needs")
+    sliced = sliced or labels.get(f"{_GKE}gpu-partition-size", "")
+    if sliced and not re.fullmatch(_PROFILE, sliced):  # As whole GPUs, they would be offered and priced wrongly.
+        raise ValueError(f"its labels give {sliced!r} as the MIG profile of its GPUs")
     if not product:
         odd(f"it has no label {VENDOR}gpu.product, so its GPUs' model is unknown")
     replicas = number_in(labels, f"{own}.replicas", odd) or 1
+    replicas = max(replicas, number_in(labels, f"{_GKE}max-shared-clients-per-gpu", odd) or 1)
     shared = bool(marked or named["shared"] or replicas > 1)
     memory_mib = number_in(labels, f"{own}.memory", odd)
     return Kind(

@@ -9,11 +9,11 @@ from agents.doctor import Verdict, check_broker, check_server
 from agents.runtimes.kubernetes import load
 from agents.runtimes.kubernetes.api import Api, ApiError, Json
 from agents.runtimes.kubernetes.cache import node_of
-from agents.runtimes.kubernetes.enrolment import Safe
+from agents.runtimes.kubernetes.enrolment import Safe, home_of
 from agents.runtimes.kubernetes.exporters import Exporters, NoReadings
 from agents.runtimes.kubernetes.inventory import belongs, describe
 from agents.runtimes.kubernetes.options import ClusterOptions
-from agents.runtimes.kubernetes.rights import FIX, in_words, is_granted, needed
+from agents.runtimes.kubernetes.rights import fix_for, in_words, is_granted, needed
 from agents.runtimes.kubernetes.selectors import Selector
 from agents.state import CREDENTIALS_FILE, load_credentials
 
@@ -21,12 +21,13 @@ from agents.state import CREDENTIALS_FILE, load_credentials
 def examine(state: Path, url: str, options: ClusterOptions) -> Iterator[Verdict]:
     api = Api(options.kubeconfig, options.context)
     credentials = load_credentials(state) if (state / CREDENTIALS_FILE).exists() else None
+    api.home = home_of(state, credentials) if credentials else ""
     try:
         version = api.get("/version").get("gitVersion")
         lacking = [right for right in needed(options.namespace) if not is_granted(api, right)]
         yield Verdict("API", "ok", f"{api.configuration.host} answers, with Kubernetes {version}.")
         if lacking:
-            yield Verdict("Rights", "problem", f"The agent may not {in_words(lacking)}.", FIX)
+            yield Verdict("Rights", "problem", f"The agent may not {in_words(lacking)}.", fix_for(options.namespace))
         else:
             yield Verdict("Rights", "ok", "It has all that it needs.")
         with suppress(ApiError):

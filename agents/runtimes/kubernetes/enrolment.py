@@ -1,6 +1,7 @@
 """The agent's credentials live in a Secret as well as in its state folder, which a pod loses when it is replaced."""
 
 import base64
+import hashlib
 import logging
 import time
 from collections.abc import Iterator
@@ -65,6 +66,16 @@ class Safe:
             self._api.call("POST", self._secrets, {"metadata": {"name": NAME}, "data": data}, guarded=False)
 
 
+def home_file(state: Path, credentials: Credentials) -> Path:
+    """It has the identity of the cluster for which these credentials are, once they have been kept there."""
+    return state / f"cluster-{hashlib.sha256(credentials.token.encode()).hexdigest()[:16]}"
+
+
+def home_of(state: Path, credentials: Credentials) -> str:
+    path = home_file(state, credentials)
+    return path.read_text() if path.exists() else ""
+
+
 def find_credentials(joining: Joining, state: Path, safe: Safe) -> Credentials:
     """It enrols even while the cluster cannot be reached, as only then can the server be told why."""
     said = ""
@@ -73,6 +84,8 @@ def find_credentials(joining: Joining, state: Path, safe: Safe) -> Credentials:
         try:
             for known in _known(joining, state, safe):
                 if _is_accepted(known) is not False:
+                    if joining.token:
+                        log.info("This agent is enrolled already, as %s, so the token is not used.", known.name)
                     save_credentials(state, known)
                     return known
         except ApiError as error:

@@ -11,6 +11,7 @@ from kubernetes.utils import parse_quantity
 from agents.protocol import Others
 from agents.runtimes.kubernetes.api import Json
 from agents.runtimes.kubernetes.cluster import is_ours
+from agents.runtimes.kubernetes.devices import is_kind
 from agents.runtimes.kubernetes.slots import VENDOR
 
 MOST = 2**31 - 1
@@ -57,7 +58,7 @@ def _requests(holder: Json) -> Counter[str]:
 def _amounts(resources: Json | None) -> Counter[str]:
     amounts: Counter[str] = Counter()
     for name, text in (resources or {}).items():
-        if name in ("cpu", "memory") or name.startswith(VENDOR):
+        if name in ("cpu", "memory") or is_kind(name):  # NVIDIA also names network cards, as nvidia.com/hostdev.
             try:
                 amounts[name] = math.ceil(quantity(text) * 1000)
             except ValueError:
@@ -89,7 +90,7 @@ def loads_of(pods: Iterable[Json]) -> tuple[Others, Others]:
     sums: tuple[Counter[str], Counter[str]] = Counter(), Counter()
     for pod in pods:
         if "requests" in pod and holds_room(pod):
-            stays = pod["resident"] and not any(name.startswith(VENDOR) for name in pod["requests"])
+            stays = pod["resident"] and not any(map(is_kind, pod["requests"]))
             sums[not stays].update(pod["requests"], pods=1)
     return _as_others(sums[0]), _as_others(sums[1])
 
@@ -98,6 +99,6 @@ def _as_others(amounts: Counter[str]) -> Others:
     def whole(name: str, per: int) -> int:
         return min(-(-amounts[name] // per), MOST)
 
-    kinds = sorted(name for name in amounts if name.startswith(VENDOR))[:64]
+    kinds = sorted(filter(is_kind, amounts))[:64]
     gpus = {name.removeprefix(VENDOR): whole(name, 1000) for name in kinds}
     return Others(pods=amounts["pods"], cpu_milli=whole("cpu", 1), memory_mib=whole("memory", 1000 * MIB), gpus=gpus)

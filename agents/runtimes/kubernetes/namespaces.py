@@ -118,6 +118,15 @@ class Namespace:
                 raise
 
 
+def is_in_use(api: Api, name: str, owner: str) -> bool:
+    """Whether the agent has made this namespace, and nobody has deleted it. True if it cannot tell."""
+    try:
+        metadata = (api.find(f"{NAMESPACES}/{name}") or {}).get("metadata", {})
+    except ApiError:
+        return True
+    return metadata.get("labels", {}).get(OWNER_LABEL) == owner and not metadata.get("deletionTimestamp")
+
+
 def _await(holds: Callable[[], bool]) -> None:
     """Gives up quietly: whatever needed it then fails with the API server's own words."""
     until, pauses = clock.now() + TAKES_EFFECT_S, clock.backoff(1)

@@ -5,9 +5,9 @@ from collections import defaultdict
 
 from agents.runtimes.kubernetes.api import Api, ApiError, Right
 from agents.runtimes.kubernetes.lease import NAME
+from agents.runtimes.kubernetes.namespaces import is_in_use
 from agents.runtimes.kubernetes.problems import Problems
 
-FIX = "Apply deploy/kubernetes/rights.yaml of this version, and run the agent as its service account."
 MAX_WATCHED = 200
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
@@ -23,6 +23,11 @@ def needed(namespace: str) -> list[Right]:
         Right("create", "rolebindings", "rbac.authorization.k8s.io"),
         Right("bind", "clusterroles", "rbac.authorization.k8s.io", name="gpuyard-project"),
     ]
+
+
+def fix_for(namespace: str) -> str:
+    fix = "Apply deploy/kubernetes/rights.yaml of this version, and run the agent as its service account."
+    return fix if namespace == "gpuyard" else f"{fix} Make its Role and RoleBinding in the namespace {namespace} too."
 
 
 def is_granted(api: Api, right: Right) -> bool:
@@ -48,6 +53,7 @@ class Rights:
     def __init__(self, api: Api, problems: Problems, namespace: str) -> None:
         self._api = api
         self._problems = problems
+        self._namespace = namespace
         self._doubted = dict.fromkeys(needed(namespace))
         self._user = ""
         self._lock = threading.Lock()
@@ -58,7 +64,7 @@ class Rights:
         with self._lock:
             doubted = list(self._doubted)
         try:
-            lacking = [right for right in doubted if not is_granted(self._api, right)]
+            lacking = [right for right in doubted if not is_granted(self._api, right) and self._is_due(right)]
         except ApiError:
             return
         with self._lock:
@@ -66,9 +72,13 @@ class Rights:
                 del self._doubted[right]
         if lacking:
             who = f"The agent, as {self._user}," if self._user else "The agent"
-            self._problems.report("missing_rights", f"{who} may not {in_words(lacking)}.", FIX)
+            self._problems.report("missing_rights", f"{who} may not {in_words(lacking)}.", fix_for(self._namespace))
         else:
             self._problems.clear("missing_rights")
+
+    def _is_due(self, right: Right) -> bool:
+        """Its rights in a project's namespace go with that, and it has none in a stranger's."""
+        return right.namespace in ("", self._namespace) or is_in_use(self._api, right.namespace, self._namespace)
 
     def _refused(self, right: Right, user: str) -> None:
         with self._lock:

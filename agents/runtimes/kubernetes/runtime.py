@@ -13,6 +13,7 @@ from agents.runtimes.kubernetes.endings import PodCourse
 from agents.runtimes.kubernetes.handle import PodHandle, course_of
 from agents.runtimes.kubernetes.manifest import pod_name
 from agents.runtimes.kubernetes.member import PodMember
+from agents.runtimes.kubernetes.namespaces import is_in_use
 from agents.runtimes.kubernetes.refusals import Refusals
 from agents.runtimes.kubernetes.secrets import belongs_to, launch_in
 from agents.runtimes.ports import with_port
@@ -78,6 +79,8 @@ class PodRuntime:
             except ApiError as error:
                 if not self._cluster.pods.get(handle.namespace, handle.name):
                     raise ValueError("It is gone.") from None
+                if error.right and not is_in_use(self._cluster.api, handle.namespace, self._cluster.owner):
+                    raise ValueError("It never will be read, and all other nodes wait for this one.") from None
                 if (pause_s := next(pauses)) < 0.05:
                     log.warning("Waiting for the Secret of %s/%s. %s", handle.namespace, handle.name, error)
                 time.sleep(pause_s)

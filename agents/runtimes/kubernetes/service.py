@@ -1,4 +1,4 @@
-"""Puts a cluster's agent together, and runs it until a signal ends it or another process takes its place."""
+"""Puts a cluster's agent together, and runs it until a signal ends it, it is revoked, or another takes its place."""
 
 import logging
 import signal
@@ -17,7 +17,7 @@ from agents.runtimes.kubernetes.api import Api, ApiError
 from agents.runtimes.kubernetes.cache import Cache
 from agents.runtimes.kubernetes.cluster import Cluster
 from agents.runtimes.kubernetes.door import SharedDoor
-from agents.runtimes.kubernetes.enrolment import Foreign, Joining, Safe, find_credentials
+from agents.runtimes.kubernetes.enrolment import Foreign, Joining, Safe, find_credentials, home_file, home_of
 from agents.runtimes.kubernetes.fences import Fences
 from agents.runtimes.kubernetes.lease import NAME, Lease, holder_of
 from agents.runtimes.kubernetes.nodes import Nodes
@@ -30,6 +30,7 @@ from agents.runtimes.kubernetes.storage import ClusterStorage
 from agents.runtimes.kubernetes.telemetry import Reader
 from agents.server import Server, ServerError
 from agents.signals import keep_ignoring_to_ourselves
+from agents.state import write_private
 from agents.worker import consume_forever
 
 log = logging.getLogger(__name__)
@@ -40,12 +41,13 @@ PATIENCE_S = 3  # A connection that comes back sooner was no problem.
 
 
 def run_cluster(state: Path, joining: Joining, options: ClusterOptions) -> bool:
-    """Returns False if another process has taken over."""
+    """Returns False if it was revoked, or another process has taken over."""
     keep_ignoring_to_ourselves()
     api, problems = Api(options.kubeconfig, options.context), Problems()
     storage = ClusterStorage(api, problems, state, options.storage)  # A wrong option should not cost the token.
     safe = Safe(api, options.namespace)
     credentials = find_credentials(joining, state, safe)
+    api.home = home_of(state, credentials)
     cluster = Cluster(
         api=api,
         pods=Cache(api, "/api/v1/pods", partial(load.trimmed, owner=options.namespace)),
@@ -77,6 +79,7 @@ class ClusterAgent:
         self._setup_error: ApiError | None = None
         self._well_at = clock.now()
         self._acting = False
+        self._revoked = False
         self._reader = Reader(cluster, self._nodes.machines, self._loop.wake)
         cluster.totals = self._reader.totals
         cluster.api.may_write = lambda: self._lease.held
@@ -91,7 +94,7 @@ class ClusterAgent:
         for work in (self._check_forever, self._report_forever):
             threading.Thread(target=work, name=work.__name__.strip("_"), daemon=True).start()
         was_in_touch = False
-        while not ended.wait(LOOK_EVERY_S) and not self._lease.lost:
+        while not ended.wait(LOOK_EVERY_S) and not (self._lease.lost or self._revoked):
             self._tell_of_connection()
             if was_in_touch != (was_in_touch := self._in_touch()):
                 if not self._acting:
@@ -103,6 +106,9 @@ class ClusterAgent:
             log.error("%s has taken over the cluster, so this agent is stopping.", self._lease.rival)
             return False
         self._lease.release()
+        if self._revoked:
+            log.error("The server has revoked this agent. To go on, start it with a new --token for the same cluster.")
+            return False
         log.info("The agent is stopping. Its jobs keep running.")
         return True
 
@@ -142,6 +148,9 @@ class ClusterAgent:
     def _settle(self) -> bool:
         try:
             self._keep_credentials()
+            if not (api := self._cluster.api).home:
+                api.home = api.identity()
+                write_private(home_file(self._cluster.state, self._credentials), api.home)
         except ApiError as error:
             self._setup_error = error
             return False
@@ -174,6 +183,7 @@ class ClusterAgent:
             try:
                 pause, pauses, said = self._report(), clock.backoff(), ""
             except ServerError as error:
+                self._revoked = error.code == "unauthenticated"  # Its lease would keep out the agent that replaces it.
                 pause = next(pauses)
                 if pause > 0.1 and said != (said := str(error)):
                     log.warning("Cannot report on the cluster, and keeps trying. %s", error)
