@@ -56,6 +56,7 @@ def icon(name: str) -> str:
 @register.simple_tag(takes_context=True)
 def menu_item(context: template.Context, route: str, label: str, symbol: str, count: int = 0) -> str:
     url, here = reverse(route), context["request"].path
+    here = f"/clusters{here}" if here.startswith("/node-pools/") else here  # They have no item of their own.
     if count:
         label = format_html('{}<span class="pill tone-blue ms-auto">{}</span>', label, count if count < 100 else "99+")
     if here == url or (url != "/" and here.startswith(url)):

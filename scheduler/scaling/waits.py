@@ -41,6 +41,7 @@ def with_pools(waits: Mapping[int, Wait], snapshot: Snapshot) -> Mapping[int, Wa
                 state = f", which {OBSTACLES[pool.obstacle]}" if pool.obstacle in OBSTACLES else ""
                 told[request.id] = Wait(NODE_POOL, f"waits for a node to be added by the node pool {pool}{state}")
     for pool in pools:
-        coming = Wait(NODE_COMING, f"a node for it is on its way from the node pool {pool}")
+        doubt = ", whose provider has been failing" if pool.fault else ""
+        coming = Wait(NODE_COMING, f"a node for it has been asked of the node pool {pool}{doubt}")
         told |= {task: coming for task in pool.awaited_by if task in waits and waits[task].code in _FOR_ROOM}
     return told

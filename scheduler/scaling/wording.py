@@ -31,5 +31,8 @@ def status_of(pool: NodePool, verdict: Verdict) -> str:
     if verdict.obstacle:
         return hold_reason(pool, verdict)
     if verdict.awaited_by:
-        return f"Nodes are on their way for {counted(len(verdict.awaited_by), 'job')}."
+        jobs = counted(len(verdict.awaited_by), "job")
+        if pool.fault:
+            return f"It has asked for nodes for {jobs}, but its provider has been failing."
+        return f"Nodes are on their way for {jobs}."
     return "No waiting job needs another of its nodes."

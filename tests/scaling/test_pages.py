@@ -20,12 +20,15 @@ def browser_of(user):
 def test_a_failing_provider_is_on_the_cluster_s_page_with_cause_and_fix(api, cast, cloud, host):
     cloud.pool()
     cloud.fail("add", "<b>No capacity</b> in account 1234")
-    api.owner.submit(gpus=8, nodes=2)
+    job = api.owner.submit(gpus=8, nodes=2)
     cloud.round(1, host)
+    cloud.round(1, host)
+    assert api.owner.job(job)["message"].endswith("the node pool burst, whose provider has been failing.")
     for path in ("/clusters/default/", "/node-pools/burst/"):
         shown = browser_of(cast.operator).get(path)
         assert "exited with 3. It said: <b>No capacity</b> in account 1234" in Page(shown).text
         assert "Mend what it reports." in Page(shown).text
+        assert "It has asked for nodes for 1 job, but its provider has been failing." in Page(shown).text
         assert "<b>No" not in shown.text
     shown = Page(browser_of(cast.owner).get("/clusters/default/")).text
     assert ("Provider failing" in shown, "account 1234" in shown) == (True, False)
