@@ -10,6 +10,7 @@ from agents.protocol.base import Count, Label, Message, Name, Sentence
 MAX_PROBLEMS = 50
 MAX_CLUSTER_NODES = 10_000
 OUT_OF_TOUCH = "Its agent is out of touch with the cluster's API server."
+TAINTED = "It has the taint"  # how a node's `closed` begins, if that is the reason
 
 
 class Problem(Message):

@@ -20,7 +20,9 @@ from scheduler.jobs.models import Job, Task
 from scheduler.jobs.states import State
 
 
-def with_budgets(snapshot: Snapshot, job_of: Mapping[int, int], now: datetime) -> tuple[Snapshot, dict[int, Wait]]:
+def with_budgets(
+    snapshot: Snapshot, pool: Sequence[Node], job_of: Mapping[int, int], now: datetime
+) -> tuple[Snapshot, dict[int, Wait]]:
     """The snapshot with headrooms and costs, and apart from it the tasks that would not fit even with no holds."""
     if not (slugs := {request.project for request in snapshot.waiting}):
         return snapshot, {}
@@ -44,7 +46,7 @@ def with_budgets(snapshot: Snapshot, job_of: Mapping[int, int], now: datetime) -
     new = Job.objects.filter(project__in=tightest, state=State.QUEUED, held=False, started_at=None)
     rows = list(new.values_list("id", "project", "ceiling"))
     holds = {job_id: ceiling for job_id, _, ceiling in rows if ceiling is not None}
-    holds |= _first_hours([job_id for job_id, _, ceiling in rows if ceiling is None], snapshot.nodes)
+    holds |= _first_hours([job_id for job_id, _, ceiling in rows if ceiling is None], pool)
     short = {
         job_id: _over_budget(holds[job_id], tightest[project])
         for job_id, project, _ in rows

@@ -30,7 +30,7 @@ def load_snapshot(
 ) -> Loaded:
     """Reads need no transaction: only the tick takes resources, so whatever changes meanwhile only frees some.
 
-    Shapes and quotas also take in the GPU models of the nodes `to_come`, which are not in the snapshot.
+    Shapes, quotas and prices also take in the nodes `to_come`, which are not in the snapshot.
     `by_hand` is a task that an operator wants to move, which is priced whatever the policies say.
     """
     pool = load_pool()
@@ -60,7 +60,7 @@ def load_snapshot(
         moves=moves,
     )
     job_of = {request.id: job_id for job_id, request in waiting} | {run.running.request.id: run.job_id for run in runs}
-    snapshot, unfunded = with_budgets(snapshot, job_of, now)
+    snapshot, unfunded = with_budgets(snapshot, (*pool, *to_come), job_of, now)
     if several:
         snapshot = with_clusters(snapshot, (*pool, *to_come), job_of, now, by_hand)
     return Loaded(snapshot, job_of, bookings, unfunded)

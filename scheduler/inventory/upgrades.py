@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from django.db import transaction
@@ -93,8 +94,10 @@ def _advance(roll: RollingDrain) -> None:
     roll.out = [name for name in roll.out if name in still_out]
     while roll.waiting and len(roll.out) < roll.at_once:
         if node := Node.objects.filter(name=roll.waiting.pop(0), retired=False).first():
-            drain_node(actor=SYSTEM, node=node, reason=roll.reason or f"It is part of {roll}.", within_s=roll.within_s)
-            roll.out.append(node.name)
+            reason = roll.reason or f"It is part of {roll}."
+            with suppress(InUse):  # Its node pool is releasing it.
+                drain_node(actor=SYSTEM, node=node, reason=reason, within_s=roll.within_s)
+                roll.out.append(node.name)
     if not roll.out:
         roll.ended_at = timezone.now()
         record(SYSTEM, "rolling_drain.done", target=roll)

@@ -8,6 +8,7 @@ from django.utils import timezone
 from projects.access import require_operator
 from projects.actor import Actor
 from projects.audit import record
+from projects.errors import InUse
 from scheduler import nudges
 from scheduler.inventory.models import Device, Node
 
@@ -53,6 +54,11 @@ def return_gpu(*, actor: Actor, device: Device) -> None:
 
 def _change(actor: Actor, node: Node, action: str, reason: str, **fields: object) -> None:
     Node.objects.filter(pk=node.pk).update(**fields, **({"note": reason} if reason else {}))
+    if going := node.machines.filter(stage__in=("releasing", "leaving")).select_related("pool").first():
+        raise InUse(
+            f"The node pool {going.pool} has told its provider to remove {node}, which may end it at any moment. "
+            "If the provider fails to, mark it as gone on the pool's page: it then returns with its next report."
+        )
     # From here on the drain is the operator's, or is over. Its pool must neither release it nor take it back.
     node.machines.filter(stage="draining").update(stage="up", idle_since=None)
     details = {"reason": reason, "by": str(fields.get("drain_by") or "")}

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from projects import changes
@@ -18,10 +18,11 @@ from projects.crypto import decrypt, encrypt
 from scheduler.control.lock import only_one
 from scheduler.inventory.models import EnrolmentToken
 from scheduler.inventory.services import create_enrolment_token
+from scheduler.jobs.models import Member
 from scheduler.scaling import machines
 from scheduler.scaling.decisions import note
 from scheduler.scaling.following import give_up
-from scheduler.scaling.models import PRESENT, Joining, Machine, NodePool, Stage, Step
+from scheduler.scaling.models import PRESENT, Joining, Machine, Mode, NodePool, Stage, Step
 from scheduler.scaling.providers import Ask, ProviderFailed, provider_of
 
 _LOCKS = 0x7072_6F76 << 24
@@ -48,9 +49,10 @@ def send_requests(pool_id: int) -> None:
 def _due() -> QuerySet[Machine]:
     now = timezone.now()
     awake = Q(pool__resting_until=None) | Q(pool__resting_until__lte=now)
-    return Machine.objects.filter(
-        Q(awake, stage=Stage.ASKING) | Q(stage=Stage.RELEASING), ended_at=None, due_at__lte=now
-    )
+    # A host that was given up may have come up at that very moment, and taken a job.
+    empty = ~Exists(Member.objects.filter(node=OuterRef("node"), released=False))
+    adding, removing = Q(awake, stage=Stage.ASKING, pool__mode=Mode.AUTOMATIC), Q(empty, stage=Stage.RELEASING)
+    return Machine.objects.filter(adding | removing, ended_at=None, due_at__lte=now)
 
 
 def _locked(due: Machine) -> tuple[NodePool, Machine] | None:
@@ -69,19 +71,27 @@ def _begin(due: Machine) -> Ask | None:
     token = _token_for(pool, machine) if adding and pool.joining == Joining.ENROL else ""
     machine.sent_at = machine.sent_at or (timezone.now() if adding else None)
     machine.save()
-    # Those that are yet to be removed count, or a provider that sets a size would remove a node of its own choice.
-    counted = Q(stage__in=(Stage.COMING, *PRESENT, Stage.RELEASING)) | Q(stage=Stage.ASKING, sent_at__isnull=False)
     return Ask(
         id=f"{'add' if adding else 'remove'}-{machine.key}",
         action="add" if adding else "remove",
         pool=pool.name,
         cluster=pool.cluster.name,
         node=_name_for(pool, machine),
-        size=machines.live_machines(pool).filter(counted).exclude(pk=machine.pk).count() + adding,
+        size=_others_than(pool, machine) + adding,
         server=server,
         ca_fingerprint="".join(pin_options(server)[1:]),
         enrolment_token=token,
     )
+
+
+def _others_than(pool: NodePool, machine: Machine) -> int:
+    """Nodes that are yet to be removed count, or a provider that sets a size would remove one of its own choice.
+
+    Those that never came to be do not, or it would make them.
+    """
+    asked = Q(stage__in=(Stage.COMING, *PRESENT)) | Q(stage=Stage.ASKING, sent_at__isnull=False)
+    real = Q(node__isnull=False) | Q(arrived_at__isnull=False)
+    return machines.live_machines(pool).filter(asked | Q(real, stage=Stage.RELEASING)).exclude(pk=machine.pk).count()
 
 
 def _name_for(pool: NodePool, machine: Machine) -> str:

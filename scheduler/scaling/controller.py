@@ -1,6 +1,7 @@
 """One round of autoscaling: read the pools, decide, and write what was decided. It calls no provider."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cache
@@ -48,11 +49,17 @@ def scale(likely_starts: Forecasts = dict) -> None:
         tallies, known = tallies_of(pools, now), {node.name for node in loaded.snapshot.nodes}
         groups = [_group(pool, templates[pool], tallies[pool].spent, known, now) for pool in pools]
         outlook = _outlook(pools, loaded, list(templates.values()), likely_starts, now)
-        verdicts = plan_scaling(loaded.snapshot, load_policy(), groups, outlook)
+        verdicts = plan_scaling(_without_doubles(loaded.snapshot), load_policy(), groups, outlook)
         for pool in pools:
             _apply(pool, verdicts[pool.name], now)
         for pool in pools:
             _release_drained(pool, now)
+
+
+def _without_doubles(snapshot: core.Snapshot) -> core.Snapshot:
+    """Ticks go on during the reads, so a task that one has started meanwhile is listed as waiting and as running."""
+    running = {run.request.id for run in snapshot.running}
+    return replace(snapshot, waiting=tuple(request for request in snapshot.waiting if request.id not in running))
 
 
 def _group(pool: NodePool, template: core.Node, spent: Decimal, known: set[str], now: datetime) -> Group:
@@ -82,6 +89,7 @@ def _group(pool: NodePool, template: core.Node, spent: Decimal, known: set[str],
         thresholds=Thresholds(pool.waiting_jobs, pool.forecast_wait_s, used and used / 100, pool.waiting_cost),
         present=present,
         coming=coming,
+        unsent=sum(machine.stage == Stage.ASKING and not machine.sent_at for machine in live),
         going=len(live) - len(present) - coming,
         spare_hosts=machines.spare_hosts(pool).count() if pool.joining == Joining.POWER else None,
         cooling=acts and _is_cooling(pool, now),
@@ -135,6 +143,8 @@ def _apply(judged: NodePool, verdict: Verdict, now: datetime) -> None:
 
 
 def _act(pool: NodePool, verdict: Verdict, now: datetime) -> None:
+    if verdict.withdraw:
+        machines.withdraw_unsent(pool, verdict.withdrawal_reason, most=verdict.withdraw)
     if not (verdict.add or verdict.take_back or verdict.drain):
         return
     named = {machine.name: machine for machine in machines.live_machines(pool).filter(stage__in=PRESENT)}

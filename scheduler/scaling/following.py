@@ -24,6 +24,7 @@ _NEVER_CAME = {
     Joining.POWER: "See that the host powers on, and that its agent starts at boot.",
     Joining.LABEL: "See that the node group grows, and that its nodes have the label gpuyard.io/pool={pool}.",
 }
+_NOT_AUTOMATIC = "The pool is no longer automatic."
 _SILENT_S = 20
 _LATEST_MEMBERS = 1000
 
@@ -34,10 +35,12 @@ def follow(pool_id: int) -> None:
         return
     now = timezone.now()
     if pool.mode != Mode.AUTOMATIC:
-        machines.withdraw_unsent(pool, "The pool is no longer automatic.")
+        machines.withdraw_unsent(pool, _NOT_AUTOMATIC)
+        for machine in machines.live_machines(pool).filter(stage=Stage.ASKING):
+            give_up(pool, machine, _NOT_AUTOMATIC)
         draining = machines.live_machines(pool).filter(stage=Stage.DRAINING, arrived_at__isnull=False)
         if back := [it.name for it in draining if machines.take_back(it)]:
-            note(pool, Step.TAKE_BACK, "The pool is no longer automatic.", back)
+            note(pool, Step.TAKE_BACK, _NOT_AUTOMATIC, back)
     _recognise(pool, now)
     live = list(machines.live_machines(pool))
     arrived = [it for it in live if it.stage in ON_THE_WAY and _await(pool, it, now)]

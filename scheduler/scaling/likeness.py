@@ -71,6 +71,7 @@ def sample_of(node: core.Node) -> dict[str, Any]:
     """Without what is true of this one only, or only for now."""
     gpus = tuple(core.Gpu("", gpu.model, gpu.memory_mib, gpu.mig_profile) for gpu in node.gpus)
     plain = replace(node, name="", gpus=gpus, open=True, degraded=False, rack="", links=(), load=None)
+    plain = replace(plain, taken_cpu_milli=0, taken_memory_mib=0, taken_gpus=0)
     sample: dict[str, Any] = _NODE.dump_python(plain, mode="json")
     return sample
 

@@ -60,9 +60,7 @@ def ask_for(pool: NodePool, count: int, reason: str) -> None:
 
 def drain(machine: Machine) -> bool:
     """False if an operator has taken the node in hand meanwhile."""
-    if not Node.objects.filter(pk=machine.node_id or 0, cordoned=False, draining=False).update(
-        draining=True, note=_DRAIN_NOTE
-    ):
+    if not _close(machine):
         return False
     move(machine, Stage.DRAINING)
     return True
@@ -91,7 +89,11 @@ def release(pool: NodePool, machine: Machine) -> None:
         _open(machine)
         machine.node = None  # The next host may take its name.
     machine.tries = 0
-    move(machine, Stage.RELEASING if machine.sent_at or machine.arrived_at else Stage.RELEASED)
+    if machine.sent_at or machine.arrived_at:
+        _close(machine)  # A known host that was given up may yet come up, and must then take no job.
+        move(machine, Stage.RELEASING)
+    else:
+        move(machine, Stage.RELEASED)
 
 
 def has_gone(machine: Machine) -> None:
@@ -111,11 +113,16 @@ def note_failure(pool: NodePool, cause: str, fix: str) -> None:
     pool.save(update_fields=["failures", "resting_until", "fault", "fix"])
 
 
-def withdraw_unsent(pool: NodePool, reason: str) -> None:
-    if unsent := list(live_machines(pool).filter(stage=Stage.ASKING, sent_at=None)):
+def withdraw_unsent(pool: NodePool, reason: str, *, most: int | None = None) -> None:
+    if unsent := list(live_machines(pool).filter(stage=Stage.ASKING, sent_at=None).reverse()[:most]):
         for machine in unsent:
             move(machine, Stage.RELEASED)
         note(pool, Step.GIVE_UP, reason, [machine.name for machine in unsent])
+
+
+def _close(machine: Machine) -> bool:
+    untouched = Node.objects.filter(pk=machine.node_id or 0, cordoned=False, draining=False)
+    return bool(untouched.update(draining=True, note=_DRAIN_NOTE))
 
 
 def _open(machine: Machine) -> None:

@@ -12,6 +12,7 @@ from scheduler.scaling.types import Group, Outlook, Present, Verdict
 
 # More nodes would do nothing for a task that waits with one of these.
 OWN_LIMITS = ("quota", "quota_ended", "budget", "throttle")
+_AT_THE_CAP = "The spending cap is reached."
 
 
 def plan_scaling(snapshot: Snapshot, policy: Policy, groups: Sequence[Group], outlook: Outlook) -> dict[str, Verdict]:
@@ -20,8 +21,14 @@ def plan_scaling(snapshot: Snapshot, policy: Policy, groups: Sequence[Group], ou
     for acts in (True, False):
         if peers := [group for group in planner.groups if group.acts == acts]:
             planner.grow(peers)
+            for group in peers:
+                planner.withdraw(group)
     planner.shrink()
     return planner.verdicts
+
+
+def _above_maximum(group: Group) -> str:
+    return f"The pool is above its maximum of {group.max_nodes:,}."
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +74,25 @@ class _Planner:
             self._accept(offer, starts)
         self._settle(starts)
 
+    def withdraw(self, group: Group) -> None:
+        """A provider is asked for one node at a time, so demand or the limits may change before a request's turn."""
+        verdict = self.verdicts[group.name]
+        if not group.unsent or verdict.add or verdict.take_back:
+            return
+        choices = [
+            (group.unsent if group.name in self._capped else 0, _AT_THE_CAP),
+            (min(self._size(group) - group.max_nodes, group.unsent), _above_maximum(group)),
+            (self._unneeded(group), "No waiting job needs it any more, and the provider had not been asked yet."),
+        ]
+        verdict.withdraw, verdict.withdrawal_reason = max(choices, key=lambda choice: choice[0])
+
+    def _unneeded(self, group: Group) -> int:
+        if (spare := min(group.unsent, -self._lacking(group))) <= 0:
+            return 0
+        nodes = copies(group.template, f"{group.name}/coming", group.coming)[-spare:]
+        (needed,), _ = fewest(self._today.having(self._world.snapshot.nodes).without(nodes), [nodes])
+        return spare - needed
+
     def shrink(self) -> None:
         snapshot = self._today.snapshot
         booked = {placement.node for booking in snapshot.bookings for placement in booking.placements}
@@ -77,10 +103,10 @@ class _Planner:
             free = [it for it in group.present if not (it.draining or it.kept or it.name in booked)]
             free.sort(key=lambda it: (not it.broken, self._busy.get(it.name, -1), -it.idle_s, it.name))
             if group.name in self._capped:
-                verdict.drain = {it.name: "The spending cap is reached." for it in free}
+                verdict.drain = {it.name: _AT_THE_CAP for it in free}
                 continue
             excess = max(self._size(group) - group.max_nodes, 0)
-            verdict.drain = {it.name: f"The pool is above its maximum of {group.max_nodes:,}." for it in free[:excess]}
+            verdict.drain = {it.name: _above_maximum(group) for it in free[:excess]}
             for node, reason in self._idle(group, free[excess:]):
                 verdict.drain[node.name], idle[node.name] = reason, group
         # An idle node may be all that backs a guarantee, without which a job could not start on another.
@@ -105,12 +131,16 @@ class _Planner:
     def _size(self, group: Group) -> int:
         """Without the nodes that are being let go."""
         verdict = self.verdicts[group.name]
-        return sum(not it.draining for it in group.present) + group.coming + verdict.add + len(verdict.take_back)
+        change = verdict.add + len(verdict.take_back) - verdict.withdraw
+        return sum(not it.draining for it in group.present) + group.coming + change
+
+    def _lacking(self, group: Group) -> int:
+        """Of its minimum."""
+        return group.min_nodes - self._size(group) + sum(it.broken and not it.draining for it in group.present)
 
     def _keep_minimum(self, group: Group) -> None:
         verdict = self.verdicts[group.name]
-        lacking = group.min_nodes - self._size(group) + sum(it.broken and not it.draining for it in group.present)
-        if lacking > 0:
+        if (lacking := self._lacking(group)) > 0:
             back = self._draining(group)[:lacking]
             room, obstacle = room_to_grow(group, self._busy, self._outlook)
             verdict.take_back, verdict.add = [node.name for node in back], min(lacking - len(back), room)

@@ -7,13 +7,14 @@ from django.db.models import Count, DecimalField, F, Prefetch, Q, QuerySet, Sum,
 from django.db.models.functions import Cast, Coalesce, Extract, Greatest
 from django.utils import timezone
 
+from agents.protocol import TAINTED
 from billing.months import month_at, month_start
 from projects.access import require_operator
 from projects.actor import Actor
 from projects.errors import NotFound, quoted, suggest
 from projects.models import Storage
 from scheduler.inventory.kubernetes import problems_of
-from scheduler.inventory.models import Agent, Node
+from scheduler.inventory.models import Agent, Cluster, Node
 from scheduler.scaling.models import GOING, ON_THE_WAY, PRESENT, Joining, Machine, NodePool, Stage
 
 
@@ -73,6 +74,10 @@ def usual_arrival_s(pool: NodePool) -> list[float]:
     return sorted((it.arrived_at - it.asked_at).total_seconds() for it in arrived if it.arrived_at)
 
 
+def usual_joining(cluster: Cluster) -> Joining:
+    return Joining.LABEL if cluster.agents.filter(kubernetes=True, revoked_at=None).exists() else Joining.ENROL
+
+
 def is_cut_off(pool: NodePool) -> bool:
     """Without its agent, nothing is known of a node group: its nodes look lost, and new ones never seem to come."""
     if pool.joining != Joining.LABEL:
@@ -95,10 +100,15 @@ def why_kept(pool: NodePool, machines: Sequence[Machine]) -> dict[int, str]:
     for machine, node in present:
         if node.cordoned or (node.draining and machine.stage != Stage.DRAINING):
             kept[machine.pk] = "An operator has taken it out of service."
-        elif node.closed and not node.lost:
+        elif node.closed and not (node.lost or _is_tainted_by_nature(machine, node)):
             kept[machine.pk] = node.closed
         elif node.others.get("pods") and not node.lost:
             kept[machine.pk] = "Pods that are not GPUyard's run on it."
         elif node.agent_id in keepers:
             kept[machine.pk] = f"It reaches the storage {keepers[node.agent_id]}, which the pool's other nodes do not."
     return kept
+
+
+def _is_tainted_by_nature(machine: Machine, node: Node) -> bool:
+    """Kubernetes taints an unhealthy node, and a group may taint all that it makes. Neither is an operator's wish."""
+    return node.closed.startswith(TAINTED) and (bool(node.fault) or not machine.arrived_at)

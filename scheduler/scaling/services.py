@@ -22,6 +22,7 @@ from scheduler.inventory.services import default_cluster
 from scheduler.scaling import machines
 from scheduler.scaling.models import GOING, Joining, Mode, NodePool, Stage
 from scheduler.scaling.providers import program_path
+from scheduler.scaling.queries import usual_joining
 
 MOST_POOLS = 100
 FIXED = ("name", "cluster", "joining")
@@ -38,6 +39,7 @@ def create_pool(*, actor: Actor, cluster: str = "", **values: Any) -> tuple[Node
     if cluster and cluster not in clusters:
         raise Invalid(f"There is no cluster {quoted(cluster)}. {suggest(cluster, clusters)}", field="cluster")
     pool = NodePool(cluster=clusters[cluster] if cluster else default_cluster())
+    _check_joining(pool.cluster, values.setdefault("joining", usual_joining(pool.cluster)))
     return pool, _save(actor, "created", pool, values)
 
 
@@ -173,6 +175,14 @@ def _check(pool: NodePool) -> None:
     ]
     if faults := [(field, message) for is_wrong, field, message in tests if is_wrong]:
         raise Invalid.of(faults)
+
+
+def _check_joining(cluster: Cluster, joining: str) -> None:
+    """Its provider would be paid for nodes that can never join."""
+    if joining != Joining.LABEL and usual_joining(cluster) == Joining.LABEL:
+        raise Invalid(f"No host can join the Kubernetes cluster {cluster}. Its nodes join by a label.", field="joining")
+    if joining == Joining.LABEL and cluster.agents.filter(kubernetes=False, revoked_at=None).exists():
+        raise Invalid(f"The cluster {cluster} has hosts, and only Kubernetes nodes have labels.", field="joining")
 
 
 def _storages(names: Sequence[str]) -> list[Storage]:

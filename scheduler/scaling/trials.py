@@ -35,6 +35,11 @@ class World:
         every = {node.name: node for node in (*self.snapshot.nodes, *nodes)}
         return replace(self, snapshot=replace(self.snapshot, nodes=tuple(every.values())))
 
+    def without(self, nodes: Iterable[Node]) -> "World":
+        names = {node.name for node in nodes}
+        rest = tuple(node for node in self.snapshot.nodes if node.name not in names)
+        return replace(self, snapshot=replace(self.snapshot, nodes=rest))
+
     def plan(self) -> Plan:
         return decide(self.snapshot, self.policy) if self.snapshot.waiting else Plan((), {})
 

@@ -48,6 +48,7 @@ class Group:
     thresholds: Thresholds = Thresholds()
     present: tuple[Present, ...] = ()
     coming: int = 0
+    unsent: int = 0  # those of the coming that the provider has not heard of
     going: int = 0
     spare_hosts: int | None = None  # None where the provider makes new ones
     cooling: bool = False
@@ -70,6 +71,8 @@ class Verdict:
     add: int = 0
     take_back: list[str] = field(default_factory=list)
     growth_reason: str = ""
+    withdraw: int = 0  # unsent requests
+    withdrawal_reason: str = ""
     drain: dict[str, str] = field(default_factory=dict)  # by node, with the reason
     obstacle: Obstacle = ""  # why it adds fewer nodes than are wanted
     wanting: int = 0  # the waiting tasks that its nodes could run

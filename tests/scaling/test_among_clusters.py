@@ -1,6 +1,10 @@
 """Kubernetes node groups, and pools in a cluster for overflow."""
 
+from functools import partial
+
+from agents.protocol import TAINTED
 from scheduler.alerts import watching
+from tests.scaling.cloud import TERMS
 from tests.support.pod_hosts import PlayedCluster
 
 
@@ -38,6 +42,54 @@ def test_a_node_group_grows_by_size_and_shrinks_by_name(api, cloud):
     assert api.operator.read("/alerts")["results"] == []
     assert [node["name"] for node in api.operator.read("/nodes")["results"]] == ["east.n1", "east.other"]
     assert (cloud.state()["nodes_up"], cloud.state()["nodes_going"]) == (1, 0)
+
+
+def test_nodes_that_a_failing_provider_never_made_are_not_in_the_size(api, cloud):
+    east = PlayedCluster(api)
+    cloud.pool(cluster="east", idle_s="1d")
+    node = labelled(east, "n1")
+    cloud.fail("add", "Unauthorized")
+    cloud.fail("remove", "Unauthorized")
+    api.owner.submit(gpus=8, nodes=2)
+    for _ in range(6):
+        cloud.round(1800, node)
+    assert cloud.state()["nodes_going"] > 1
+    assert [{ask.size for ask in cloud.asked(action)} for action in ("add", "remove")] == [{"2"}, {"1"}]
+
+
+def test_a_tainted_node_is_released_if_it_never_served_or_is_unhealthy(api, cloud):
+    east = PlayedCluster(api)
+    cloud.pool(cluster="east")
+    api.owner.submit(gpus=8, nodes=4)
+    nodes = held, sick, cordoned = [labelled(east, name) for name in ("held", "sick", "cordoned")]
+    cloud.round(1, *nodes)
+    nodes.append(new := labelled(east, "new"))
+    for node in (held, sick, new):
+        node.tell(closed=f"{TAINTED} dedicated:NoSchedule.")
+    cordoned.tell(closed="It is cordoned in Kubernetes.")
+    for node in (sick, cordoned):
+        node.sync = partial(node.sync, faults=[{"code": "not_ready", "detail": "Its kubelet is not ready."}])
+    for wait_s in (1, 901, 61):
+        cloud.round(wait_s, *nodes)
+    assert {ask.node for ask in cloud.asked("remove")} == {"sick", "new"}
+
+
+def test_others_pods_on_one_node_are_not_expected_on_the_next(api, cloud):
+    east = PlayedCluster(api)
+    cloud.pool(cluster="east")
+    node = labelled(east, "n1")
+    node.tell(others={"pods": 1, "cpu_milli": 30_000})
+    cloud.round(1, node)
+    api.owner.submit(gpus=8, resources={"cpus": 16})
+    cloud.round(1, node)
+    assert len(cloud.asked("add")) == 1
+
+
+def test_a_pool_whose_nodes_could_not_join_its_cluster_is_refused(api, cloud, host):
+    PlayedCluster(api)
+    for cluster, joining, fault in [("east", "enrol", "No host can join"), ("default", "label", "has hosts")]:
+        refused = api.operator.post("/node-pools", TERMS | {"name": "burst", "cluster": cluster, "joining": joining})
+        assert (refused.status_code, fault in refused.json()["detail"]) == (400, True)
 
 
 def test_a_node_group_is_left_alone_while_its_agent_is_silent(api, cloud):

@@ -77,6 +77,23 @@ def test_it_asks_for_the_nodes_that_would_start_a_job(waiting, terms, added, obs
     assert (verdict.add, verdict.obstacle) == (added, obstacle)
 
 
+@pytest.mark.parametrize(
+    ("waiting", "terms", "withdrawn"),
+    [
+        (jobs(4), {}, 0),
+        (jobs(1, nodes=4), {}, 0),
+        (jobs(2), {}, 2),
+        ([], {}, 3),
+        ([], {"min_nodes": 3}, 1),
+        (jobs(4), {"max_nodes": 3}, 1),
+        (jobs(4), {"unspent": Decimal(0)}, 3),
+    ],
+)
+def test_unsent_requests_are_withdrawn_once_nothing_needs_or_allows_them(waiting, terms, withdrawn):
+    verdict = plan(waiting, group(coming=4, unsent=3, **terms))["p"]
+    assert (verdict.add, verdict.withdraw) == (0, withdrawn)
+
+
 def test_a_quota_or_a_budget_asks_for_no_more_than_it_lets_start():
     assert adds(jobs(5), projects={"a": Project(quotas=(gpu_quota(ceiling=16),))}) == {"p": 2}
     assert adds(jobs(5), projects={"a": Project(quotas=(gpu_quota(ceiling=4),))}) == {}
@@ -107,6 +124,7 @@ def test_a_gang_may_take_nodes_of_two_pools_but_only_in_one_cluster():
 def test_a_job_behind_a_guarantee_gets_the_node_that_frees_it():
     projects = {"b": Project(quotas=(gpu_quota(guarantee=8),))}
     assert adds(jobs(1), nodes=[node("n")], projects=projects) == {"p": 1}
+    assert plan(jobs(1), group(coming=1, unsent=1), nodes=[node("n")], projects=projects)["p"].withdraw == 0
     both = group(present=(Present("m", HOUR), Present("n", HOUR)))
     assert plan(jobs(1), both, nodes=[node("m"), node("n")], projects=projects)["p"].drain == {}
 

@@ -10,6 +10,8 @@ from agents.protocol import URL_PREFIX
 from portal.workers.scaling import likely_starts
 from projects.models import AuditRecord, Storage
 from scheduler.alerts import watching
+from scheduler.control import snapshot
+from scheduler.control.tick import tick
 from scheduler.inventory.models import Agent, EnrolmentToken
 from scheduler.scaling import asking, decisions
 from scheduler.scaling.controller import scale
@@ -122,6 +124,55 @@ def test_jobs_held_by_something_else_ask_for_no_node(api, cloud, add_host):
     api.operator.change(f"/quotas/{quota['id']}", ceiling=16)
     cloud.round(1, small)
     assert len(cloud.asked("add")) == 2
+
+
+def test_a_job_that_starts_while_the_pool_is_read_asks_for_no_node(api, cloud, host, monkeypatch):
+    cloud.pool()
+    job, load_waiting = api.owner.submit(gpus=8), snapshot.load_waiting
+
+    def with_a_tick_after(models):
+        waiting = load_waiting(models)
+        monkeypatch.setattr(snapshot, "load_waiting", load_waiting)
+        tick()
+        return waiting
+
+    monkeypatch.setattr(snapshot, "load_waiting", with_a_tick_after)
+    scale()
+    assert (api.owner.job(job)["state"], cloud.steps()) == ("starting", [])
+
+
+def test_a_service_that_its_budget_could_not_start_asks_for_no_node(api, cloud):
+    cloud.pool(gpu_model=H100)
+    api.owner.submit(gpus=8, scenario="inference")
+    api.operator.change("/projects/vision/budget", "PUT", amount="1", hard=True)
+    cloud.round()
+    assert cloud.asked("add") == []
+    api.operator.change("/projects/vision/budget", "PUT", amount="10000", hard=True)
+    cloud.round()
+    assert len(cloud.asked("add")) == 1
+
+
+def test_requests_that_wait_for_a_slow_provider_follow_a_lowered_maximum(api, cloud):
+    cloud.pool()
+    for _ in range(4):
+        api.owner.submit(gpus=8)
+    scale()
+    api.operator.change("/node-pools/burst", max_nodes=1)
+    cloud.round()
+    assert [(it["step"], it["count"]) for it in cloud.decisions()[:2]] == [("add", 4), ("give_up", 3)]
+    assert ([ask.node for ask in cloud.asked("add")], cloud.asked("remove")) == (cloud.decisions()[0]["nodes"][:1], [])
+
+
+def test_a_pool_that_is_turned_off_repeats_no_failed_request(api, cloud, clock):
+    cloud.pool()
+    cloud.fail("add", "No capacity")
+    api.owner.submit(gpus=8)
+    cloud.round()
+    api.operator.change("/node-pools/burst", mode="off")
+    clock.advance(60)
+    assert asking.pools_with_requests() == []
+    cloud.round()
+    assert (len(cloud.asked("add")), len(cloud.asked("remove")), cloud.state()["nodes_coming"]) == (1, 1, 0)
 
 
 def test_a_pool_s_nodes_reach_its_storages(api, cloud, add_host):
@@ -358,6 +409,40 @@ def test_known_hosts_are_powered_off_and_on(api, cloud, add_host):
     cloud.round(1, *hosts)
     assert [api.owner.job(job)["state"] for job in jobs] == ["starting", "starting", "queued"]
     assert cloud.state()["status"].endswith("but the pool has no host left to power on.")
+
+
+def test_a_host_that_is_being_released_cannot_be_put_back_to_work(api, cloud, host):
+    cloud.pool(joining="power", hosts=[host.name])
+    cloud.fail("remove", "The BMC does not answer")
+    for wait_s in (1, 600, 61):
+        cloud.round(wait_s, host)
+    refused = api.operator.post(f"/nodes/{host.name}/return", {})
+    assert (refused.status_code, "has told its provider to remove" in refused.json()["detail"]) == (409, True)
+    api.operator.create("/rolling-drains", nodes=[host.name])
+    job = api.owner.submit(gpus=8)
+    cloud.round(1, host)
+    assert api.owner.job(job)["state"] == "queued"
+
+    (node,) = api.operator.read("/node-pools/burst/nodes")["results"]
+    api.operator.post(f"/node-pools/burst/nodes/{node['id']}/gone")
+    host.sync(inventory=host.inventory)
+    cloud.round(1, host)
+    assert api.owner.job(job)["state"] == "starting"
+
+
+def test_a_host_that_comes_up_after_it_was_given_up_takes_no_job(api, cloud, host):
+    cloud.pool(joining="power", hosts=[host.name])
+    for wait_s in (1, 600, 61):
+        cloud.round(wait_s, host)
+    cloud.round(30)
+    job = api.owner.submit(gpus=8)
+    cloud.round()
+    cloud.fail("remove", "The BMC does not answer")
+    cloud.round(901)
+    assert ("give_up" in cloud.steps(), cloud.state()["nodes_going"]) == (True, 1)
+    host.sync(inventory=host.inventory)
+    cloud.round(1, host)
+    assert (node_states(api), api.owner.job(job)["state"]) == ({host.name: "draining"}, "queued")
 
 
 def test_a_host_that_stays_on_is_a_failure(api, cloud, host):

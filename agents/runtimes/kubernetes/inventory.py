@@ -8,7 +8,7 @@ from decimal import Decimal
 from ipaddress import IPv4Address
 
 from agents.probes.inventory import agent_version
-from agents.protocol import Fault, GpuInfo, Inventory, Others, Uplink, slot_name
+from agents.protocol import TAINTED, Fault, GpuInfo, Inventory, Others, Uplink, slot_name
 from agents.runtimes.kubernetes.api import Json
 from agents.runtimes.kubernetes.devices import Kind, is_kind, read_kind
 from agents.runtimes.kubernetes.load import MIB, MOST, quantity
@@ -140,7 +140,7 @@ def _why_closed(node: Json, options: ClusterOptions) -> str:
         # Kubernetes sets and lifts these by itself, after the conditions.
         own = written.startswith(("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"))
         advice = "" if own else " To use it, give the agent --tolerate."
-        return f"It has the taint {written[:120]}:{taint['effect']}.{advice}"
+        return f"{TAINTED} {written[:120]}:{taint['effect']}.{advice}"
     return ""
 
 

@@ -81,7 +81,11 @@ def show_pool(name: str, as_json: bool) -> None:
 @pools.command("create")
 @click.argument("name")
 @click.option("--cluster", metavar="NAME", help="[default: default]")
-@click.option("--joining", type=click.Choice(["enrol", "power", "label"]), help="How its nodes join.  [default: enrol]")
+@click.option(
+    "--joining",
+    type=click.Choice(["enrol", "power", "label"]),
+    help="How its nodes join.  [default: enrol, or label in Kubernetes]",
+)
 @_settings
 def create_pool(name: str, as_json: bool, **options: Any) -> None:
     """Create a node pool. It only recommends, unless --mode says otherwise."""
@@ -119,7 +123,12 @@ def list_decisions(name: str, limit: int, as_json: bool) -> None:
         print_json([each.raw for each in found])
         return
     rows = [
-        (f"{it.at.astimezone():%Y-%m-%d %H:%M:%S}", "would " * it.recommended + it.step, it.count or None, it.reason)
+        (
+            f"{it.at.astimezone():%Y-%m-%d %H:%M:%S}",
+            "would " * it.recommended + it.step,
+            it.nodes[0] if it.count == len(it.nodes) == 1 else it.count or None,
+            it.reason,
+        )
         for it in found
     ]
     table(["WHEN", "DECISION", "NODES", "REASON"], rows, empty="It has decided nothing yet.")

@@ -69,6 +69,7 @@ class PoolForm(forms.Form):
         initial = {name: getattr(pool, name) for name in PoolForm.base_fields if name not in ("storages", "hosts")}
         for name in ("hourly_cost", "monthly_cap", "waiting_cost"):
             initial[name] = None if initial[name] is None else f"{initial[name].normalize():f}"
+        initial["joining"] = pool.joining
         if pool.pk:
             initial |= {name: [it.name for it in getattr(pool, name).all()] for name in ("storages", "hosts")}
         super().__init__(data, initial=initial)

@@ -16,8 +16,8 @@ from scheduler.clusters.queries import get_cluster
 from scheduler.scaling import services
 from scheduler.scaling.likeness import sample_in
 from scheduler.scaling.machines import live_machines
-from scheduler.scaling.models import Joining, NodePool
-from scheduler.scaling.queries import get_node_pool, tallies_of, why_kept
+from scheduler.scaling.models import NodePool
+from scheduler.scaling.queries import get_node_pool, tallies_of, usual_joining, why_kept
 from scheduler.scaling.troubles import troubles_of
 
 _MACHINES_SHOWN = 50
@@ -31,9 +31,10 @@ def one_pool(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
 @page("GET", "POST")
 def add(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     require_operator(actor)
-    cluster, form = get_cluster(actor, name), NewPoolForm(posted(request), NodePool())
+    cluster = get_cluster(actor, name)
+    form = NewPoolForm(posted(request), NodePool(joining=usual_joining(cluster)))
     if form.is_valid():
-        form.cleaned_data["joining"] = form.cleaned_data["joining"] or Joining.ENROL
+        form.cleaned_data["joining"] = form.cleaned_data["joining"] or usual_joining(cluster)
         with refusals_on(form):
             return _saved(request, *services.create_pool(actor=actor, cluster=cluster.name, **form.cleaned_data))
     return render_form(request, "scaling/settings.html", form, cluster=cluster)
