@@ -24,7 +24,7 @@ class Cluster(_Record):
     kinds: list[str]
     nodes: int
     nodes_ready: int
-    gpus: int
+    gpus: float
     gpus_free: float
     running: int
     load: float | None

@@ -54,7 +54,7 @@ class ClusterSerializer(ClusterSettingsSerializer):
     kinds = serializers.ListField(child=serializers.CharField(), help_text="The runtimes of its nodes.")
     nodes = serializers.IntegerField()
     nodes_ready = serializers.IntegerField()
-    gpus = serializers.IntegerField(help_text="In service, on ready nodes.")
+    gpus = serializers.FloatField(help_text="In service, on ready nodes. A MIG slice is a part of one.")
     gpus_free = serializers.FloatField()
     running = serializers.IntegerField(help_text="Tasks.")
     others = OthersSerializer()
@@ -79,8 +79,8 @@ def _shown(actor: Actor, overview: Overview) -> Any:
         "kinds": overview.kinds,
         "nodes": overview.nodes,
         "nodes_ready": overview.ready,
-        "gpus": overview.gpus.total,
-        "gpus_free": overview.gpus.free,
+        "gpus": overview.cards.total,
+        "gpus_free": overview.cards.free,
         "running": overview.running,
         "load": overview.load,
         "others": overview.others,

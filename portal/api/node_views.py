@@ -60,7 +60,7 @@ class OthersSerializer(serializers.Serializer[Any]):
     """What Kubernetes pods that are not the pool's have asked for."""
 
     pods = serializers.IntegerField()
-    gpus = serializers.IntegerField()
+    gpus = serializers.FloatField(help_text="A MIG slice is a part of one.")
     cpus = serializers.FloatField()
     memory_mib = serializers.IntegerField()
 

@@ -29,6 +29,7 @@ SPANS = {"6h": (6, 1), "24h": (24, 3), "7d": (7 * 24, 24)}
 _COLUMNS = 96
 _LANES = 5
 _SIMULATED = Q(node__runtime="simulated")
+_POD_SLICE = Q(node__runtime="kubernetes") & ~Q(mig_profile="")  # Kubernetes does not say which card it is of.
 
 
 class Waiting(NamedTuple):
@@ -124,7 +125,9 @@ def plan_ahead(actor: Actor, waiting: Sequence[Waiting], span: str) -> dict[str,
         ("Reservations and maintenance", "window", windows[:_LANES], len(windows)),
     ]
     devices = Device.objects.filter(USABLE, node__retired=False, node__lost=False)
-    capacity, simulated = devices.aggregate(all=_cards(Q()), simulated=_cards(_SIMULATED)).values()
+    capacity, simulated = devices.aggregate(all=_cards(~_POD_SLICE), simulated=_cards(_SIMULATED)).values()
+    slices = devices.filter(_POD_SLICE).order_by().values_list("mig_profile").annotate(Count("id"))
+    capacity += math.ceil(round(sum(gpu_fraction(profile) * count for profile, count in slices), 3))
     return {
         "horizon": horizon,
         "sections": [section for section in sections if section[2]],

@@ -72,11 +72,12 @@ def gpu_totals(actor: Actor, stock: Sequence[Stock]) -> dict[str, float]:
         for node, index, runtime, profile, is_free in rows:
             cards[node, index, runtime].append((gpu_fraction(profile), is_free))
         for (_, _, runtime), card in cards.items():
-            free_part = sum(size for size, is_free in card if is_free) / sum(size for size, _ in card)
-            parts.append((runtime == "simulated", free_part, 1))
+            size_free, size_all = sum(size for size, is_free in card if is_free), sum(size for size, _ in card)
+            whole = 1 if runtime == "kubernetes" else size_all  # Kubernetes does not say which card a slice is of.
+            parts.append((runtime == "simulated", size_free / whole, size_all / whole))
     return {
-        "free": sum(free for _, free, _ in parts),
-        "total": sum(total for _, _, total in parts),
+        "free": round(sum(free for _, free, _ in parts), 3),
+        "total": round(sum(total for _, _, total in parts), 3),
         "free_simulated": sum(free for simulated, free, _ in parts if simulated),
     }
 

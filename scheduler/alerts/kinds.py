@@ -80,7 +80,8 @@ NATURES: dict[str, Nature] = {
     Kind.GPU_UNHEALTHY: Nature(
         Severity.CRITICAL,
         "A node reports a fault, of its own or of a GPU, or a GPU has vanished.",
-        "Run gpuyard-agent doctor on the host. Reset or replace the GPU, and then return it to service.",
+        "Run gpuyard-agent doctor on the host, or kubectl describe node in Kubernetes. "
+        "Reset or replace a GPU that has failed, and then return it to service.",
         for_s=0,
         clear_s=120,
     ),

@@ -12,6 +12,7 @@ from projects.actor import Actor
 from projects.errors import Invalid, NotFound, quoted, suggest
 from projects.models import Storage
 from scheduler.clusters.models import Move
+from scheduler.core.amounts import gpu_fraction
 from scheduler.core.types import WHOLE
 from scheduler.inventory.kubernetes import amounts_of, problems_for, problems_of
 from scheduler.inventory.models import USABLE, Agent, Cluster, Device, Node, takes_jobs
@@ -33,7 +34,7 @@ class Held:
 
     @property
     def free(self) -> float:
-        return max(self.total - self.held, 0)
+        return round(max(self.total - self.held, 0), 3)
 
 
 @dataclass(slots=True)
@@ -42,7 +43,7 @@ class Overview:
     runtimes: Counter[str] = field(default_factory=Counter)  # its nodes
     ready: int = 0
     running: int = 0  # tasks
-    gpus: Held = field(default_factory=Held)
+    gpus: Held = field(default_factory=Held)  # A slice counts as one, as it does in the load.
     cpus: Held = field(default_factory=Held)
     memory_mib: Held = field(default_factory=Held)
     models: dict[tuple[str, str], Held] = field(default_factory=dict)  # by model and MIG profile
@@ -55,6 +56,13 @@ class Overview:
 
     def problems(self, actor: Actor) -> list[Problem]:
         return problems_for(actor, self.agent) if self.agent else []
+
+    @property
+    def cards(self) -> Held:
+        """A slice counts as its part of a GPU, as it does on the GPU map."""
+        parts = [(gpu_fraction(profile), it) for (_, profile), it in self.models.items()]
+        held, total = sum(size * it.held for size, it in parts), sum(size * it.total for size, it in parts)
+        return Held(round(held, 3), round(total, 3))
 
     @property
     def nodes(self) -> int:

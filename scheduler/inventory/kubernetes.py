@@ -16,6 +16,7 @@ from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Forbidden, Refusal
 from scheduler import nudges
+from scheduler.core.amounts import gpu_fraction
 from scheduler.core.types import WHOLE
 from scheduler.inventory.models import Agent, Device, Node
 
@@ -75,7 +76,7 @@ def amounts_of(others: Iterable[dict[str, Any]]) -> dict[str, float]:
     loads = [load for load in others if load]
     return {
         "pods": sum(load.get("pods", 0) for load in loads),
-        "gpus": sum(sum(load.get("gpus", {}).values()) for load in loads),
+        "gpus": round(sum(load.get("cards", 0) for load in loads), 3),
         "cpus": sum(load.get("cpu_milli", 0) for load in loads) / WHOLE,
         "memory_mib": sum(load.get("memory_mib", 0) for load in loads),
     }
@@ -90,14 +91,15 @@ def record_status(node: Node, status: NodeStatus, *, new_devices: bool) -> None:
     """The caller has locked the node. Without others' GPUs, a status that is no news costs no query."""
     others = status.others.model_dump(exclude_defaults=True)
     if new_devices or "gpus" in others or "gpus" in node.others:
-        _mark_taken(node, status.others.gpus)
+        taken = _mark_taken(node, status.others.gpus)
+        others |= {"cards": round(sum(gpu_fraction(device.mig_profile) for device in taken), 6)} if taken else {}
     if (status.closed, others) != (node.closed, node.others):
         node.closed, node.others = status.closed, others
         node.save(update_fields=["closed", "others"])
         nudges.ask_for_tick()
 
 
-def _mark_taken(node: Node, counts: dict[str, int]) -> None:
+def _mark_taken(node: Node, counts: dict[str, int]) -> list[Device]:
     """Slots are alike, so others get the last of those that could have taken a job, and our claims stay ours."""
     by_kind: dict[str, list[Device]] = defaultdict(list)
     for device in (devices := list(node.devices.filter(present=True))):
@@ -111,6 +113,7 @@ def _mark_taken(node: Node, counts: dict[str, int]) -> None:
             device.taken = device.pk in taken
             device.save(update_fields=["taken"])
         nudges.ask_for_tick()
+    return [device for device in devices if device.pk in taken]
 
 
 def _retire_all_but(agent: Agent, names: set[str]) -> None:

@@ -64,7 +64,7 @@ def load_pool() -> tuple[core.Node, ...]:
     loads = {(node.pk, gpu["uuid"]): gpu.get("utilisation") for node in nodes for gpu in node.telemetry.get("gpus", ())}
     gpus: dict[int, list[core.Gpu]] = defaultdict(list)
     indexes: dict[int, list[int]] = defaultdict(list)
-    devices = Device.objects.filter(present=True).values_list(
+    devices = Device.objects.filter(present=True, node__retired=False).values_list(
         "node", "index", "uuid", "model", "memory_mib", "mig_profile", ExpressionWrapper(USABLE, BooleanField()), "numa"
     )
     for node_id, index, uuid, model, memory_mib, mig_profile, usable, numa in devices:

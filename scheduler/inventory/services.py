@@ -66,6 +66,9 @@ def enrol_agent(
     name = cluster.name if kubernetes else name
     actor = Actor(name=f"agent:{name}", address=address)
     agent, credentials = _issue_credentials(actor, name, cluster, server_url, simulated=False, kubernetes=kubernetes)
+    # One that is not in touch yet may use its token again, but nobody may use that of an earlier agent of its name.
+    spent = EnrolmentToken.objects.filter(used_by=agent, expires_at__gt=timezone.now())
+    spent.exclude(pk=enrolment.pk).update(expires_at=timezone.now())
     enrolment.used_by = agent
     enrolment.save(update_fields=["used_by"])
     return credentials
@@ -219,6 +222,7 @@ def _issue_credentials(
             "enrolled_at": timezone.now(),
             "revoked_at": None,
             "kubernetes": kubernetes,
+            "storage_paths": None,
             "holder": "",
             "problems": [],
             "reported_at": None,

@@ -56,7 +56,8 @@ def _sample(now: datetime) -> None:
 
 def _of_nodes(at: datetime, readings: Mapping[int, Reading], gpus: Mapping[int, dict[str, GpuUse]]) -> Iterator[Row]:
     devices: dict[int, dict[int, str]] = defaultdict(dict)
-    for node_id, pk, uuid in Device.objects.filter(present=True).order_by("id").values_list("node", "id", "uuid"):
+    present = Device.objects.filter(present=True, node__retired=False)
+    for node_id, pk, uuid in present.order_by("id").values_list("node", "id", "uuid"):
         devices[node_id][pk] = uuid
     for node_id, reading in readings.items():
         uses = [gpus[node_id].get(uuid, GpuUse()) for uuid in devices[node_id].values()]

@@ -6,7 +6,12 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from projects.actor import SYSTEM
+from portal.metrics.pool import pool_metrics
+from portal.web.cluster.figures import sum_of, use_by_model
+from portal.web.cluster.survey import survey
+from portal.web.queue_plan import SPANS, plan_ahead
+from portal.web.summaries import gpu_stock, gpu_totals
+from projects.actor import SYSTEM, Actor
 from scheduler.alerts.conditions import CONDITIONS, Question
 from scheduler.control.tick import tick
 from scheduler.inventory.models import Agent, Node
@@ -134,6 +139,40 @@ def test_a_revoked_agent_is_replaced_and_its_nodes_go_to_the_new_one(api, east):
     east.report()
     node.sync(inventory=node.inventory)
     assert node_of(api, node)["state"] == "ready"
+
+
+def test_an_agent_takes_over_neither_the_token_nor_the_storages_of_an_earlier_one_of_its_name(api, east):
+    east.add("n1")
+    revoke_agent(actor=SYSTEM, agent=Agent.objects.get())
+    assert enrol(second := token_for(api, "east")).status_code == 200
+    assert (enrol(east.token).status_code, enrol(second).status_code) == (401, 200)
+    revoke_agent(actor=SYSTEM, agent=Agent.objects.get())
+    assert enrol(token_for(api, "east"), "east", kubernetes=False).status_code == 200
+    assert Agent.objects.get().storage_paths is None
+
+
+def test_no_command_that_would_be_refused_is_offered_for_a_cluster_that_has_its_agent(cast, east):
+    shown = page(cast.operator, "/clusters/east/join/")
+    assert ("join by themselves" in shown, "Make the command" in shown) == (True, False)
+    revoke_agent(actor=SYSTEM, agent=Agent.objects.get())
+    assert "Make the command for Kubernetes" in page(cast.operator, "/clusters/east/join/")
+
+
+def test_all_pages_count_the_same_gpus_with_slices_a_closed_node_and_others_pods(api, cast, east):
+    closed, cut = east.add("closed"), east.add("cut", gpus=14)
+    closed.tell(closed="It is cordoned in Kubernetes.")
+    cut.sync(inventory=cut.inventory | {"gpus": [gpu | {"mig_profile": "1g.10gb"} for gpu in cut.inventory["gpus"]]})
+    cut.tell(others={"pods": 1, "gpus": {"gpu": 7}})
+    actor = Actor.of(cast.owner)
+    on_map, at_home = sum_of(list(use_by_model(survey(actor)).values())), gpu_totals(actor, gpu_stock(actor))
+    assert (on_map.free, on_map.taken, on_map.closed, on_map.total) == (1, 1, 4, 6)
+    assert (at_home["free"], at_home["total"]) == (1, 6)
+    cluster = api.owner.read("/clusters/east")
+    assert (cluster["gpus_free"], cluster["gpus"], cluster["others"]["gpus"]) == (1, 1, 1)
+    [gauge] = (family for family in pool_metrics() if family.name == "gpuyard_gpus")
+    counts = {sample.labels["state"]: round(sample.value, 3) for sample in gauge.samples}
+    assert counts == {"allocated": 0, "free": 1, "unavailable": 5}
+    assert plan_ahead(actor, [], next(iter(SPANS)))["capacity"] == 5  # Those of a closed node may still be working.
 
 
 def test_others_gpus_are_neither_free_nor_faulty_and_a_job_waits_for_them(api, cast, east):

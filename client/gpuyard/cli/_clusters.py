@@ -160,7 +160,7 @@ def _print_clusters(found: Sequence[Cluster]) -> None:
                 it.name,
                 ", ".join(it.kinds),
                 f"{it.nodes_ready}/{it.nodes}",
-                f"{it.gpus_free:g}/{it.gpus}",
+                f"{it.gpus_free:g}/{it.gpus:g}",
                 None if it.load is None else f"{it.load:.0%}",
                 it.running,
                 it.description,

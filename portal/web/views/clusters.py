@@ -88,7 +88,8 @@ def join(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     require_operator(actor)
     cluster, form = get_cluster(actor, name), JoinForm(posted(request))
     if not form.is_valid():
-        return render_form(request, "clusters/join.html", form, cluster=cluster)
+        agent = cluster.agents.filter(kubernetes=True, revoked_at=None).first()
+        return render_form(request, "clusters/join.html", form, cluster=cluster, agent=agent)
     token, value = create_enrolment_token(actor=actor, cluster=cluster)
     is_host = form.cleaned_data["kind"] == "host"
     context = {
