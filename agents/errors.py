@@ -17,5 +17,9 @@ class CannotEnter(Exception):
     """A running member cannot be reached. The message is a sentence for the user who tried."""
 
 
+class OutOfTouch(OSError):
+    """The way to a member is down, which says nothing of the member."""
+
+
 class Interrupted(Exception):
     """A member was told to stop while it was getting ready."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException
 
+from agents.errors import OutOfTouch
 from agents.protocol import Health, HealthCheck
 
 # Until it first passes, since every moment of that is a moment of an update or an outage.
@@ -31,7 +32,9 @@ class HealthChecker:
     def _watch(self) -> None:
         failures, has_passed = 0, False
         while not self._ended.is_set():
-            fault = self._fault()
+            if (fault := self._fault()) is None:
+                self._ended.wait(self._check.every_s)
+                continue
             failures, has_passed = failures + 1 if fault else 0, has_passed or not fault
             health = Health(passing=not fault, detail=fault[:200])
             if health != self.health and (not fault or failures >= self._check.failures):
@@ -39,10 +42,13 @@ class HealthChecker:
                 self._tell()
             self._ended.wait(self._check.every_s if has_passed else _EAGERLY_S)
 
-    def _fault(self) -> str:
+    def _fault(self) -> str | None:
+        """None if it cannot be told."""
         try:
             with self._connect(timeout_s=self._check.timeout_s) as connection:
                 status = 200 if self._check.path is None else self._status(connection, self._check.path)
+        except OutOfTouch:
+            return None
         except ConnectionRefusedError:
             return f"Nothing listens on port {self._port}."
         except TimeoutError:

@@ -138,6 +138,10 @@ def _change(node: Node, member: _Held, report: MemberReport | None, now: datetim
         at = now - timedelta(seconds=report.ended_ago_s)
         if report.ending == Ending.VANISHED:
             at = min(at, node.last_seen_at)  # Nobody knows that it ran any longer.
+    elif member.phase == Phase.PREPARING and node.runtime == "kubernetes":
+        # A pod's command waits until the server has heard that it is ready, so this one never began.
+        detail = "The cluster's agent was restarted before its pod was ready."
+        report, at = MemberReport(id=member.id, phase=Phase.EXITED, ending=Ending.TURNED_AWAY, detail=detail), now
     elif member.phase != Member.ASSIGNED:
         report, at = lost(member.id, f"The node {node} no longer has its container."), node.last_seen_at
     elif member.task_state == State.STOPPING:

@@ -1,15 +1,21 @@
 """What a pod is given of a storage, as far as that needs no cluster."""
 
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from agents.errors import AgentError, CannotStart
 from agents.runtimes.kubernetes import claims
 from agents.runtimes.kubernetes.claims import Claims, Share
+from agents.runtimes.kubernetes.pod_files import UNPACKED_AT_ONCE, PodFiles
 from agents.runtimes.kubernetes.ports import listening_ports
 from agents.runtimes.kubernetes.problems import Problems
 from agents.runtimes.kubernetes.storage import ClusterStorage, parse_shares
+from tests.agents.rig import archive, until
+from tests.agents.test_pods import launch
 
 
 def test_ways_of_writing_a_storage_mean_the_same():
@@ -61,3 +67,24 @@ def test_only_ports_that_listen_on_loopback_count():
        7: nonsense here 0A
     """
     assert listening_ports(tables.encode()) == {8_080, 80, 83, 84, 85}
+
+
+def test_only_a_few_uploads_lie_unpacked_on_the_agents_disk_at_once(tmp_path):
+    storage, go_on, waiting, filled = ClusterStorage(None, Problems(), tmp_path), threading.Event(), set(), []
+
+    def fetch_upload(member_id, into):
+        go_on.wait()
+        into.write(archive({"train.py": ""}))
+
+    def fill(number):
+        line, server = SimpleNamespace(run=lambda *_: filled.append(number)), SimpleNamespace(fetch_upload=fetch_upload)
+        PodFiles(line, "keeper", number, launch(has_upload=True), server, storage).fill(lambda _: waiting.add(number))
+
+    with ThreadPoolExecutor(10) as threads:
+        try:
+            results = threads.map(fill, range(10))
+            until(lambda: (len(waiting), len(os.listdir(storage.scratch))) == (10 - UNPACKED_AT_ONCE, UNPACKED_AT_ONCE))
+        finally:
+            go_on.set()
+        list(results)
+    assert (sorted(filled), os.listdir(storage.scratch)) == (list(range(10)), [])

@@ -2,6 +2,7 @@
 
 import random
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,10 +11,12 @@ from agents.logs.stamps import parse_time_ns
 from agents.protocol import Checkpoint, Ending, Launch, RegistryLogin
 from agents.runtimes.kubernetes import refusals
 from agents.runtimes.kubernetes.endings import PodCourse, judge
+from agents.runtimes.kubernetes.handle import PodHandle
 from agents.runtimes.kubernetes.load import requests_of
 from agents.runtimes.kubernetes.log_pieces import FALSE_NEWLINE, PIECE_BYTES, Place, pieces
 from agents.runtimes.kubernetes.manifest import Site, check_launch, pod_manifest
 from agents.runtimes.kubernetes.options import ClusterOptions
+from agents.runtimes.kubernetes.roster import Roster
 from agents.runtimes.kubernetes.secrets import launch_in, secret_data
 from agents.runtimes.kubernetes.storage import PodStorage
 from agents.runtimes.kubernetes.waiting import STUCK_FOR_S, holdup, stuck
@@ -155,6 +158,36 @@ def test_an_images_own_command_that_saves_as_it_is_deleted_has_not_finished():
     assert judge(status, launch(command=None), course, NOW).ending == "vanished"
 
 
+@pytest.mark.parametrize("keeper", [ended(128, "StartError"), waiting("CreateContainerError")])
+def test_a_keeper_that_does_not_start_turns_a_pod_away_only_if_no_setup_has_run(keeper):
+    status, course = pod(waiting("PodInitializing")), PodCourse(deadline=NOW + 600, released=True)
+    status["status"]["containerStatuses"].append({"name": "keeper", "state": keeper})
+    assert judge(status, launch(command=None), course, NOW).ending == "turned_away"
+    status["status"]["initContainerStatuses"] = [{"name": "setup", "state": ended(0)}]
+    assert judge(status, launch(command=None, setup="train"), course, NOW).ending == "start_failed"
+
+
+def test_no_pod_is_a_stray_until_the_members_of_its_node_have_been_looked_for(monkeypatch):
+    pods, deleted = [manifest(job_id=number) for number in (1, 2)], []
+    for number, each in enumerate(pods, 1):
+        each["spec"]["nodeName"], each["metadata"]["uid"] = f"n{number}", str(number)
+
+    def delete(route, options):
+        deleted.append(options["preconditions"]["uid"])
+        # Meanwhile the other node is taken over.
+        roster.add(SimpleNamespace(handle=PodHandle(None, "gpuyard-vision", "job-2-member-3"), has_left=False))
+        roster.serve("n2")
+
+    watch = SimpleNamespace(subscribe=lambda _: None, all=lambda: pods, fresh=False)
+    roster = Roster(SimpleNamespace(delete=delete), watch, "gpuyard")
+    monkeypatch.setattr(roster, "_keep_sweeping", lambda: None)
+    roster.sweep()
+    assert deleted == []
+    roster.serve("n1")
+    roster.sweep()
+    assert deleted == ["1"]
+
+
 def test_a_pod_that_is_stuck_is_given_up_unless_it_is_pulling():
     def event(reason, path=""):
         return {"reason": reason, "message": "No such share.", "involvedObject": {"fieldPath": path}}
@@ -187,6 +220,12 @@ def test_a_node_rests_ever_longer_while_it_turns_pods_away(monkeypatch):
 
 def test_a_kubelets_times_are_read_in_any_zone():
     assert parse_time_ns("2030-01-01T14:00:00.25+02:00") == parse_time_ns(NOON) + 250_000_000
+
+
+@pytest.mark.parametrize("text", ["2030-99-99T12:00:00Z", "9999-01-01T12:00:00Z", "2030-01-01T::::::::Z"])
+def test_the_rest_of_a_line_that_only_looks_like_a_time_is_dropped_as_any_other(text):
+    served = f"{text} from the job\n{NOON} next\n".encode()
+    assert [(piece.end.time_ns, piece.data) for piece in pieces([served])] == [(parse_time_ns(NOON), b"next\n")]
 
 
 @pytest.mark.parametrize("seed", range(30))

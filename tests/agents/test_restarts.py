@@ -38,7 +38,8 @@ def test_the_log_is_whole_and_single_across_kills_of_the_agent(yard):
 def test_a_new_agent_takes_over_members_in_every_phase(yard):
     waiting = yard.submit("echo ran", action=Action.PREPARE)
     until(lambda: waiting.phase is Phase.READY)
-    stopping = yard.submit(f"trap 'echo term' TERM; echo ready; ({gate('a')}); {gate('b')}").printed("ready")
+    saver = f"trap 'echo term' TERM; echo ready; ({gate('a')}); {gate('b')}"
+    stopping = yard.submit(saver, grace_s=300).printed("ready")
     running = yard.submit("echo ready; sleep 300").printed("ready")
     stopping.action = Action.STOP
     stopping.printed("term")

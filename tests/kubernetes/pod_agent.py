@@ -46,10 +46,10 @@ class PodAgent(Agent):
         self._kubernetes, self._namespace = kubernetes, namespace
 
     def touch(self, job, name):
-        (self._work_folder(job) / name).touch()
+        (self.work_folder(job) / name).touch()
 
     def has(self, job, name):
-        return (self._work_folder(job) / name).exists()
+        return (self.work_folder(job) / name).exists()
 
     def wait_for_end(self, job):
         def has_ended():
@@ -72,7 +72,7 @@ class PodAgent(Agent):
         (pod,) = self._kubernetes.pods(self._selector(job))
         return pod
 
-    def _work_folder(self, job):
+    def work_folder(self, job):
         pod = self._pod(job)
         node = self._kubernetes.nodes[pod["spec"]["nodeName"]]
         return node.folder / "kubelet/pods" / pod["metadata"]["uid"] / "volumes/kubernetes.io~empty-dir/scratch/work"

@@ -99,6 +99,18 @@ def test_a_job_runs_once_with_a_whole_log_whatever_befalls_the_connection_and_th
     assert (lines(pod_stack, job_id, "system"), reasons(pod_stack, job_id)) == ([], ["completed"])
 
 
+def test_a_replica_stays_healthy_while_the_api_server_is_away(pod_stack, proxy):
+    job_id = submit(pod_stack, "httpd -f -p 127.0.0.1:$GPUYARD_PORT", scenario="inference", max_cost=5)
+
+    def readiness():
+        return [endpoint["ready"] for endpoint in pod_stack.all(f"jobs/{job_id}/endpoints")]
+
+    wait_until(lambda: readiness() == [True], "the replica")
+    proxy.fail(r"GET \S+/portforward", "refuse", times=ALWAYS)
+    wait_until(lambda: proxy.happened["refuse"] > 4, "more checks to fail than it takes to be unhealthy")
+    assert readiness() == [True]
+
+
 def test_a_pod_that_is_evicted_or_deleted_runs_again_once_even_if_no_watch_saw_it(pod_stack, kubernetes, proxy):
     evicted, deleted, unseen = jobs = [submit(pod_stack, f'[ "$GPUYARD_ATTEMPT" = 2 ] && exit; {SAVES}') for _ in "abc"]
     for job_id in jobs:
@@ -170,7 +182,8 @@ def test_a_quota_s_refusal_costs_nothing_and_only_the_agent_s_own_strays_are_rem
 
 
 def test_a_log_is_followed_through_its_rotation_and_a_gap_is_never_silent(pod_stack, kubernetes, proxy):
-    flood = "flood() { for n in $(seq 1400); do printf '%s %08000d\\n' $1 $n; done; }; "
+    # It passes 10 MiB only with its last lines, as a kubelet's reader can miss what is written during a rotation.
+    flood = "flood() { for n in $(seq 1307); do printf '%s %08000d\\n' $1 $n; done; }; "
     steps = "flood a; await b; echo between; await c; flood c; await d; echo last"
     job_id = submit(pod_stack, f"{AWAIT}{flood}{steps}")
     pod_stack.wait_for_job(job_id, "running")
@@ -192,10 +205,10 @@ def test_a_log_is_followed_through_its_rotation_and_a_gap_is_never_silent(pod_st
 
     await_rotation(1)
     tell(pod_stack, job_id, "b")
-    wait_until(lambda: pod_stack.api("GET", f"jobs/{job_id}/logs?after=1400")["results"], "the line after it")
+    wait_until(lambda: pod_stack.api("GET", f"jobs/{job_id}/logs?after=1307")["results"], "the line after it")
     restart_agent(pod_stack, meanwhile=unseen)
     pod_stack.wait_for_job(job_id, "succeeded")
 
     log = [line["text"] for line in pod_stack.all(f"jobs/{job_id}/logs")]
-    assert log[:1_402] == [*(f"a {number:08000}" for number in range(1, 1_401)), "between", GAP]
+    assert log[:1_309] == [*(f"a {number:08000}" for number in range(1, 1_308)), "between", GAP]
     assert log[-1] == "last"

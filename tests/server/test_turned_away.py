@@ -1,9 +1,12 @@
 from decimal import Decimal
 
+import pytest
+
 from scheduler.control.metering import meter_running_jobs
 from scheduler.control.tick import tick
 from scheduler.control.turned_away import PAUSES_S
 from scheduler.jobs.models import Claim
+from tests.support.pod_hosts import PlayedCluster
 
 REFUSAL = {"ending": "turned_away", "exit_code": None, "detail": "Its pod was rejected by its node (OutOfcpu): Full."}
 
@@ -82,6 +85,20 @@ def test_a_gang_that_may_not_run_twice_fails_if_a_rank_had_begun(api, add_host):
     first.finish(job_id, 143, "stopped")
     job = api.owner.job(job_id)
     assert (job["state"], job["reason"]) == ("failed", "turned_away")
+
+
+@pytest.mark.parametrize(
+    ("phase", "result"), [("preparing", ("queued", "turned_away")), ("ready", ("failed", "node_lost"))]
+)
+def test_a_job_that_may_not_run_twice_outlives_an_agent_that_had_yet_to_make_its_pod(api, phase, result):
+    node = PlayedCluster(api).add("n1")
+    job_id = api.owner.submit(gpus=1, rerun=False)
+    place(node)
+    node.report(job_id, phase)
+    node.members.clear()
+    node.sync()
+    job = api.owner.job(job_id)
+    assert (job["state"], job["reason"]) == result
 
 
 def test_the_server_keeps_a_log_s_mark_with_the_lines_that_it_covers(api, host):

@@ -72,13 +72,12 @@ class Carrier:
         with line.open(helper, ["sh", "-c", _PACK], stdin=False, patience_s=PATIENCE_S) as command:
             if data := command.read_output():
                 draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                room = shutil.disk_usage(draft.parent).free - RESERVE_BYTES
                 with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
                     while data:
                         file.write(data)
                         if file.tell() > MAX_BYTES:
                             raise _NotKept(f"it is larger than the {MAX_BYTES >> 20:,} MiB that an agent carries")
-                        if file.tell() > room:
+                        if shutil.disk_usage(draft.parent).free < RESERVE_BYTES:  # Others write there too.
                             raise _NotKept("the disk of the cluster's agent is full")
                         data = command.read_output()
             command.check()

@@ -69,7 +69,7 @@ def judge(pod: Json, launch: Launch, course: PodCourse, now: float, *, gone: boo
     if ended and course.released and _ended_unaided(pod, launch, ended, at, disruption):
         return _of_program(ended, launch, course, now)._replace(at=at)
     if not (over or ended):
-        return None if disruption and course.released else _obstacle(pod, launch, disruption)
+        return None if disruption and course.released else _obstacle(pod, launch, course, disruption)
     message = (pod.get("status") or {}).get("message") or ""
     if _OVER_SCRATCH.search(message):
         return Verdict(Ending.DISK_LIMIT, f"It wrote more than {_scratch(pod)} to its node's own disk.", at=at)
@@ -115,21 +115,23 @@ def _of_program(ended: Json, launch: Launch, course: PodCourse, now: float) -> V
     return Verdict(*own_ending(code, launch, out_of_memory=ended.get("reason") == "OOMKilled"), code)
 
 
-def _obstacle(pod: Json, launch: Launch, disruption: str) -> Verdict | None:
+def _obstacle(pod: Json, launch: Launch, course: PodCourse, disruption: str) -> Verdict | None:
     if disruption:
         return Verdict(Ending.TURNED_AWAY, f"Its pod {disruption}.")
+    # A setup may run for hours before the keeper starts, and what has run was not turned away.
+    has_run = course.released and any(has_begun(pod, container) for container in programs(launch))
     for container in (GATE, KEEPER, *programs(launch)):
         waiting = state_of(pod, container, "waiting") or {}
         reason, words = waiting.get("reason"), _cause(waiting)
         if reason not in (*_BAD_IMAGE, *_CANNOT_CREATE) or _PASSES.search(words):
             continue
         if container in (GATE, KEEPER):
-            return _helper_failed(words)
+            return _cannot_start(waiting) if has_run else _helper_failed(words)
         if reason in _BAD_IMAGE:
             return Verdict(Ending.IMAGE_UNAVAILABLE, str(unavailable(launch.image, words)))
         return _cannot_start(waiting)
     if (keeper := state_of(pod, KEEPER, "terminated")) and keeper.get("reason") in _CANNOT_RUN:
-        return _helper_failed(_cause(keeper))
+        return _cannot_start(keeper) if has_run else _helper_failed(_cause(keeper))
     return None
 
 

@@ -10,7 +10,7 @@ from agents.runtimes.kubernetes.cluster import member_of
 from agents.runtimes.kubernetes.endings import PodCourse
 from agents.runtimes.kubernetes.manifest import LENT_SHELL, SCRIPTS, SETUP
 from agents.runtimes.kubernetes.secrets import belongs_to, secret_manifest
-from agents.runtimes.kubernetes.streams import PodLine
+from agents.runtimes.kubernetes.streams import CommandFailed, PodLine, StreamError
 
 COURSE = "gpuyard.io/course"
 ORDER_S = 20
@@ -77,6 +77,14 @@ class PodHandle:
         """Lets the command begin, or go on, for that long. None at all stops it."""
         shell = LENT_SHELL if container == SETUP else "sh"
         self.line().run(container, [shell, f"{SCRIPTS}/order", str(seconds), str(grace_s)], timeout_s=ORDER_S)
+
+    def answers(self, container: str) -> bool:
+        """Whether a command runs there that touches none of the job's folders. It does not raise."""
+        try:
+            self.line().run(container, ["true"], timeout_s=ORDER_S)
+        except (StreamError, CommandFailed):
+            return False
+        return True
 
     def put_control_files(self, container: str, files: Mapping[str, str]) -> None:
         archive = io.BytesIO()

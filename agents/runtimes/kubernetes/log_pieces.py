@@ -44,9 +44,10 @@ def pieces(blocks: Iterable[bytes]) -> Iterator[Piece]:
                 stamp = _STAMP.match(buffer, at)
                 if not stamp and len(buffer) - at < _LONGEST_STAMP and b"\n" not in buffer[at:]:
                     break
-                in_line, wanted = True, stamp is not None
-                if stamp:
-                    time_ns, at = parse_time_ns(stamp[1].decode()), stamp.end()
+                time_ns = _time_of(stamp[1]) if stamp else 0
+                in_line, wanted = True, time_ns > 0
+                if stamp and wanted:
+                    at = stamp.end()
                     place = Place(time_ns) if time_ns > place.time_ns else Place(place.time_ns, place.line + 1)
             end = buffer.find(b"\n", at, at + PIECE_BYTES) + 1
             if end:
@@ -62,6 +63,15 @@ def pieces(blocks: Iterable[bytes]) -> Iterator[Piece]:
         buffer = buffer[at:]
     if in_line and wanted and buffer and not place.byte:
         yield Piece(place._replace(byte=len(buffer)), buffer)
+
+
+def _time_of(stamp: bytes) -> int:
+    """0 for what is no time. The rest of a line is the job's own text, and may look like one."""
+    try:
+        time_ns = parse_time_ns(stamp.decode())
+    except ValueError:
+        return 0
+    return time_ns if time_ns < 2**63 else 0
 
 
 def _short_of_false_newline(buffer: bytes, start: int, end: int) -> int:

@@ -12,9 +12,9 @@ from typing import TypeVar
 from kubernetes.utils import parse_quantity
 
 from agents import clock
-from agents.errors import CannotEnter, CannotStart, Interrupted
+from agents.errors import CannotStart, Interrupted, OutOfTouch
 from agents.logs.masking import Masker
-from agents.protocol import Action, Ending, Launch, Phase, Size
+from agents.protocol import Action, Ending, Launch, MemberReport, Phase, Size
 from agents.runtimes.base import Outcome, Wake
 from agents.runtimes.driver import Visit
 from agents.runtimes.kubernetes.api import ApiError, Json
@@ -54,6 +54,7 @@ START_PATIENCE_S = 120
 END_PATIENCE_S = 600
 STOP_PATIENCE_S = 20  # for the pod's own warden, before the kubelet is asked
 TELL_EVERY_S = 15
+MOST_HINDRANCES = 3
 
 
 class PodMember(Life):
@@ -81,7 +82,10 @@ class PodMember(Life):
         self._may_exist = False
         self._gone = False
         self._inherited = False
-        self._acknowledged = False
+        self._reported = Phase.PREPARING
+        self._is_known_ready = False  # to the server
+        self._hindrances = 0
+        self._is_given_up = False
         self._unsaved = False
         self._looked_at = 0.0
         self.has_left = False
@@ -106,9 +110,14 @@ class PodMember(Life):
                 self._judge()
             self._changed.notify_all()
 
+    def report(self) -> MemberReport:
+        report = super().report()
+        self._reported = report.phase
+        return report
+
     def obey(self, action: Action) -> None:
         with self._changed:
-            self._acknowledged = True
+            self._is_known_ready = self._reported is Phase.READY
             super().obey(action)
             self._changed.notify_all()
 
@@ -123,10 +132,7 @@ class PodMember(Life):
         return super().runs() and is_running(self._pod, JOB)
 
     def enter(self, command: list[str], terminal: Size | None) -> Visit:
-        try:
-            return PodVisit(self.handle.line(), JOB, command, terminal)
-        except ApiError as error:
-            raise CannotEnter(error.message) from None
+        return PodVisit(self.handle.line(), JOB, command, terminal)
 
     @property
     def launch(self) -> Launch:
@@ -169,11 +175,16 @@ class PodMember(Life):
         self._await_start(helper)
         self._note(self._patiently(lambda: self._files(helper).fill(self._pause)))
         if self._launch.gang:
-            while not (files := gang_files(self._launch, self._cluster.roster.gang_of(self._pod))):
-                self._pause(0.25)
-            self._patiently(lambda: self.handle.put_control_files(helper, files))
+            self._meet_peers(helper, len(self._launch.gang.peers))
         if is_wrapped(self._launch):
             self._await_start(JOB)
+
+    def _meet_peers(self, helper: str, size: int) -> None:
+        while not (files := gang_files(self._launch, self._cluster.roster.gang_of(self._pod))):
+            if self._inherited and size > 1 and self._action is Action.RUN:
+                return  # It was ready under the last agent, and a peer may have finished and gone since.
+            self._pause(0.25 + size / 200)  # Each look of each rank goes through all ranks.
+        self._patiently(lambda: self.handle.put_control_files(helper, files))
 
     def _create(self) -> None:
         cluster, launch, handle = self._cluster, self._launch, self.handle
@@ -221,8 +232,9 @@ class PodMember(Life):
         self._pause(0)
 
     def _release(self) -> None:
-        # Until the server has heard of the member it would launch it again, should both pod and agent be lost.
-        while not self._wait_for(lambda: self._acknowledged or self._reason_to_stop(), LOOK_EVERY_S):
+        # Should both pod and agent be lost, the server takes it that a member that was never ready never ran.
+        self._enter(Phase.READY)
+        while not self._wait_for(lambda: self._is_known_ready or self._reason_to_stop(), LOOK_EVERY_S):
             pass
         self._pause(0)
         with self._changed:
@@ -241,10 +253,11 @@ class PodMember(Life):
                     record.stop = Stop(ending=ending, at=clock.now())
                     self._save()
                 wanted = 0.0 if record.stop else record.deadline
+            has_failed = False
             try:
                 self._flush()
-                if record.stop:
-                    stopping_since = stopping_since or clock.now()
+                if record.stop:  # While the watch is down, it may have ended unseen.
+                    stopping_since = (self._cluster.pods.fresh and stopping_since) or clock.now()
                     self._force_if_late(stopping_since, was_told=told == wanted)
                 if told != wanted:
                     self._allow(wanted)
@@ -252,11 +265,11 @@ class PodMember(Life):
                 pause_s, pauses = 1.0 if record.stop else record.deadline - clock.now(), clock.backoff()
             except (ApiError, StreamError, CommandFailed) as error:
                 log.debug("Member %s has not got its order: %s", self._id, error)
-                stopping_since = None if isinstance(error, ApiError) else stopping_since
+                has_failed, stopping_since = True, None if isinstance(error, ApiError) else stopping_since
                 pause_s, in_touch_since = next(pauses), in_touch_since if self._cluster.pods.fresh else clock.now()
-                if told is None and not self._inherited and clock.now() - in_touch_since > START_PATIENCE_S:
-                    self._turn_away(f"Its pod could not be told to begin: {str(error).rstrip('.')}.", blames_node=True)
-            self._await_news(pause_s, has_order=told is not None, is_told=told == wanted)
+                if told is None and not self._inherited:
+                    self._bear_with(error, is_late=clock.now() - in_touch_since > START_PATIENCE_S)
+            self._await_news(pause_s, has_order=told is not None, is_told=told == wanted and not has_failed)
         if record.outcome is None:
             self._fail(Ending.STOPPED, "It was stopped.")
 
@@ -333,8 +346,7 @@ class PodMember(Life):
         return notes
 
     def _has_run(self) -> bool:
-        record = self._record
-        was_let_go = record.released and not (record.outcome and record.outcome.ending is Ending.TURNED_AWAY)
+        was_let_go = self._record.released and not self._is_given_up
         return was_let_go and any(has_begun(self._pod, container) for container in programs(self._launch))
 
     def _fetch_outputs(self) -> list[str]:
@@ -371,7 +383,7 @@ class PodMember(Life):
         self._log.wait_for_last_words()
         try:
             self._outlast(lambda: None if self._gone else self._log.copy_all(self._pod))
-        except (ApiError, StreamError) as error:
+        except Exception as error:  # Whatever the log holds, the member must end.
             self._log.note(f"The end of the log could not be read: {str(error).rstrip('.')}.")
 
     def _files(self, helper: str) -> PodFiles:
@@ -385,8 +397,9 @@ class PodMember(Life):
     def _connect(self, port: int, timeout_s: float) -> socket.socket:
         try:
             return self._ports.connect(port, timeout_s)
-        except ApiError as error:
-            raise StreamError(error.message) from None
+        except StreamError as error:
+            is_nodes_fault = self._cluster.pods.fresh and (error.status or 0) >= 500
+            raise error if is_nodes_fault else OutOfTouch(str(error)) from None
 
     def _save(self) -> None:
         with self._changed:
@@ -418,6 +431,29 @@ class PodMember(Life):
             self._refusals.note(detail)
         self._fail(Ending.TURNED_AWAY, detail)
 
+    def _bear_with(self, error: Exception, *, is_late: bool) -> None:
+        """Ends a start whose steps keep failing.
+
+        The image's own /bin/sh has the GPUs before the order to run, and shares the helper's folders. So if the helper
+        is in reach and its steps still fail, the attempt is the job's to pay for.
+        """
+        cause = str(error).rstrip(".")
+        is_suspect = has_begun(self._pod, JOB) and not isinstance(error, ApiError)
+        if is_suspect and (isinstance(error, CommandFailed) or (is_late and self.handle.answers(KEEPER))):
+            self._hindrances += 1
+            if self._hindrances >= MOST_HINDRANCES:
+                self._give_up(Ending.START_FAILED, f"Its pod's folders could not be prepared: {cause}.")
+        elif is_late and self._record.released:  # An order whose answer was lost may have let it begin.
+            self._give_up(Ending.VANISHED, f"Its pod went out of reach as it was told to begin: {cause}.")
+        elif is_late:
+            self._turn_away(f"The cluster did not take its pod: {cause}.", blames_node=bool(self._pod))
+
+    def _give_up(self, ending: Ending, detail: str) -> None:
+        """Its container still runs, and is no longer charged for, so its pod is deleted with no wait for outputs."""
+        with self._changed:
+            self._is_given_up = self._record.outcome is None
+            self._fail(ending, detail)
+
     def _wait_for(self, condition: Callable[[], object], seconds: float) -> bool:
         """A pod that came and went between two lists of the watch is never told of, so it is asked for."""
         watched = self._cluster.pods.get(self.handle.namespace, self.handle.name)
@@ -440,8 +476,8 @@ class PodMember(Life):
                 is_quota = isinstance(error, ApiError) and error.status == 403 and "quota" in cause
                 if isinstance(error, ApiError) and not (error.passing or is_quota or _may_mend(error)):
                     raise CannotStart(f"Kubernetes refused its pod: {cause}.") from None
-                if clock.now() - failing_since > (QUOTA_PATIENCE_S if is_quota else START_PATIENCE_S):
-                    self._turn_away(f"The cluster did not take its pod: {cause}.", blames_node=bool(self._pod))
+                patience_s = QUOTA_PATIENCE_S if is_quota else START_PATIENCE_S
+                self._bear_with(error, is_late=clock.now() - failing_since > patience_s)
             self._pause(next(pauses))
 
     def _outlast(self, step: Callable[[], Result]) -> Result | None:

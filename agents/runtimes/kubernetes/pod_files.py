@@ -21,6 +21,9 @@ from agents.runtimes.kubernetes.storage import ClusterStorage
 from agents.runtimes.kubernetes.streams import CommandFailed, PodLine
 from agents.server import Server
 
+UNPACKED_AT_ONCE = 4  # All tasks of an array start together, and the whole cluster's share the agent's disk.
+_unpacking = threading.Semaphore(UNPACKED_AT_ONCE)
+
 
 class PodFiles:
     """Both steps may be taken again, by any agent. They give sentences for the job's log, and raise StreamError."""
@@ -39,17 +42,16 @@ class PodFiles:
         """Also raises CannotStart. `pause` sleeps, and raises if the member is to stop."""
         launch = self._launch
         self._stores.verify(self._line, self._helper, launch)
-        steps = []
+        steps = ["true"]  # A pod in which no command runs is turned away now, and not once it may have begun.
         if launch.authority:
             steps.append(f"printf %s {shlex.quote(launch.authority)} >{HOME}/{AUTHORITY_FILE}")
         if launch.has_upload:
             steps += [emptying(WORK), "tar -xzf -", f"{listing(WORK)} >{MANIFEST}"]
-        if steps:
-            with self._upload(pause) if launch.has_upload else nullcontext() as archive:
-                try:
-                    self._line.run(self._helper, ["sh", "-c", " && ".join(steps)], archive, PATIENCE_S)
-                except CommandFailed as error:
-                    raise CannotStart(f"The job's folders could not be filled in its pod: {error}.") from None
+        with self._upload(pause) if launch.has_upload else nullcontext() as archive:
+            try:
+                self._line.run(self._helper, ["sh", "-c", " && ".join(steps)], archive, PATIENCE_S)
+            except CommandFailed as error:
+                raise CannotStart(f"The job's folders could not be filled in its pod: {error}.") from None
         return self._stores.carrier.bring_in(self._line, self._helper, launch)
 
     def collect(self, abandoned: threading.Event) -> list[str]:
@@ -64,6 +66,14 @@ class PodFiles:
                 return [*notes, f"The outputs could not be collected: {str(error)[:200]}."]
 
     def _upload(self, pause: Callable[[float], None]) -> IO[bytes]:
+        while not _unpacking.acquire(timeout=1):
+            pause(0)
+        try:
+            return self._repacked(pause)
+        finally:
+            _unpacking.release()
+
+    def _repacked(self, pause: Callable[[float], None]) -> IO[bytes]:
         """It is unpacked here first, so that the same is dropped and refused as on a host."""
         place = Path(tempfile.mkdtemp(dir=self._stores.scratch))
         archive = tempfile.TemporaryFile(dir=self._stores.scratch)  # noqa: SIM115 (the caller closes it)

@@ -6,9 +6,8 @@ import time
 from contextlib import suppress
 from typing import Protocol
 
-from agents import clock
 from agents.runtimes.kubernetes.api import Api, ApiError, Json
-from agents.runtimes.kubernetes.cache import Cache
+from agents.runtimes.kubernetes.cache import Cache, node_of
 from agents.runtimes.kubernetes.cluster import member_of
 from agents.runtimes.kubernetes.handle import PodHandle
 from agents.runtimes.kubernetes.labels import GANG
@@ -16,8 +15,6 @@ from agents.runtimes.kubernetes.labels import GANG
 log = logging.getLogger(__name__)
 
 SWEEP_EVERY_S = 10
-# A pod on a node that the agent does not serve is left until the server has surely given that node up.
-UNSERVED_FOR_S = 120
 
 
 class Watcher(Protocol):
@@ -35,7 +32,6 @@ class Roster:
         self._watchers: dict[tuple[str, str], Watcher] = {}
         self._ours: dict[str, dict[str, Json]] = {}  # by namespace, then name
         self._served: set[str] = set()
-        self._stray_since: dict[str, float] = {}
         self._lock = threading.Lock()
         pods.subscribe(self._take)
         with self._lock:
@@ -60,16 +56,17 @@ class Roster:
         return [it for it in neighbours if it["metadata"]["labels"].get(GANG) == pod["metadata"]["labels"].get(GANG)]
 
     def sweep(self) -> None:
+        """A pod on a node that is not served yet may be about to get its member, however long that takes."""
         with self._lock:
             self._watchers = {key: watcher for key, watcher in self._watchers.items() if not watcher.has_left}
-            pods = [(space, name, pod) for space, names in self._ours.items() for name, pod in names.items()]
-            strays = [pod for space, name, pod in pods if (space, name) not in self._watchers]
-        now = clock.now()
-        self._stray_since = {uid: self._stray_since.get(uid, now) for uid in (pod["metadata"]["uid"] for pod in strays)}
-        for pod in strays:
-            metadata, is_served = pod["metadata"], pod["spec"].get("nodeName") in self._served
-            is_due = is_served or now - self._stray_since[metadata["uid"]] >= UNSERVED_FOR_S
-            if is_due and not metadata.get("deletionTimestamp"):
+            strays = [
+                pod["metadata"]
+                for namespace, pods in self._ours.items()
+                for name, pod in pods.items()
+                if (namespace, name) not in self._watchers and node_of(pod) in self._served
+            ]
+        for metadata in strays:
+            if not metadata.get("deletionTimestamp"):
                 log.warning("Removing the pod %s/%s, which has no member.", metadata["namespace"], metadata["name"])
                 with suppress(ApiError):
                     PodHandle(self._api, metadata["namespace"], metadata["name"]).delete(metadata["uid"])

@@ -28,7 +28,7 @@ from agents.surveys import Surveyor
 from agents.volumes.keeper import Keeper
 
 MARK = ".gpuyard-storage"  # It holds one random name, by which a pod shows that it has the agent's folder.
-MARKS = "/gpuyard/marks"
+MARKS = "/gpuyard-marks"  # Below /gpuyard, a job could move it away.
 
 
 @dataclass
