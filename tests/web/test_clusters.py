@@ -49,6 +49,13 @@ def test_the_settings_page_keeps_a_listed_storage_that_every_host_reaches_for_no
     assert api.owner.read("/clusters/cloud")["storages"] == ["shared"]
 
 
+def test_the_move_page_offers_the_cluster_with_the_most_room_first(api, web, host, cloud):  # noqa: F811
+    api.operator.create("/clusters", name="annex")
+    host.start(job := submit(api))
+    text = web.operator.get(f"/jobs/{job}/move/").text
+    assert text.index("cloud: 8 of 8 GPUs free") < text.index("annex: 0 of 0 GPUs free")
+
+
 def test_the_order_form_offers_clusters_only_where_there_are_several(api, web, host, add_host):
     assert not OpenForm(web.owner, "/jobs/new/").page.find(name="choose")
     add_host("cloud-1", gpus=8, cluster="cloud")

@@ -83,7 +83,8 @@ class MoveForm(forms.Form):
     def __init__(self, data: Any, *, others: Sequence[Overview], is_array: bool) -> None:
         super().__init__(data)
         self.fields["cluster"].widget.choices = [
-            (it.cluster.name, f"{it.cluster}: {it.gpus.free:g} of {it.gpus.total:g} GPUs free") for it in others
+            (it.cluster.name, f"{it.cluster}: {it.gpus.free:g} of {it.gpus.total:g} GPUs free")
+            for it in sorted(others, key=lambda it: (not it.ready, -it.gpus.free))
         ]
         if not is_array:
             del self.fields["task"]
