@@ -11,7 +11,7 @@ def test_a_cluster_from_start_to_end(gpuyard, operator, client, project, undo): 
     made = operator("clusters", "create", project, "--migrate-at", "90%", "--cool-down", "3h", "--storage", "local")
     assert "storage local overflow no" in words(made)
     assert (client.cluster(project).migrate_at, client.cluster(project).cool_down_s) == (90, 10_800)
-    assert "migrate-at off" in words(operator("clusters", "set", project, "--migrate-at", "none"))
+    assert "migrate-at off" in words(operator("clusters", "set", project, "--migrate-at", "off"))
     assert operator("clusters", "token", project, "--kubernetes").stdout.startswith("gpuyard-agent kubernetes --server")
     assert project in [it["name"] for it in json.loads(gpuyard("clusters", "--json").stdout)]
 

@@ -12,7 +12,7 @@ def test_the_pages_show_clusters_prices_and_moves(api, web, host, cloud):  # noq
     cloud.start(job)
     for path, words in {
         "/clusters/": ["wanderer", "&lt;b&gt;Rack"],
-        "/clusters/cloud/": ["cloud-1", "Own rate", "wanderer", "shared"],
+        "/clusters/cloud/": ["cloud-1", "8 GPUs ·", "Own rate", "wanderer", "shared"],
         f"/jobs/{job}/": ["Attempt 1, default", "Attempt 2, cloud", "Moved", "&lt;b&gt;Rack"],
         "/jobs/?cluster=cloud&state=on-nodes": ["wanderer"],
         "/nodes/?cluster=cloud": ["cloud-1", "6.00"],

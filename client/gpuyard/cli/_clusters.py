@@ -18,7 +18,8 @@ def _storages(context: click.Context, option: click.Parameter, typed: tuple[str,
 
 
 def _percent(context: click.Context, option: click.Parameter, typed: str | None) -> str | None:
-    return typed and typed.strip().removesuffix("%")
+    """`off` is how `show` prints none."""
+    return typed and ("none" if typed.strip().lower() == "off" else typed.strip().removesuffix("%"))
 
 
 def _settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -35,10 +36,10 @@ def _settings(command: Callable[..., None]) -> Callable[..., None]:
         ),
         click.option("--overflow/--no-overflow", default=None, help="Only jobs that name it, need it or are moved."),
         click.option("--takes-moves/--takes-no-moves", default=None, help="Thresholds may move jobs to it."),
-        click.option("--move-waiting-at", help="The load from which waiting jobs may move; or none.", **share),
+        click.option("--move-waiting-at", help="The load from which waiting jobs may move; or off.", **share),
         click.option("--move-waiting-after", "move_waiting_after_s", metavar="TIME", help="How long they wait first."),
-        click.option("--migrate-at", help="The load from which running jobs migrate; or none.", **share),
-        click.option("--migrate-to-save", help="The saving for which running jobs migrate; or none.", **share),
+        click.option("--migrate-at", help="The load from which running jobs migrate; or off.", **share),
+        click.option("--migrate-to-save", help="The saving for which running jobs migrate; or off.", **share),
         click.option("--min-run", "min_run_s", metavar="TIME", help="No job migrates sooner after its start."),
         click.option("--cool-down", "cool_down_s", metavar="TIME", help="No job migrates sooner after its last move."),
         _options.json_option,

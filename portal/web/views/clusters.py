@@ -2,6 +2,7 @@ from decimal import Decimal
 from typing import Any
 
 from django.contrib import messages
+from django.db.models import Count, Q
 from django.forms.models import model_to_dict
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -44,6 +45,7 @@ def one_cluster(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
     cluster = get_cluster(actor, name)
     [overview] = overviews([cluster])
     nodes = Node.objects.filter(retired=False, agent__cluster=cluster).defer("telemetry", "links")
+    nodes = nodes.annotate(gpu_count=Count("devices", filter=Q(devices__present=True)))
     context = {
         "live": [changes.POOL],
         "refresh_s": 15,
