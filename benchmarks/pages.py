@@ -7,7 +7,6 @@ The exit status is 1 if any takes over 300 ms at p95, or answers with a server e
 """
 
 import argparse
-import math
 import os
 import re
 import sys
@@ -22,6 +21,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import get_resolver
 
+from benchmarks import times
 from tests.support import throwaway
 from tests.support.addresses import address_of, routes
 from tests.support.services import running
@@ -78,7 +78,7 @@ def measure(examples: dict[str, Any], repeats: int, only: str = "") -> bool:
             with CaptureQueriesContext(connection) as queries:
                 client.get(address)
             count, took = len(queries), sorted(_took_ms(client, address) for _ in range(repeats))
-            median, p95 = took[len(took) // 2], took[math.ceil(0.95 * len(took)) - 1]
+            median, p95 = took[len(took) // 2], times.p95(took)
             timed.append((p95, f"{name} {address}"))
             print(
                 f"{median:7.0f} {p95:7.0f} {count:7} {len(first.content) / 1000:6.0f}  {name:9} {address}", flush=True

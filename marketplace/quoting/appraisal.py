@@ -105,7 +105,7 @@ class Appraiser:
         pool = None if timing else self.growth.pool_for(submission.needs)
         if pool and timer.lacks_only_nodes(submission, self._user, self._now):
             start, why = self.growth.start_in(pool, latest_of(ends) if ends else None)
-            return start and timer.from_start(submission, self._user, self._now, start), obstacle or why
+            return timer.from_start(submission, self._user, self._now, start) if start else None, obstacle or why
         return timing, obstacle if timing else timer.why_not(submission, self._user, self._now)
 
     def _first_end(self, submission: Submission) -> Range | None:

@@ -111,14 +111,18 @@ def overviews(clusters: Sequence[Cluster]) -> list[Overview]:
     found = {cluster.pk: Overview(cluster) for cluster in clusters}
     ready = takes_jobs()
     nodes = Node.objects.filter(retired=False, agent__cluster__in=found).order_by()
-    amounts = (Sum(column, filter=ready, default=0) for column in ("cpu_milli", "memory_mib"))
-    sums = dict(zip(("cpu", "memory"), amounts, strict=True), all=Count("id"), ready=Count("id", filter=ready))
-    for row in nodes.values("agent__cluster", "runtime").annotate(**sums):
-        each = found[row["agent__cluster"]]
-        each.runtimes[row["runtime"]] = row["all"]
-        each.ready += row["ready"]
-        each.cpus.total += row["cpu"] / WHOLE
-        each.memory_mib.total += row["memory"]
+    rows = nodes.values_list("agent__cluster", "runtime").annotate(
+        cpu=Sum("cpu_milli", filter=ready, default=0),
+        memory=Sum("memory_mib", filter=ready, default=0),
+        count=Count("id"),
+        ready_count=Count("id", filter=ready),
+    )
+    for pk, runtime, cpu, memory, count, ready_count in rows:
+        each = found[pk]
+        each.runtimes[runtime] = count
+        each.ready += ready_count
+        each.cpus.total += cpu / WHOLE
+        each.memory_mib.total += memory
     of_node = Q(node__agent__cluster__in=found)
     members = Member.objects.filter(of_node, takes_jobs("node__"), released=False).order_by()
     for pk, cpu, memory in members.values_list("node__agent__cluster").annotate(Sum("cpu_milli"), Sum("memory_mib")):

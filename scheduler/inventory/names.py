@@ -30,9 +30,7 @@ def cluster_for_kubernetes(of_token: Cluster, name: str) -> Cluster:
     cluster = of_token
     if of_token.name == "default":
         if name == "default" or not re.fullmatch(_CLUSTER_NAME, name):
-            raise Invalid(
-                "Give the cluster a --name of up to 40 small letters, digits and hyphens, but not default."
-            )
+            raise Invalid("Give the cluster a --name of up to 40 small letters, digits and hyphens, but not default.")
         cluster = Cluster.objects.get_or_create(name=name)[0]
     advice = "Give another --name." if cluster != of_token else "Use a token for a new cluster."
     enrolled = Agent.objects.filter(revoked_at=None)
