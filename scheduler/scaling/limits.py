@@ -41,7 +41,9 @@ def _left(group: Group, busy: Mapping[str, float], outlook: Outlook, *, least_s:
     if group.unspent is None or not group.hourly_cost:
         return None
     owed_s = sum(max(min(busy.get(node.name, 0), outlook.month_left_s), least_s) for node in group.present)
-    owed_s += least_s * group.coming
+    # The jobs that are planned on nodes to come count as running.
+    planned = (held_s for name, held_s in busy.items() if name.startswith(f"{group.name}/"))
+    owed_s += least_s * group.coming + sum(max(min(held_s, outlook.month_left_s) - least_s, 0) for held_s in planned)
     return group.unspent - group.hourly_cost * Decimal(owed_s) / _HOUR_S
 
 

@@ -60,19 +60,39 @@ class _Planner:
         offers += filter(None, (self._offer(group, plan) for group in groups))
         if not (offers := [offer for offer in offers if offer.nodes]):
             return
-        counts, starts = fewest(self._world, [offer.nodes for offer in offers])
-        offers = [replace(it, nodes=it.nodes[:count]) for it, count in zip(offers, counts, strict=True) if count]
+        offers, starts = self._fewest(offers)
+        if (paid_for := [self._within_cap(offer, starts) for offer in offers]) != offers:
+            offers, starts = self._fewest(paid_for)
         # A pool that is cooling down takes part above, or its demand would go to a dearer one.
         if cooling := [offer for offer in offers if offer.reason and offer.group.cooling]:
             self._wanted |= nodes_of(starts)
             for offer in cooling:
                 self.verdicts[offer.group.name].obstacle = "cooldown"
-            offers = [offer for offer in offers if offer not in cooling]
-            counts, starts = fewest(self._world, [offer.nodes for offer in offers])
-            offers = [replace(it, nodes=it.nodes[:count]) for it, count in zip(offers, counts, strict=True) if count]
+            offers, starts = self._fewest([offer for offer in offers if offer not in cooling])
         for offer in offers:
             self._accept(offer, starts)
         self._settle(starts)
+
+    def _fewest(self, offers: Sequence[_Offer]) -> tuple[list[_Offer], Starts]:
+        counts, starts = fewest(self._world, [offer.nodes for offer in offers])
+        return [replace(it, nodes=it.nodes[:count]) for it, count in zip(offers, counts, strict=True) if count], starts
+
+    def _within_cap(self, offer: _Offer, starts: Starts) -> _Offer:
+        """Each job takes its time limit from what is left for the next, as it would once it ran."""
+        group, snapshot = offer.group, self._world.snapshot
+        if not offer.reason or group.unspent is None:
+            return offer
+        busy, limits = busy_for_s(snapshot), {request.id: request.limit_s for request in snapshot.waiting}
+        unused, used = {node.name for node in offer.nodes}, 0
+        for task_id, placements in starts.items():
+            names = {placement.node for placement in placements}
+            if new := names & unused:
+                room, _ = room_to_grow(group, busy, self._outlook)
+                if used + len(new) > room - self.verdicts[group.name].add:
+                    return replace(offer, nodes=offer.nodes[:used])
+                unused, used = unused - new, used + len(new)
+            busy |= {name: max(busy.get(name, 0), limits[task_id]) for name in names}
+        return offer
 
     def withdraw(self, group: Group) -> None:
         """A provider is asked for one node at a time, so demand or the limits may change before a request's turn."""
@@ -166,8 +186,8 @@ class _Planner:
 
         if not (suited := [request for request in snapshot.waiting if fits(request.shape)]):
             return None
-        room, obstacle = room_to_grow(group, self._busy, self._outlook)
-        room -= verdict.add
+        room, obstacle = room_to_grow(group, busy_for_s(snapshot), self._outlook)
+        room = max(room - verdict.add, 0)
         # What is guaranteed to others stays idle, so a job may need more nodes than it runs on.
         accounts = [*(it.quotas for it in snapshot.projects.values()), *(it.quotas for it in snapshot.teams.values())]
         if not any(quota.guarantee for quotas in accounts for quota in quotas):
