@@ -46,7 +46,7 @@ def test_a_node_group_grows_by_size_and_shrinks_by_name(api, cloud):
 
 def test_nodes_that_a_failing_provider_never_made_are_not_in_the_size(api, cloud):
     east = PlayedCluster(api)
-    cloud.pool(cluster="east", idle_s="1d")
+    cloud.pool(cluster="east", joining="label", idle_s="1d")
     node = labelled(east, "n1")
     cloud.fail("add", "Unauthorized")
     cloud.fail("remove", "Unauthorized")
@@ -59,7 +59,7 @@ def test_nodes_that_a_failing_provider_never_made_are_not_in_the_size(api, cloud
 
 def test_a_tainted_node_is_released_if_it_never_served_or_is_unhealthy(api, cloud):
     east = PlayedCluster(api)
-    cloud.pool(cluster="east")
+    cloud.pool(cluster="east", joining="label")
     api.owner.submit(gpus=8, nodes=4)
     nodes = held, sick, cordoned = [labelled(east, name) for name in ("held", "sick", "cordoned")]
     cloud.round(1, *nodes)
@@ -76,7 +76,7 @@ def test_a_tainted_node_is_released_if_it_never_served_or_is_unhealthy(api, clou
 
 def test_others_pods_on_one_node_are_not_expected_on_the_next(api, cloud):
     east = PlayedCluster(api)
-    cloud.pool(cluster="east")
+    cloud.pool(cluster="east", joining="label")
     node = labelled(east, "n1")
     node.tell(others={"pods": 1, "cpu_milli": 30_000})
     cloud.round(1, node)
@@ -90,6 +90,7 @@ def test_a_pool_whose_nodes_could_not_join_its_cluster_is_refused(api, cloud, ho
     for cluster, joining, fault in [("east", "enrol", "No host can join"), ("default", "label", "has hosts")]:
         refused = api.operator.post("/node-pools", TERMS | {"name": "burst", "cluster": cluster, "joining": joining})
         assert (refused.status_code, fault in refused.json()["detail"]) == (400, True)
+    assert cloud.pool(cluster="east")["joining"] == "label"
 
 
 def test_a_node_group_is_left_alone_while_its_agent_is_silent(api, cloud):
