@@ -30,6 +30,7 @@ from scheduler.inventory.models import Agent, Cluster, Device, Node
 from scheduler.jobs.models import Attempt, Claim, Job, JobEvent, JobLog, Member, Queue, Task
 from scheduler.jobs.needs import encode_needs
 from scheduler.jobs.spec import parse_spec
+from scheduler.scaling.models import NodePool
 from scheduler.sharing.models import Quota, Reservation
 from scheduler.telemetry.backfill import backfill
 from scheduler.telemetry.layout import GpuUse, Use
@@ -82,6 +83,8 @@ def _examples(project: Project, member: User) -> dict[str, Any]:
     later = {"starts_at": now + timedelta(hours=9), "ends_at": now + timedelta(hours=12)}
     alert = {"kind": "budget_burn", "severity": "warning", "began_at": now, "fired_at": now}
     storage = Storage.objects.create(name="shared", path="/mnt/shared")
+    size = {"gpus": GPUS_PER_NODE, "gpu_model": _MODELS[0], "cpus": 96, "memory_gib": 1024, "hourly_cost": 30}
+    growth = NodePool.objects.create(name="burst", cluster=Cluster.objects.get(), max_nodes=100, **size)
     things = {
         "jobs#": Job.objects.filter(state="running").earliest("id"),
         "budgets#": Budget.objects.get(project=project),
@@ -94,6 +97,8 @@ def _examples(project: Project, member: User) -> dict[str, Any]:
     return {key: thing.pk for key, thing in things.items()} | {
         "nodes#": 1,
         "nodes": "node-0",
+        "clusters": growth.cluster.name,
+        "node-pools": growth.name,
         "projects": project.slug,
         "teams": team.slug,
         "queues": "normal",
