@@ -23,6 +23,7 @@ _FIXED = """
     /costs/fleet/ /costs/hardware/ /costs/hardware/import/ /costs/budgets/ /costs/requests/ /alerts/ /alerts/history/
     /alerts/rules/ /idle/ /idle/policies/interactive/ /audit/ /audit/verify/ /access/ /teams/ /teams/vision/ /isolation/
     /clusters/ /clusters/_new/ /clusters/cloud/ /clusters/cloud/settings/ /clusters/cloud/join/
+    /clusters/cloud/node-pools/new/ /node-pools/rented-h100/ /node-pools/rented-h100/settings/
     /projects/ /datasets/ /catalogue/training/
 """
 _OF_A_PROJECT = ("", "audit/", "members/", "service-accounts/", "network/", "secrets/", "volumes/")

@@ -36,7 +36,7 @@ def test_no_page_is_left_out(addresses):
 
 def test_every_page_is_accessible_fits_and_has_no_console_error(browser, demo_stack, addresses):
     faults = []
-    with visiting(browser, demo_stack, reduced_motion="reduce") as page:
+    with visiting(browser, demo_stack) as page:
         for address in addresses:
             assert page.goto(address).ok, address
             page.locator("[aria-busy=true]").first.wait_for(state="detached")
