@@ -23,7 +23,8 @@ def busybox_image(cluster, name=BUSYBOX, without=(), **config):
 
 
 def pause_image(cluster):
-    return busybox_image(cluster, PAUSE_IMAGE, Entrypoint=["sh", "-c", "trap exit TERM; sleep 1000d & wait"])
+    # One process, as the real one is. A shell's child would be stopped with the job, and the whole pod with it.
+    return busybox_image(cluster, PAUSE_IMAGE, Entrypoint=["sleep", "1000d"])
 
 
 def pytorch_image(cluster, name="gpuyard.test/pytorch:1"):

@@ -12,9 +12,9 @@ find_apart() {
     read -r stat <"$entry/stat" || continue
     stat=${stat##*) ? } above=
     parent=${stat%% *}
-    [ "$parent" = 0 ] || read -r above <"/proc/$parent/comm"
+    if [ "$parent" = 0 ]; then root=$entry/root; else read -r above <"/proc/$parent/comm"; fi
     case $1:$above in
-      KILL:* | *: | *:sh | *:ash | *:bash | *:dash | *.sh) targets="$targets ${entry#/proc/}" root=$entry/root ;;
+      KILL:* | *: | *:sh | *:ash | *:bash | *:dash | *.sh) targets="$targets ${entry#/proc/}" ;;
     esac
   done
 }
