@@ -3,11 +3,12 @@
 import sys
 
 import django
-from django.core.management import call_command
 from django.db import OperationalError, connection
 
 from portal.local.errors import StackError
 from portal.local.handover import BootstrapRequest
+from portal.roles import database
+from portal.roles.options import RoleError
 from portal.safety.verdict import require_safety
 from projects.errors import Refusal
 
@@ -22,10 +23,11 @@ def main() -> None:
         connection.ensure_connection()
     except OperationalError as error:
         sys.exit(f"Cannot reach the database that DATABASE_URL names: {error}")
-    call_command("migrate", interactive=False, verbosity=0, skip_checks=False)
     try:
-        print(contents.provide(request).model_dump_json())
-    except (StackError, Refusal) as error:
+        with database.only_setup():
+            database.migrate()
+            print(contents.provide(request).model_dump_json())
+    except (StackError, RoleError, Refusal) as error:
         sys.exit(str(error))
 
 

@@ -1,43 +1,28 @@
 """What every start needs in the database: an administrator, their token, and agents for this host and the fleet."""
 
-import json
 import re
-import secrets
 import socket
-import tomllib
 from collections.abc import Mapping
-from itertools import chain, count
 from pathlib import Path
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Q
-from django.utils import timezone
 from redis import RedisError
 
 from agents.protocol import Credentials, Inventory
 from billing.currency import currency_conflict
-from billing.models import Rate
-from billing.services import add_example_rates
 from portal.demo import furnishing
 from portal.demo.cloud import open_cloud
 from portal.local.errors import StackError
 from portal.local.files import write_private
 from portal.local.fleet import CLOUD_FOLDER, by_agent
 from portal.local.handover import BootstrapReply, BootstrapRequest
+from portal.roles.founding import first_operator, found_pool, new_password, write_client_config
 from projects.actor import SYSTEM
-from projects.authority import authority_pem
-from projects.crypto import digest
-from projects.models import ApiToken, Project, Role, User
-from projects.services.accounts import create_token, create_user
-from projects.services.projects import create_project
-from projects.services.roles import set_role
+from projects.models import User
 from scheduler.inventory import broker
 from scheduler.inventory.models import Agent, Node
 from scheduler.inventory.services import declare_storage, record_inventory, register_agent, retire_simulated_nodes
-
-ADMINISTRATOR = "admin"
-PROJECT = "default"
 
 
 def provide(request: BootstrapRequest) -> BootstrapReply:
@@ -59,8 +44,8 @@ def provide(request: BootstrapRequest) -> BootstrapReply:
     with transaction.atomic():
         if unfurnished:
             furnishing.set_rates()
-        administrator = _operator() or _first_start(data / "admin-password")
-        token = _client_token(administrator, data / "client.toml", request.url)
+        administrator = first_operator() or _first_start(data / "admin-password")
+        token = write_client_config(administrator, data / "client.toml", request.url)
 
         retire_simulated_nodes(actor=SYSTEM, keep=request.fleet)
         _provide_agent(host_name, data / "agent", request.url, {host_name: request.host}, simulated=False)
@@ -83,37 +68,10 @@ def provide(request: BootstrapRequest) -> BootstrapReply:
     )
 
 
-def _operator() -> User | None:
-    return User.objects.filter(is_superuser=True, is_active=True).order_by("id").first()
-
-
 def _first_start(password_file: Path) -> User:
-    # Without look-alike letters or punctuation, as it is read off a terminal.
-    password = "".join(secrets.choice("abcdefghjkmnpqrstuvwxyz23456789") for _ in range(20))
-    # A pool whose last operator was switched off comes here too, and gets a new one.
-    names = chain([ADMINISTRATOR], (f"{ADMINISTRATOR}-{number}" for number in count(2)))
-    name = next(name for name in names if not User.objects.filter(username__iexact=name).exists())
-    administrator = create_user(actor=SYSTEM, username=name, password=password, operator=True)
+    password = new_password()
     write_private(password_file, f"{password}\n")
-    project = Project.objects.filter(slug=PROJECT).first() or create_project(actor=SYSTEM, slug=PROJECT)
-    set_role(actor=SYSTEM, user=administrator, scope=project, role=Role.MANAGER)
-    if not Rate.objects.exists():
-        add_example_rates(actor=SYSTEM)
-    return administrator
-
-
-def _client_token(user: User, path: Path, url: str) -> str:
-    try:
-        token = str(tomllib.loads(_read(path)).get("token", ""))
-    except tomllib.TOMLDecodeError:
-        token = ""
-    unexpired = Q(expires_at=None) | Q(expires_at__gt=timezone.now())
-    if not ApiToken.objects.filter(unexpired, user=user, digest=digest(token), revoked_at=None).exists():
-        token = create_token(actor=SYSTEM, user=user, name="client.toml")[1]
-    values = {"url": url, "token": token, "project": PROJECT}
-    values |= {"ca": authority} if url.startswith("https://") and (authority := authority_pem()) else {}
-    write_private(path, "".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
-    return token
+    return found_pool(password)
 
 
 def _host_name(state: Path) -> str:

@@ -7,12 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Any
 
 import requests
 
-from portal.gateway.key import proxy_key
-from portal.local.address import Address
+from portal.gateway.traefik import certificate_config, routes_url, start_config
+from portal.local.address import Address, bracketed
 from portal.local.child import Child
 from portal.local.errors import StackError
 from portal.local.files import write_private
@@ -22,7 +21,6 @@ from portal.local.servers import SERVER_ENVIRONMENT, hand_over, place_file, seen
 from portal.tls.identity import Identity
 
 BROWSER_PORTS = 50
-_TIMEOUTS = {"respondingTimeouts": {"readTimeout": "10m"}, "lifeCycle": {"graceTimeOut": "2s"}}
 
 
 @dataclass(frozen=True)
@@ -60,26 +58,18 @@ class Proxy:
         }
 
     def prepare(self, folder: Path, log: Path, *, secret_key: str, identity: Identity | None = None) -> Child:
-        ip = f"[{self.address.ip}]" if self.address.ip.version == 6 else self.address.ip
-        ports = {"gateway": self.address.port} | {f"port-{port}": port for port in self.browser_ports}
-        routes = f"{self.portal.url}/gateway/{proxy_key(secret_key)}/routes"
-        config: dict[str, Any] = {
-            "global": {"checkNewVersion": False, "sendAnonymousUsage": False},
-            "log": {"level": "ERROR", "noColor": True},
-            "entryPoints": {name: {"address": f"{ip}:{port}", "transport": _TIMEOUTS} for name, port in ports.items()},
-            "providers": {
-                "providersThrottleDuration": "100ms",
-                "http": {"endpoint": routes, "pollInterval": "1s", "pollTimeout": "20s"},
-            },
-        }
         user = self._user
         folder.mkdir(mode=0o700, exist_ok=True)
         if identity:
             self.show(identity, folder)
-            config["providers"]["file"] = {"filename": f"{seen_by(user, folder)}/certificate.yaml", "watch": True}
-            config["providers"]["http"] |= {"tls": {"ca": identity.authority_pem}} if identity.authority else {}
-            for entry_point in config["entryPoints"].values():
-                entry_point["http"] = {"tls": {}}
+        config = start_config(
+            bracketed(str(self.address.ip)),
+            self.address.port,
+            self.browser_ports,
+            routes=routes_url(self.portal.url, secret_key),
+            authority=identity.authority_pem if identity and identity.authority else "",
+            certificates=f"{seen_by(user, folder)}/certificate.yaml" if identity else "",
+        )
         write_private(folder / "traefik.yaml", json.dumps(config, indent=2))
         hand_over(folder, user)
         command = [str(self.program), f"--configFile={seen_by(user, folder)}/traefik.yaml"]
@@ -87,8 +77,7 @@ class Proxy:
 
     def show(self, identity: Identity, folder: Path) -> None:
         """Traefik watches this file, so it takes a new certificate while it runs."""
-        certificate = {"certFile": identity.chain_pem, "keyFile": identity.key_pem}
-        config = {"tls": {"stores": {"default": {"defaultCertificate": certificate}}}}
+        config = certificate_config(identity.chain_pem, identity.key_pem)
         place_file(folder / "certificate.yaml", json.dumps(config, indent=2), self._user)
 
     @property

@@ -239,18 +239,13 @@ class Stack:
         return servers
 
     def _control_plane(self, environment: dict[str, str]) -> list[Child]:
-        celery = ["celery", "--app", "portal.config.celery", "--quiet"]
-        worker = [*celery, "worker", "--without-mingle", "--without-gossip", "--without-heartbeat"]
-        certificate = str(self.certificates.server_file) if self.certificates else ""
-        commands = {
-            "web": ["portal.local.web", str(self.address.ip), str(self.address.port), certificate],
-            "scheduler": [*worker, "--hostname", "scheduler@%h", "--queues", "scheduler", "--pool", "solo"],
-            "chores": [*worker, "--hostname", "chores@%h", "--queues", "chores", "--pool=threads", "--concurrency=4"],
-            "forecasts": ["django", "forecast"],
-            "beat": [*celery, "beat"],
-        }
+        commands = {role: ["django", "serve", role] for role in ("web", "scheduler", "chores", "forecasts", "beat")}
         commands |= {"demo": ["django", "demo_work"]} if self.demo else {}
-        environment = environment | {"CELERY_SKIP_CHECKS": "1"}  # Migrating has just run Django's checks.
+        environment = environment | {
+            "GPUYARD_WEB_LISTEN": f"{bracketed(str(self.address.ip))}:{self.address.port}",
+            "GPUYARD_TLS_CERT": str(self.certificates.server_file) if self.certificates else "",
+            "GPUYARD_TLS_KEY": "",
+        }
         return [self._python(name, command, environment) for name, command in commands.items()]
 
     def _agents(self, host: Inventory) -> list[Child]:
