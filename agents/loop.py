@@ -5,7 +5,7 @@ import logging
 import math
 import threading
 
-from agents import clock
+from agents import clock, journal
 from agents.node import Node
 
 log = logging.getLogger(__name__)
@@ -66,9 +66,10 @@ class SyncLoop:
     def _work(self) -> None:
         while node := self._take():
             try:
-                pause = node.sync()
+                with journal.about(node=node.name):
+                    pause = node.sync()
             except Exception:
-                log.exception("The sync of %s failed.", node.name)
+                log.exception("The sync of %s failed.", node.name, extra={"node": node.name})
                 pause = PAUSE_AFTER_BUG_S
             with self._changed:
                 self._syncing.remove(node.name)

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from agents import clock
+from agents import clock, journal, member_ids
 from agents.door.listener import Listener
 from agents.protocol import (
     Fault,
@@ -84,7 +84,9 @@ class Node:
         self._wake = wake
         self._door = door
         self._firewall = firewall
-        self._members = runtime.recover(wake)
+        with journal.about(node=name):
+            self._members = runtime.recover(wake)
+        self._logged: dict[int, Phase] = {}
         # Starting from the time spares a restarted agent the round trip of `stale_sync`.
         self._sequence = time.time_ns() // 1_000
         self._accepted_inventory: Inventory | None = None
@@ -146,11 +148,16 @@ class Node:
 
     def _report(self, member_id: int) -> MemberReport:
         try:
-            return self._members[member_id].report()
+            report = self._members[member_id].report()
         except Exception:
             # Leaving it out would free its GPUs while it may still use them.
-            log.exception("Cannot tell the state of member %s.", member_id)
+            log.exception("Cannot tell the state of member %s.", member_id, extra=member_ids.of_member(member_id))
             return MemberReport(id=member_id, phase=Phase.PREPARING)
+        if self._logged.get(member_id, Phase.PREPARING) is not report.phase:
+            self._logged[member_id] = report.phase
+            fields = {**member_ids.of_member(member_id), "state": report.phase, "reason": report.ending}
+            log.info("%s", report.detail or f"Member {member_id} is {report.phase}.", extra=fields)
+        return report
 
     def _recover_from(self, error: ServerError) -> float:
         pause = next(self._pauses)
@@ -171,8 +178,15 @@ class Node:
                     self._carry_out(orders[member_id])
                 elif self._members[member_id].discard():
                     del self._members[member_id]
+                    self._logged.pop(member_id, None)
+                    log.info("Member %s is removed.", member_id, extra=member_ids.of_member(member_id))
+                    member_ids.forget(member_id)
             except Exception:
-                log.exception("Cannot reconcile member %s. The next sync tries again.", member_id)
+                log.exception(
+                    "Cannot reconcile member %s. The next sync tries again.",
+                    member_id,
+                    extra=member_ids.of_member(member_id),
+                )
 
     def _carry_out(self, order: Order) -> None:
         if order.id in self._members:
@@ -180,4 +194,6 @@ class Node:
                 self._members[order.id].extend(clock.now() + order.time_left_s)
             self._members[order.id].obey(order.action)
         elif order.launch is not None:
+            member_ids.remember(order.id, order.launch)
+            log.info("Member %s is taken on.", order.id, extra=member_ids.of_member(order.id))
             self._members[order.id] = self._runtime.admit(order.id, order.launch, order.action, self._wake)

@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import BaseModel
 
-from agents import clock
+from agents import clock, member_ids
 from agents.files.memory import find_memory, memory_of
 from agents.files.workspace import Workspace
 from agents.protocol import Launch, RegistryLogin
@@ -91,6 +91,11 @@ def _fetch_key(server: Server, member_id: int) -> str:
             if error.final:
                 raise ValueError(str(error)) from None
             if not told:
-                log.warning("Waiting for the server, which has the key to member %s. %s", member_id, error)
+                log.warning(
+                    "Waiting for the server, which has the key to member %s. %s",
+                    member_id,
+                    error,
+                    extra=member_ids.of_member(member_id),
+                )
                 told = True
         time.sleep(next(pauses))

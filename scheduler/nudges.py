@@ -9,6 +9,7 @@ from contextlib import suppress
 from channels.layers import get_channel_layer
 from redis import RedisError, ResponseError
 
+from agents import journal
 from agents.protocol import SYNC_TASK
 from projects import changes
 from projects.courier import Courier
@@ -22,7 +23,7 @@ _Hint = tuple[str, int, str]
 
 
 def ask_for_tick() -> None:
-    _after_commit(("tick", 0, ""))
+    _after_commit(("tick", 0, journal.ids.get().get("request_id", "")))
     changes.announce(changes.POOL)  # What matters to the scheduler shows on the pool's pages.
 
 
@@ -50,7 +51,8 @@ def tick_begins() -> None:
 
 
 def _deliver(hints: set[_Hint], loop: asyncio.AbstractEventLoop) -> None:
-    for hint in sorted(hints):
+    ticks = [hint for hint in hints if hint[0] == "tick"]  # They differ only in the request that asked.
+    for hint in sorted(hints.difference(ticks[1:])):
         _deliver_one(hint)
 
 
@@ -58,7 +60,7 @@ def _deliver_one(hint: _Hint) -> None:
     kind, number, name = hint
     if kind == "tick":
         if broker.connection().set(_TICK_ASKED, 1, nx=True, ex=2):
-            broker.send_task(TICK_TASK, key=TICK_QUEUE)
+            broker.send_task(TICK_TASK, key=TICK_QUEUE, request_id=name)
     else:
         # A host can spoil its own queue's key, and that must not cost the others their hints.
         with suppress(ResponseError):

@@ -6,7 +6,7 @@ import zlib
 
 from pydantic import BaseModel
 
-from agents import clock
+from agents import clock, member_ids
 from agents.logs.lines import LineAssembler, Pending
 from agents.logs.shipper import LogShipper, Progress
 from agents.protocol import LogBatch, LogReceipt
@@ -33,7 +33,11 @@ class ResumingShipper(LogShipper):
             if receipt.mark:
                 mark = _Mark.model_validate_json(zlib.decompress(self._seal.open(base64.b64decode(receipt.mark))))
         except (ValueError, zlib.error):
-            log.warning("Cannot read how far the log of member %s had come. Lines may repeat.", self._member_id)
+            log.warning(
+                "Cannot read how far the log of member %s had come. Lines may repeat.",
+                self._member_id,
+                extra=member_ids.of_member(self._member_id),
+            )
         self._origin = Progress(lines=receipt.stored, pending=mark.pending)
         self.wanted = self.wanted and not receipt.capped
         return bytes.fromhex(mark.bookmark)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from agents import clock
+from agents import clock, member_ids
 from agents.logs import spool
 from agents.logs.lines import LineAssembler, Pending
 from agents.logs.masking import Masker
@@ -96,7 +96,11 @@ class LogShipper:
             except _Rewind:
                 pass
             except Exception:
-                log.exception("Cannot ship the log of member %s. Trying again.", self._member_id)
+                log.exception(
+                    "Cannot ship the log of member %s. Trying again.",
+                    self._member_id,
+                    extra=member_ids.of_member(self._member_id),
+                )
             self._abandoned.wait(next(pauses))
 
     def _ship_from(self, progress: Progress) -> None:
@@ -151,7 +155,12 @@ class LogShipper:
                 receipt = self._server.send_log(self._member_id, batch)
             except ServerError as error:
                 if error.final:
-                    log.warning("The server takes no more of the log of member %s: %s", self._member_id, error)
+                    log.warning(
+                        "The server takes no more of the log of member %s: %s",
+                        self._member_id,
+                        error,
+                        extra=member_ids.of_member(self._member_id),
+                    )
                     self.wanted = False
                 else:
                     self._abandoned.wait(next(pauses))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agents import clock
+from agents import clock, member_ids
 from agents.errors import CannotStart
 from agents.files.outputs import record_working_folder, send_outputs
 from agents.files.storage import drop_unused_checkpoint, has_shared_checkpoint, prepare_storage
@@ -137,7 +137,7 @@ class Execution(Life):
         try:
             self._hand_in_outputs()
         except Exception:
-            log.exception("Cannot collect the outputs of member %s.", self._id)
+            log.exception("Cannot collect the outputs of member %s.", self._id, extra=member_ids.of_member(self._id))
         self._log.finish()
         self._enter(Phase.EXITED)
 
@@ -215,7 +215,7 @@ class Execution(Life):
             try:
                 self._container.terminate() if patient else self._container.kill()
             except Exception as error:
-                log.warning("Cannot signal member %s: %s", self._id, error)
+                log.warning("Cannot signal member %s: %s", self._id, error, extra=member_ids.of_member(self._id))
             with self._changed:
                 if self._exit is None:
                     self._changed.wait(min(grace_left_s, SIGNAL_EVERY_S) if patient else SIGNAL_EVERY_S)
@@ -243,7 +243,7 @@ class Execution(Life):
             self._host.driver.owner.take_back(self._workspace.root)
             notes = send_outputs(self._host.server, self._id, self._launch, self._workspace, self._discarded)
         except Exception as error:
-            log.exception("Cannot collect the outputs of member %s.", self._id)
+            log.exception("Cannot collect the outputs of member %s.", self._id, extra=member_ids.of_member(self._id))
             notes = [f"The outputs could not be collected: {error}"]
         self._record.outputs_sent = True
         if notes:
@@ -256,4 +256,6 @@ class Execution(Life):
             with self._changed:
                 write_private(self._workspace.record, self._record.as_stored())
         except OSError as error:
-            log.warning("Cannot record the state of member %s: %s", self._id, error)
+            log.warning(
+                "Cannot record the state of member %s: %s", self._id, error, extra=member_ids.of_member(self._id)
+            )

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from agents import clock
+from agents import clock, member_ids
 from agents.door.traffic import TrafficMeter
 from agents.errors import CannotStart, Interrupted
 from agents.logs.masking import Masker
@@ -44,6 +44,7 @@ class Course(BaseModel):
 
 class Life(ABC):
     def __init__(self, member_id: int, launch: Launch, record: Course, wake: Wake, *, has_started: bool) -> None:
+        member_ids.remember(member_id, launch)
         self._id = member_id
         self._launch = launch
         self._record = record
@@ -133,7 +134,12 @@ class Life(ABC):
         except CannotStart as error:
             self._fail(error.ending, str(error))
         except Exception as error:
-            log.warning("Cannot start member %s.", self._id, exc_info=not isinstance(error, OSError))
+            log.warning(
+                "Cannot start member %s.",
+                self._id,
+                exc_info=not isinstance(error, OSError),
+                extra=member_ids.of_member(self._id),
+            )
             self._fail(Ending.START_FAILED, f"The node could not start it: {error}.")
         return self._record.outcome is None
 
@@ -179,7 +185,12 @@ class Life(ABC):
             except Exception as error:
                 if type(error).__name__ != trouble:
                     trouble = type(error).__name__
-                    log.warning("Member %s is held up, and the agent keeps trying: %r", self._id, error)
+                    log.warning(
+                        "Member %s is held up, and the agent keeps trying: %r",
+                        self._id,
+                        error,
+                        extra=member_ids.of_member(self._id),
+                    )
                 time.sleep(next(pauses))
 
 

@@ -11,6 +11,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 from pydantic import ValidationError
 
+from agents import journal
 from agents.protocol import (
     MAX_MESSAGE_BYTES,
     ClusterReport,
@@ -85,6 +86,7 @@ def cluster(request: HttpRequest) -> Message:
 @_route("POST")
 def sync(request: HttpRequest) -> Message:
     agent, report = _agent(request), _read(request, SyncRequest)
+    journal.ids.set({**journal.ids.get(), "node": report.node})  # Until the request ends, so that an error has it too.
     reply = sync_node(agent, report, server_url=request.build_absolute_uri("/"))
     return reply.model_copy(update={"lapsed_stays": stays.lapsed(report.door.stays if report.door else ())})
 

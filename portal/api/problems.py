@@ -10,6 +10,7 @@ from django.db import InterfaceError, OperationalError
 from django.http import Http404, JsonResponse, UnreadablePostError
 from rest_framework import exceptions
 
+from portal.config.request_ids import current_id
 from portal.identity.rates import RateLimited
 from projects.errors import Invalid, NotFound, Refusal, TooLarge, Unauthenticated
 
@@ -28,6 +29,9 @@ def problem(refusal: Refusal) -> JsonResponse:
         "errors": [{"field": field, "message": message} for field, message in refusal.errors if field],
         **refusal.details,
     }
+    if refusal.status == HTTPStatus.INTERNAL_SERVER_ERROR and (request_id := current_id()):
+        # In the sentence too, since that is all that older clients and agents show.
+        document |= {"request_id": request_id, "detail": f"{refusal} Its request id is {request_id}."}
     response = JsonResponse(document, status=refusal.status, content_type="application/problem+json")
     if refusal.status == HTTPStatus.UNAUTHORIZED:
         response["WWW-Authenticate"] = "Bearer"

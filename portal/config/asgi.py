@@ -16,6 +16,7 @@ from django.urls import get_resolver  # noqa: E402
 
 from agents.protocol import URL_PREFIX  # noqa: E402
 from portal.config.proxies import believing  # noqa: E402
+from portal.config.request_ids import identify_sockets  # noqa: E402
 from portal.config.stalls import serve_unless_stalled  # noqa: E402
 from portal.config.startup import begin_heartbeat, require_keys, require_ledger_s_currency, settle_memory  # noqa: E402
 from portal.identity.origins import own_pages_only  # noqa: E402
@@ -32,7 +33,7 @@ _handler: Any = WSGIHandler()
 _syncs, _gate, _agents_transfers, _transfers, _volumes, _sign_on, _everything_else = (
     WSGIMiddleware(_handler, workers=workers) for workers in (6, 4, 12, 12, 8, 4, 12)
 )
-_sockets = own_pages_only(sockets)
+_sockets = identify_sockets(own_pages_only(sockets))
 settle_memory()
 begin_heartbeat()
 begin_watchdog()

@@ -3,7 +3,7 @@
 import os
 
 from celery import Celery
-from celery.signals import beat_init, celeryd_init
+from celery.signals import beat_init, celeryd_init, setup_logging
 from django.conf import settings
 
 from portal.safety.verdict import require_safety
@@ -38,8 +38,10 @@ _EVERY_S = {
 
 celeryd_init.connect(require_safety)
 beat_init.connect(require_safety)
+# With any receiver, Celery leaves the log as the settings have made it.
+setup_logging.connect(lambda **_: None, weak=False)
 
-app = Celery("gpuyard", include=["portal.workers.tasks"])
+app = Celery("gpuyard", include=["portal.workers.task_ids", "portal.workers.tasks"])
 app.conf.update(
     broker_url=settings.REDIS_URL,
     broker_connection_retry_on_startup=True,

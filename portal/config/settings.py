@@ -7,6 +7,7 @@ import environ
 
 from portal.config.connections import application_name, verifying_redis_url
 from portal.config.cursors import QuickCursor
+from portal.config.logs import logging_for
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -114,6 +115,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "portal.config.request_ids.identify_requests",
     "portal.metrics.requests.count_requests",
     "portal.identity.headers.security_headers",
     "django.middleware.security.SecurityMiddleware",
@@ -221,11 +223,8 @@ CHANNEL_LAYERS = {
     }
 }
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": env.str("GPUYARD_LOG_LEVEL", default="INFO")},
-    "loggers": {"django.request": {"level": "ERROR"}, "celery": {"level": "WARNING"}},
-}
+LOGGING = logging_for(
+    env.str("GPUYARD_LOG_FORMAT", default="text"),
+    env.str("GPUYARD_LOG_LEVEL", default="INFO"),
+    secrets=[SECRET_KEY, GPUYARD_OIDC_CLIENT_SECRET, *GPUYARD_ENCRYPTION_KEYS, *GPUYARD_AUDIT_KEYS],
+)

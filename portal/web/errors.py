@@ -4,11 +4,14 @@ from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
+from portal.config.request_ids import current_id
+
 _TITLES = {403: "Not allowed", 404: "Not found", 413: "Too large", 500: "Something went wrong"}
 
 
 def error_page(status: int, message: str) -> HttpResponse:
     context = {"status": status, "title": _TITLES.get(status, "That did not work"), "message": message}
+    context["request_id"] = current_id()
     return HttpResponse(render_to_string("portal/error.html", context), status=status)
 
 

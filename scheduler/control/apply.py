@@ -10,6 +10,7 @@ from itertools import groupby
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
+from agents import journal
 from projects import changes
 from projects.actor import SYSTEM
 from projects.audit import record, signed_record
@@ -157,7 +158,8 @@ def _start(batch: Sequence[Start], job_of: Mapping[int, int]) -> None:
             ]
             nudges.ask_to_sync(node.agent_id, node.name)
         where = start.placements[0].node if len(start.placements) == 1 else f"{len(start.placements)} nodes"
-        move_task(job, task, to=State.STARTING, reason=Reason.PLACED, message=f"Placed on {where}.")
+        with journal.about(node=",".join(placement.node for placement in start.placements)):
+            move_task(job, task, to=State.STARTING, reason=Reason.PLACED, message=f"Placed on {where}.")
         used = (
             {"attempt": task.attempt_count, "task": task.index} | placed_on(start.placements) | things_used(job, task)
         )

@@ -1,5 +1,6 @@
 """Whether the control plane is working, and whether nodes are."""
 
+import logging
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -7,12 +8,15 @@ from django.db import transaction
 from django.db.models import Case, F, Value, When
 from django.utils import timezone
 
+from agents import journal
 from projects.actor import SYSTEM
 from projects.audit import record
 from scheduler.control.attempts import Change, apply_changes, lost
 from scheduler.control.models import Heartbeat
 from scheduler.inventory.models import Node
 from scheduler.jobs.models import Member
+
+log = logging.getLogger(__name__)
 
 WEB, SCHEDULER, AGENTS, GATEWAY = "web", "scheduler", "agents", "gateway"
 METERING, ACCOUNTING, ALERTS = "metering", "accounting", "alerts"
@@ -59,12 +63,14 @@ def declare_silent_nodes_lost(now: datetime) -> None:
     for node_id in silent_ids:
         with transaction.atomic():
             if node := silent.filter(pk=node_id).select_for_update(no_key=True).first():
-                _declare_lost(node)
+                with journal.about(node=node.name):
+                    _declare_lost(node)
 
 
 def _declare_lost(node: Node) -> None:
     node.lost = True
     node.save(update_fields=["lost"])
+    log.warning("The node is declared lost. It was last heard at %s.", node.last_seen_at.isoformat())
     record(SYSTEM, "node.lost", target=node, last_seen_at=node.last_seen_at.isoformat())
     members = Member.objects.filter(node=node, released=False).values_list("id", "attempt", "attempt__job")
     changes = [

@@ -68,10 +68,11 @@ def restore_users() -> None:
             redis.acl_deluser(name)
 
 
-def send_task(task: str, *args: str, key: str) -> None:
+def send_task(task: str, *args: str, key: str, request_id: str = "") -> None:
     """Put a Celery message on the list at `key`. Naming the whole key lets one connection serve every prefix."""
     message = current_app.amqp.as_task_v2(str(uuid.uuid4()), task, args=args, ignore_result=True)
-    _producer().publish(message.body, routing_key=key, headers=message.headers, serializer="json", **message.properties)
+    headers = {**message.headers, "request_id": request_id}
+    _producer().publish(message.body, routing_key=key, headers=headers, serializer="json", **message.properties)
 
 
 @cache

@@ -12,6 +12,7 @@ from scheduler.jobs.announcing import announce_move
 from scheduler.jobs.arrays import count_states
 from scheduler.jobs.models import Job, JobEvent, Task
 from scheduler.jobs.states import ENDED, NEXT_STATES, IllegalMove, Reason, State
+from scheduler.jobs.turns import log_turn
 
 _SERVICE_ENDS: dict[str, State] = {
     Reason.CANCELLED: State.CANCELLED,
@@ -31,6 +32,7 @@ def move_task(job: Job, task: Task, *, to: State, reason: str, message: str, at:
         raise IllegalMove(f"{task} of {job} cannot go from {task.state} to {to}")
     task.state, task.reason, task.message = to, reason, message
     task.save()
+    log_turn(job, to, reason, message, task=task.index, attempt=task.attempt_count or None)
     if job.is_service:
         _follow_replica(job, to, at)
     elif job.task_count == 1:
@@ -63,6 +65,7 @@ def move_service(job: Job, state: str, reason: str, message: str) -> None:
 
 def add_event(job: Job, reason: str, message: str) -> None:
     JobEvent.objects.create(job=job, state=job.state, reason=reason, message=message)
+    log_turn(job, job.state, reason, message)
     nudges.announce_job(job.pk)
 
 
@@ -122,6 +125,8 @@ def _move_job(
         job.ended_at, job.exit_code = ended_at or now, exit_code
     job.save(update_fields=["state", "reason", "message", "held", "start_by", "started_at", "ended_at", "exit_code"])
     JobEvent.objects.create(job=job, at=now, state=state, reason=reason, message=message)
+    if job.is_service or job.task_count > 1:  # A plain job has just told the same of its one task.
+        log_turn(job, state, reason, message)
     announce_move(job)
     changes.announce(changes.POOL, changes.project_topic(job.project_id))
     nudges.announce_job(job.pk)

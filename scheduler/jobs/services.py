@@ -22,6 +22,7 @@ from scheduler.jobs.resources import things_used
 from scheduler.jobs.spec import JobSpec
 from scheduler.jobs.states import Reason, State
 from scheduler.jobs.stopping import stop_job
+from scheduler.jobs.turns import log_turn
 from scheduler.jobs.units import MAX_DURATION_S
 from scheduler.serving.replicas import open_service
 
@@ -83,6 +84,7 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
     JobEvent.objects.create(job=job, state=job.state, reason=Reason.SUBMITTED, message=f"Submitted by {actor.name}.")
     asked = {"resources": job.spec.get("resources", {}), **things_used(job)}
     record(actor, "job.submitted", target=job, project=project, **asked)
+    log_turn(job, job.state, job.reason, f"Submitted by {actor.name} to {project.slug}.")
     announce_submission(job)
     changes.announce(changes.project_topic(project.pk))
     nudges.ask_for_tick()

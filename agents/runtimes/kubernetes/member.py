@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from kubernetes.utils import parse_quantity
 
-from agents import clock
+from agents import clock, member_ids
 from agents.errors import CannotStart, Interrupted, OutOfTouch
 from agents.logs.masking import Masker
 from agents.protocol import Action, Ending, Launch, MemberReport, Phase, Size
@@ -146,7 +146,7 @@ class PodMember(Life):
         try:
             self._log.open(resume=self._inherited)
         except OSError as error:
-            log.warning("Cannot keep the log of member %s: %s", self._id, error)
+            log.warning("Cannot keep the log of member %s: %s", self._id, error, extra=member_ids.of_member(self._id))
             if not self._record.released:
                 self._fail(Ending.TURNED_AWAY, f"The cluster's agent cannot write to its disk: {error.strerror}.")
         if self._record.released:
@@ -264,7 +264,7 @@ class PodMember(Life):
                     told, stopping_since = wanted, None
                 pause_s, pauses = 1.0 if record.stop else record.deadline - clock.now(), clock.backoff()
             except (ApiError, StreamError, CommandFailed) as error:
-                log.debug("Member %s has not got its order: %s", self._id, error)
+                log.debug("Member %s has not got its order: %s", self._id, error, extra=member_ids.of_member(self._id))
                 has_failed, stopping_since = True, None if isinstance(error, ApiError) else stopping_since
                 pause_s, in_touch_since = next(pauses), in_touch_since if self._cluster.pods.fresh else clock.now()
                 if told is None and not self._inherited:
@@ -338,7 +338,9 @@ class PodMember(Life):
             try:
                 notes = self._outlast(self._fetch_outputs) or []
             except Exception as error:
-                log.warning("Cannot collect the outputs of member %s: %r", self._id, error)
+                log.warning(
+                    "Cannot collect the outputs of member %s: %r", self._id, error, extra=member_ids.of_member(self._id)
+                )
                 notes = [f"The outputs could not be collected: {str(error).rstrip('.')}."]
         record.outputs_sent = True
         with suppress(OSError):

@@ -1,0 +1,39 @@
+"""The LOGGING setting. docs/monitoring.md describes the lines."""
+
+from collections.abc import Iterable
+from logging import LogRecord
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from agents import journal
+
+
+def logging_for(kind: str, level: str, secrets: Iterable[str]) -> dict[str, Any]:
+    if (kind := kind.strip().lower() or "text") not in journal.FORMATS:
+        raise ImproperlyConfigured(f"GPUYARD_LOG_FORMAT is text or json, and not {kind!r}.")
+    if kind == "json":
+        journal.log_crashes()
+    through_root = {"handlers": [], "propagate": True}
+    return {
+        "version": 1,
+        "disable_existing_loggers": False,
+        # A function, because Django's error reports would show a list of the secrets.
+        "formatters": {"journal": {"()": lambda: journal.Formatter(kind, secrets)}},
+        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "journal"}},
+        "root": {"handlers": ["stderr"], "level": level.strip().upper() or "INFO"},
+        "loggers": {
+            "django.request": {"level": "ERROR", "filters": [_has_cause]},
+            "celery": {"level": "WARNING"},
+            "uvicorn": through_root,
+            "uvicorn.error": {"level": "WARNING", **through_root},  # At INFO it prints each socket's query.
+            "uvicorn.access": {"handlers": [], "propagate": False},
+            # At DEBUG these print headers and bodies.
+            **{name: {"level": "WARNING"} for name in ("botocore", "boto3", "s3transfer", "urllib3", "kombu")},
+        },
+    }
+
+
+def _has_cause(record: LogRecord) -> bool:
+    """Django also reports each failed reply, after its id has gone. `request_ids` has told of that already."""
+    return bool(record.exc_info)
