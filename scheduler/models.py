@@ -10,6 +10,7 @@ from scheduler.idle.models import IdlePolicy, IdleWatch, Resumption
 from scheduler.inventory.models import Agent, Cluster, Device, EnrolmentToken, Node, Recut, RollingDrain
 from scheduler.isolation.models import EgressPolicy, Isolation
 from scheduler.jobs.models import Attempt, Claim, Job, JobEvent, JobLog, LogChunk, Member, Output, Queue, Task, Upload
+from scheduler.jobs.remains import DeletedJob, DiscardedFile
 from scheduler.scaling.models import Decision, Machine, NodePool
 from scheduler.serving.models import Replica, Revision, Service
 from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation, Share
@@ -26,7 +27,9 @@ __all__ = [
     "Claim",
     "Cluster",
     "Decision",
+    "DeletedJob",
     "Device",
+    "DiscardedFile",
     "EgressPolicy",
     "Endpoint",
     "EnrolmentToken",

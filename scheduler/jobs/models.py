@@ -108,6 +108,10 @@ class Job(models.Model):
     submitted_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
+    # When retention deleted these. They stay null for a job that had none.
+    log_expired_at = models.DateTimeField(null=True, blank=True, editable=False)
+    outputs_expired_at = models.DateTimeField(null=True, blank=True, editable=False)
+    upload_expired_at = models.DateTimeField(null=True, blank=True, editable=False)
 
     class Meta:
         indexes = [

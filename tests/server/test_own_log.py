@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import threading
+from importlib import import_module
 from unittest import mock
 
 import pytest
@@ -133,7 +134,8 @@ def test_a_tick_carries_the_id_of_the_request_that_asked_for_it(db, listen):
         nudges._deliver_one(post.call_args.args[0])
     sent = producer().publish.call_args.kwargs["headers"]
 
-    app.loader.import_default_modules()
+    for module in app.conf.include:
+        import_module(module)
     with (
         mock.patch("portal.workers.tasks.close_old_connections"),
         mock.patch("portal.workers.tasks.tick", side_effect=lambda *_, **__: log.info("Inside.") or tick()),
