@@ -14,14 +14,14 @@ from pydantic import TypeAdapter, ValidationError
 from agents import service
 from agents.cli_parts import checked_url, leave, own_address, show_verdicts
 from agents.doctor import examine
+from agents.enrolment import enrol_with
 from agents.errors import AgentError
 from agents.moving import broker_fault, moved
 from agents.options import Options
 from agents.probes.inventory import take_inventory
 from agents.probes.nvml import Nvml
-from agents.protocol import DOOR_PORT, NAME_PATTERN, Credentials, EnrolRequest, Inventory, Name
+from agents.protocol import DOOR_PORT, NAME_PATTERN, Credentials, Inventory, Name
 from agents.runtimes.kubernetes.command import kubernetes
-from agents.server import Server, ServerError
 from agents.state import CREDENTIALS_FILE, default_folder, load_credentials, lock_folder, save_credentials
 from agents.trust import choose_authority
 
@@ -264,15 +264,7 @@ def _enrol_once(
     name = name or socket.gethostname()
     if not re.fullmatch(NAME_PATTERN, name):
         raise AgentError(f"{name!r} cannot name a node. Give a --name of letters, digits, '.', '_' and '-'.")
-    authority = choose_authority(url, fingerprint, ca_file)
-    try:
-        credentials = Server(url, authority=authority).enrol(EnrolRequest(token=token.strip(), name=name))
-    except ValidationError:
-        raise AgentError("--token is not an enrolment token. Copy it again from the portal.") from None
-    except ServerError as error:
-        raise AgentError(f"Enrolment failed. {error}") from None
-    # This address is known to work from here, whatever the server believes its own to be.
-    credentials = credentials.model_copy(update={"server": url, "authority": authority})
+    credentials = enrol_with(url, token, name, fingerprint, ca_file)
     save_credentials(state, credentials)
     click.echo(f"Enrolled as {credentials.name}.")
     return credentials

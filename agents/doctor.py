@@ -204,8 +204,7 @@ def _control_plane(state: Path, url: str | None, options: Options) -> Iterator[V
 
 
 def _network(options: Options, server: str) -> Verdict:
-    path = os.pathsep.join(["/usr/sbin", "/usr/bin", "/sbin", "/bin"])
-    if missing := [name for name in ("ip", "bridge", "iptables") if not shutil.which(name, path=path)]:
+    if missing := [name for name in ("ip", "bridge", "iptables") if not shutil.which(name, path=HOST_PATH)]:
         finding = f"Jobs on several hosts cannot start here without {', '.join(missing)}."
         return Verdict("Network", "warning", finding, "Install iproute2 and iptables.")
     if (uplink := find_uplink(options.address, server)) is None:

@@ -44,6 +44,10 @@ class Server:
             maxsize=16, retries=False, timeout=TIMEOUT, blocksize=BLOCK_BYTES, ssl_context=tls_context(authority)
         )
 
+    @classmethod
+    def of(cls, credentials: protocol.Credentials) -> "Server":
+        return cls(credentials.server, credentials.token, credentials.authority)
+
     def enrol(self, request: protocol.EnrolRequest) -> protocol.Credentials:
         return self._exchange("/enrol", request, protocol.Credentials)
 

@@ -52,11 +52,7 @@ def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options
     options = replace(options, server=credentials.server)
     docker = DockerDriver(state, credentials.name, options) if runtime == "docker" else None
     driver: Driver = docker or ProcessDriver(state)
-    server, loop, name = (
-        Server(credentials.server, credentials.token, credentials.authority),
-        SyncLoop(),
-        credentials.name,
-    )
+    server, loop, name = Server.of(credentials), SyncLoop(), credentials.name
     host = HostRuntime(state, server, driver)
     monitor = Monitor(state, driver, host.holdings, options)
     address = door_address(options.address, credentials.server)
@@ -78,7 +74,7 @@ def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options
 
 
 def run_fleet(state: Path, credentials: Credentials, inventories: dict[str, Inventory], *, demo: bool = False) -> None:
-    server, loop = Server(credentials.server, credentials.token, credentials.authority), SyncLoop()
+    server, loop = Server.of(credentials), SyncLoop()
     folder = state / "simulated"
     machines: Mapping[str, tuple[Runtime, Hardware]]
     if demo:

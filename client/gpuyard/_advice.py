@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 
@@ -59,9 +60,7 @@ class Efficiency(_Record):
     notes: list[str]
 
 
-class Advising:
-    _api: Api
-
+class Advising(Part):
     def failure(self, job_id: int) -> Failure | None:
         """Why the job failed, or its latest failed attempt if it goes on. None if nothing has."""
         reply = self._api.get(f"/jobs/{segment(job_id)}/failure").get("failure")

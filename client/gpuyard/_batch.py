@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part
 from gpuyard._records import Job, _Record, load
 
 
@@ -16,9 +17,7 @@ class Task(_Record):
     exit_code: int | None
 
 
-class Batch:
-    _api: Api
-
+class Batch(Part):
     def tasks(self, job_id: int, *, state: str | Sequence[str] | None = None) -> list[Task]:
         states = state if isinstance(state, str) else ",".join(state or ())
         pages = self._api.pages(f"/jobs/{segment(job_id)}/tasks", {"state": states or None, "limit": 1000})

@@ -1,15 +1,14 @@
 """The SDK's calls for budgets, for requests for more, and for a job's time."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from gpuyard._config import Config
 from gpuyard._errors import ConfigError
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part, without_none
 from gpuyard._records import Job, _Record, load
 
 Amount = Decimal | int | float | str
@@ -56,10 +55,7 @@ class LimitRequest(_Record):
     decided_by: str
 
 
-class Budgets(ABC):
-    _api: Api
-    _config: Config
-
+class Budgets(Part):
     def budgets(self, *, project: str | None = None) -> list[Budget]:
         """With `project`: its own and its team's."""
         return [load(Budget, budget) for budget in self._api.pages("/budgets", {"project": project})]
@@ -76,7 +72,9 @@ class Budgets(ABC):
         job: int | None = None,
     ) -> Budget:
         """What is not given stays as it is. A new budget is soft, and monthly unless it is a job's."""
-        terms = _given(amount=str(amount), period=period, hard=hard, warn_at=None if warn_at is None else [*warn_at])
+        terms = without_none(
+            amount=str(amount), period=period, hard=hard, warn_at=None if warn_at is None else [*warn_at]
+        )
         return load(Budget, self._api.send("PUT", self._budget_route(team, project, job), terms))
 
     def delete_budget(self, *, team: str | None = None, project: str | None = None, job: int | None = None) -> None:
@@ -97,13 +95,15 @@ class Budgets(ABC):
         project: str | None = None,
     ) -> LimitRequest:
         """Of a budget or a quota's grant, by its id. With neither, of the project's budget, or else its team's."""
-        limit = _given(budget=budget, quota=quota)
-        asking = _given(project=project or (None if limit else self._config.project))
+        limit = without_none(budget=budget, quota=quota)
+        asking = without_none(project=project or (None if limit else self._config.project))
         body = {"more": str(more), "reason": reason, "lasting": lasting} | limit | asking
         return load(LimitRequest, self._api.send("POST", "/requests", body))
 
     def approve_request(self, request_id: int, *, more: Amount | None = None, answer: str = "") -> LimitRequest:
-        return self._answer(request_id, "approve", _given(more=None if more is None else str(more), answer=answer))
+        return self._answer(
+            request_id, "approve", without_none(more=None if more is None else str(more), answer=answer)
+        )
 
     def decline_request(self, request_id: int, *, answer: str = "") -> LimitRequest:
         return self._answer(request_id, "decline", {"answer": answer})
@@ -116,19 +116,12 @@ class Budgets(ABC):
         body = {"by": round(by.total_seconds()) if isinstance(by, timedelta) else by}
         return load(Job, self._api.send("POST", f"/jobs/{segment(job_id)}/extend", body))
 
-    @abstractmethod
-    def _project_route(self, project: str | None) -> str: ...
-
     def _answer(self, request_id: int, verb: str, body: dict[str, Any]) -> LimitRequest:
         return load(LimitRequest, self._api.send("POST", f"/requests/{segment(request_id)}/{verb}", body))
 
     def _budget_route(self, team: str | None, project: str | None, job: int | None) -> str:
-        if len(_given(team=team, project=project, job=job)) > 1:
+        if len(without_none(team=team, project=project, job=job)) > 1:
             raise ConfigError("Name only one of a team, a project and a job.", code="invalid")
         if team is not None:
             return f"/teams/{segment(team)}/budget"
         return f"{self._project_route(project)}/budget" if job is None else f"/jobs/{segment(job)}/budget"
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}

@@ -18,8 +18,9 @@ from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
 from gpuyard._isolation import Isolating
 from gpuyard._ledger import Ledger
 from gpuyard._node_pools import NodePools
+from gpuyard._part import MAX_PAGE_SIZE
 from gpuyard._reach import Reach
-from gpuyard._records import Event, Job, LogLine, Node, Output, Project, Quote, Secret, Usage, User, load
+from gpuyard._records import Event, Job, LogLine, Node, Output, Project, Quote, Secret, Usage, load
 from gpuyard._reports import Reports, usage_query
 from gpuyard._services import Services
 from gpuyard._sharing import Sharing
@@ -28,7 +29,6 @@ from gpuyard._tokens import Tokens
 from gpuyard._volumes import Volumes
 from gpuyard._watching import Watching
 
-MAX_PAGE_SIZE = 1000
 SHORTEST_PAUSE_S = 0.1
 LONGEST_PAUSE_S = 1.0
 
@@ -199,12 +199,6 @@ class Client(
         outputs = select(self.outputs(job_id), [paths] if isinstance(paths, str) else paths, job_id)
         return download(self._api, job_id, outputs, Path(f"job-{job_id}" if to is None else to), force=force)
 
-    def me(self) -> User:
-        reply = self._api.get("/me")
-        if not {"username", "projects"} <= reply.keys():
-            raise self._api.not_gpuyard()
-        return load(User, reply)
-
     def nodes(self) -> list[Node]:
         return [load(Node, node) for node in self._list("/nodes")]
 
@@ -234,9 +228,6 @@ class Client(
     def delete_secret(self, name: str, *, project: str | None = None) -> None:
         self._api.send("DELETE", f"{self._project_route(project)}/secrets/{segment(name)}")
 
-    def _list(self, route: str) -> Iterator[Any]:
-        return self._api.pages(route, {"limit": MAX_PAGE_SIZE})
-
     def _job(self, job_id: int, patience_s: float | None = None) -> Job:
         reply = self._api.get(f"/jobs/{segment(job_id)}", patience_s=patience_s)
         if "state" not in reply:
@@ -263,13 +254,3 @@ class Client(
             pause_s = SHORTEST_PAUSE_S if lively else min(pause_s * 1.3, LONGEST_PAUSE_S)
             unfinished = page["unfinished"]
             time.sleep(pause_s)
-
-    def _project_route(self, project: str | None) -> str:
-        slug = project or self._config.project
-        if not slug:
-            mine = self.me().projects
-            if len(mine) != 1:
-                choice = f"Yours are: {', '.join(mine)}." if mine else "You are in none yet; ask a project's manager."
-                raise ConfigError(f"Name a project with --project. {choice}", code="no_project")
-            slug = mine[0]
-        return f"/projects/{segment(slug)}"

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 
@@ -64,11 +65,9 @@ class Move(_Record):
     at: datetime
 
 
-class Clusters:
-    _api: Api
-
+class Clusters(Part):
     def clusters(self) -> list[Cluster]:
-        return [load(Cluster, cluster) for cluster in self._api.pages("/clusters", {"limit": 1000})]
+        return [load(Cluster, cluster) for cluster in self._list("/clusters")]
 
     def cluster(self, name: str) -> Cluster:
         return load(Cluster, self._api.get(f"/clusters/{segment(name)}"))
@@ -95,5 +94,5 @@ class Clusters:
 
     def moves(self, *, cluster: str | None = None, job: int | None = None, limit: int = 50) -> list[Move]:
         """The latest first."""
-        query = {key: value for key, value in (("cluster", cluster), ("job", job)) if value is not None}
-        return [load(Move, move) for move in self._api.get("/moves", {**query, "limit": limit})["results"]]
+        query = {"cluster": cluster, "job": job, "limit": limit}
+        return [load(Move, move) for move in self._api.get("/moves", query)["results"]]

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuyard._errors import ConfigError
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part
 from gpuyard._records import _Record, load
 from gpuyard._reports import Day, usage_query
 
@@ -39,13 +40,7 @@ class AuditVerdict:
     head: str
 
 
-class Governing:
-    _api: Api
-
-    if TYPE_CHECKING:
-
-        def _project_route(self, project: str | None) -> str: ...
-
+class Governing(Part):
     def members(self, *, project: str | None = None, team: str | None = None) -> list[Member]:
         return [load(Member, each) for each in self._api.pages(self._members_route(project, team))]
 

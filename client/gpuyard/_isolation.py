@@ -1,11 +1,10 @@
 """The part of `Client` that says what jobs may connect to, and where their images may come from."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuyard._http import Api
+from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 
@@ -26,9 +25,7 @@ class Isolation(_Record):
     registries: list[str]
 
 
-class Isolating(ABC):
-    _api: Api
-
+class Isolating(Part):
     def egress(self, *, project: str | None = None) -> EgressPolicy:
         return load(EgressPolicy, self._api.get(f"{self._project_route(project)}/egress"))
 
@@ -44,6 +41,3 @@ class Isolating(ABC):
     def change_isolation(self, **changes: Any) -> Isolation:
         """Takes any of the fields of `Isolation`. A list replaces the one before."""
         return load(Isolation, self._api.send("PATCH", "/isolation", changes))
-
-    @abstractmethod
-    def _project_route(self, project: str | None) -> str: ...

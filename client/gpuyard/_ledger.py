@@ -5,7 +5,8 @@ from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part, without_none
 from gpuyard._records import _Record, load
 
 if TYPE_CHECKING:
@@ -59,9 +60,7 @@ class Statement(_Record):
     lines: tuple[StatementLine, ...]
 
 
-class Ledger:
-    _api: Api
-
+class Ledger(Part):
     def rates(self, *, every: bool = False) -> list[Rate]:
         """Those in force. `every` adds the earlier ones, and those yet to take effect."""
         return [load(Rate, rate) for rate in self._api.pages("/rates", {"all": str(every).lower(), "limit": 1000})]
@@ -97,8 +96,7 @@ class Ledger:
         self, project: str, amount: Decimal | str, reason: str, *, job: int | None = None, month: str | None = None
     ) -> Correction:
         """A negative amount gives money back."""
-        given = {"project": project, "amount": str(amount), "reason": reason, "job": job, "month": month}
-        body = {key: value for key, value in given.items() if value is not None}
+        body = without_none(project=project, amount=str(amount), reason=reason, job=job, month=month)
         return load(Correction, self._api.send("POST", "/corrections", body))
 
     def statements(self, *, project: str | None = None, month: str | None = None) -> list[Statement]:

@@ -5,7 +5,8 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 
@@ -77,11 +78,9 @@ class ScalingDecision(_Record):
     recommended: bool
 
 
-class NodePools:
-    _api: Api
-
+class NodePools(Part):
     def node_pools(self) -> list[NodePool]:
-        return [load(NodePool, pool) for pool in self._api.pages("/node-pools", {"limit": 1000})]
+        return [load(NodePool, pool) for pool in self._list("/node-pools")]
 
     def node_pool(self, name: str) -> NodePool:
         return load(NodePool, self._api.get(_path(name)))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from gpuyard._config import Config
 from gpuyard._forward import Forward
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part
 from gpuyard._records import Job, load
 
 if TYPE_CHECKING:
@@ -21,10 +21,7 @@ class CommandResult:
     stderr: bytes
 
 
-class Reach:
-    _api: Api
-    _config: Config
-
+class Reach(Part):
     def exec(
         self, job_id: int, command: str | Sequence[str], *, input: bytes = b"", rank: int = 0, task: int | None = None
     ) -> CommandResult:

@@ -9,7 +9,8 @@ from typing import Any
 
 from gpuyard._config import StrPath
 from gpuyard._errors import FileError
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 Day = date | str | None
@@ -43,9 +44,7 @@ class CostReport(_Record):
         return self.raw["forecast"] and Decimal(self.raw["forecast"]["expected"])
 
 
-class Reports:
-    _api: Api
-
+class Reports(Part):
     def cost_report(
         self, by: str = "project", *, start: Day = None, end: Day = None, limit: int = 100, **filters: Any
     ) -> CostReport:

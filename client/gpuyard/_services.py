@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from gpuyard._config import Config, StrPath
+from gpuyard._config import StrPath
 from gpuyard._errors import WaitTimeoutError
-from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
+from gpuyard._http import OUTAGE_PATIENCE_S, segment
+from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 _PAUSE_S = 0.5
@@ -57,10 +58,7 @@ class Service(_Record):
         return self.state == "running" and self.rollout is None and self.ready >= self.wanted
 
 
-class Services:
-    _api: Api
-    _config: Config
-
+class Services(Part):
     def service(self, job_id: int) -> Service:
         return load(Service, self._api.get(_route(job_id)))
 

@@ -1,22 +1,18 @@
-"""The half of `Client` that deals with how the pool is divided. Keywords are the API's field names."""
+"""The part of `Client` that deals with how the pool is divided. Keywords are the API's field names."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from gpuyard._config import Config
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part, without_none
 from gpuyard._records import Maintenance, Policy, Queue, Quota, Reservation, Standing, load
 
 if TYPE_CHECKING:
     from gpuyard._times import Moment
 
 
-class Sharing(ABC):
-    _api: Api
-    _config: Config
-
+class Sharing(Part):
     def queues(self) -> list[Queue]:
         """Those that the caller may use, the highest priority first."""
         return sorted((load(Queue, queue) for queue in self._list("/queues")), key=lambda queue: -queue.priority)
@@ -79,7 +75,9 @@ class Sharing(ABC):
         simulated: bool | None = None,
     ) -> Reservation:
         """`resources` are a job file's. It starts now by default, and needs `ends_at` or `duration`."""
-        given = _given(starts_at=starts_at, ends_at=ends_at, duration=duration, project=project or self._config.project)
+        given = without_none(
+            starts_at=starts_at, ends_at=ends_at, duration=duration, project=project or self._config.project
+        )
         reply = self._write("POST", "/reservations", resources=resources, note=note, simulated=simulated, **given)
         return load(Reservation, reply)
 
@@ -99,15 +97,12 @@ class Sharing(ABC):
         duration: timedelta | str | int | None = None,
         note: str = "",
     ) -> Maintenance:
-        given = _given(starts_at=starts_at, ends_at=ends_at, duration=duration)
+        given = without_none(starts_at=starts_at, ends_at=ends_at, duration=duration)
         names = [nodes] if isinstance(nodes, str) else list(nodes)
         return load(Maintenance, self._write("POST", "/maintenance", nodes=names, note=note, **given))
 
     def cancel_maintenance(self, window_id: int) -> None:
         self._api.send("DELETE", f"/maintenance/{segment(window_id)}")
-
-    @abstractmethod
-    def _list(self, route: str) -> Iterator[Any]: ...
 
     def _write(self, method: str, route: str, /, **body: Any) -> Any:
         from gpuyard._times import with_zone
@@ -118,7 +113,3 @@ class Sharing(ABC):
             elif key in ("starts_at", "ends_at") and value is not None:
                 body[key] = with_zone(value).isoformat()
         return self._api.send(method, route, body)
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}

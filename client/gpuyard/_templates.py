@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from gpuyard._config import Config, StrPath, decode
+from gpuyard._config import StrPath, decode
 from gpuyard._errors import ApiError, NotFoundError
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part
 from gpuyard._records import Job, _Record, load
 
 
@@ -23,10 +24,7 @@ class Template(_Record):
     updated_at: datetime
 
 
-class Templates:
-    _api: Api
-    _config: Config
-
+class Templates(Part):
     def run_again(self, job_id: int) -> Job:
         """Submit the same job, in the folder that was uploaded for it."""
         return load(Job, self._api.send("POST", f"/jobs/{segment(job_id)}/again"))

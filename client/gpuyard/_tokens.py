@@ -1,11 +1,12 @@
 """The part of `Client` that manages tokens and service accounts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 
@@ -41,10 +42,7 @@ class NewServiceAccount(_Record):
     token: str = field(repr=False)
 
 
-class Tokens:
-    _api: Api
-    _project_route: Callable[..., str]
-
+class Tokens(Part):
     def tokens(self) -> list[Token]:
         return [load(Token, token) for token in self._api.pages("/tokens")]
 

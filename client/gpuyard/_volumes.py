@@ -1,11 +1,12 @@
 """The part of `Client` that keeps volumes and data sets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part
 from gpuyard._records import Volume, _Record, load
 
 if TYPE_CHECKING:
@@ -24,14 +25,7 @@ class DataSet(_Record):
     created_at: datetime
 
 
-class Volumes:
-    _api: Api
-
-    if TYPE_CHECKING:
-
-        def _list(self, route: str) -> Iterator[Any]: ...
-        def _project_route(self, project: str | None) -> str: ...
-
+class Volumes(Part):
     def volumes(self, *, project: str | None = None) -> list[Volume]:
         return [load(Volume, volume) for volume in self._list(f"{self._project_route(project)}/volumes")]
 

@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from gpuyard._http import Api, segment
+from gpuyard._http import segment
+from gpuyard._part import Part
 from gpuyard._records import Job, _Record, load
 
 if TYPE_CHECKING:
@@ -87,9 +88,7 @@ class IdlePolicy(_Record):
     stop_notebooks: bool
 
 
-class Watching:
-    _api: Api
-
+class Watching(Part):
     def alerts(self, *, state: str | None = "firing", kind: str | None = None, limit: int | None = 1000) -> list[Alert]:
         """The newest first. `state` is "firing", "resolved", or None for both."""
         return [load(Alert, it) for it in islice(self._api.pages("/alerts", {"state": state, "kind": kind}), limit)]

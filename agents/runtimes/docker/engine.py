@@ -1,6 +1,7 @@
 """The connection to the Docker engine."""
 
 import os
+import struct
 from typing import Any
 
 import docker
@@ -12,6 +13,7 @@ from agents.errors import AgentError
 
 OWNER_LABEL = "gpuyard.agent"
 MEMBER_LABEL = "gpuyard.member"
+FRAME = struct.Struct(">BxxxI")  # the stream and length of each piece of a container's output
 ENGINE_ERRORS = (DockerException, requests.RequestException)
 
 

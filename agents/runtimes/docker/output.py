@@ -19,13 +19,12 @@ from agents import clock
 from agents.logs import spool
 from agents.logs.shipper import LogShipper
 from agents.logs.stamps import parse_time_ns
-from agents.runtimes.docker.engine import ENGINE_ERRORS
+from agents.runtimes.docker.engine import ENGINE_ERRORS, FRAME
 
 log = logging.getLogger(__name__)
 
 OVERLAP_S = 2
 PIECE_BYTES = 16_384  # The engine cuts longer lines.
-_FRAME = struct.Struct(">BxxxI")
 _PLACE = struct.Struct("<QI?")
 _LINE_BREAK = re.compile(rb"[\r\n]")
 
@@ -152,10 +151,10 @@ def _frames(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     buffer = b""
     for chunk in chunks:
         buffer += chunk
-        while len(buffer) >= _FRAME.size:
-            stream, size = _FRAME.unpack_from(buffer)
-            end = _FRAME.size + size
+        while len(buffer) >= FRAME.size:
+            stream, size = FRAME.unpack_from(buffer)
+            end = FRAME.size + size
             if len(buffer) < end:
                 break
-            yield stream, buffer[_FRAME.size : end]
+            yield stream, buffer[FRAME.size : end]
             buffer = buffer[end:]

@@ -1,7 +1,6 @@
 """A command that a user runs inside a job's container, with the job's user, limits and environment."""
 
 import socket
-import struct
 import time
 from contextlib import suppress
 from typing import Any, cast
@@ -10,11 +9,10 @@ import docker
 
 from agents.errors import CannotEnter
 from agents.protocol import Channel, Size
-from agents.runtimes.docker.engine import ENGINE_ERRORS, explain
+from agents.runtimes.docker.engine import ENGINE_ERRORS, FRAME, explain
 from agents.runtimes.driver import BEST_SHELL, TERMINAL_TYPE
 from agents.runtimes.inside import CONTROL, SHELL
 
-_PART_HEAD = struct.Struct(">BxxxI")
 # The engine cannot signal what it has started in a container, so the command first tells its process id.
 _PRELUDE = f'echo $$; . {CONTROL}/secrets; exec "$@"'
 
@@ -97,8 +95,8 @@ class DockerVisit:
         with suppress(OSError, ValueError):
             if self._terminal:
                 return (Channel.OUTPUT, data) if (data := self._output.read1(2**16)) else None
-            if len(head := self._output.read(_PART_HEAD.size)) == _PART_HEAD.size:
-                stream, length = _PART_HEAD.unpack(head)
+            if len(head := self._output.read(FRAME.size)) == FRAME.size:
+                stream, length = FRAME.unpack(head)
                 return Channel.OUTPUT if stream == 1 else Channel.ERRORS, self._output.read(length)
         return None
 

@@ -8,15 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-
+from agents.enrolment import enrol_with
 from agents.errors import AgentError
-from agents.protocol import Credentials, EnrolRequest
+from agents.protocol import Credentials
 from agents.runtimes.kubernetes.api import Api, ApiError
 from agents.runtimes.kubernetes.lease import NAME
 from agents.server import Server, ServerError
 from agents.state import CREDENTIALS_FILE, load_credentials, save_credentials
-from agents.trust import choose_authority
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +118,7 @@ def _at(joining: Joining, known: Credentials, place: str, advice: str) -> Creden
 def _is_accepted(credentials: Credentials) -> bool | None:
     """None if the server does not say."""
     try:
-        Server(credentials.server, credentials.token, credentials.authority).check_token()
+        Server.of(credentials).check_token()
     except ServerError as error:
         return False if error.status == 401 else None
     return True
@@ -129,13 +127,8 @@ def _is_accepted(credentials: Credentials) -> bool | None:
 def _enrol(joining: Joining) -> Credentials:
     if not (joining.server and joining.token):
         raise AgentError("This agent is not enrolled, or is revoked. Give --server, and a --token from the portal.")
-    authority = choose_authority(joining.server, joining.ca_fingerprint, joining.ca_file)
-    try:
-        request = EnrolRequest(token=joining.token.strip(), name=joining.name, kubernetes=True)
-        credentials = Server(joining.server, authority=authority).enrol(request)
-    except ValidationError:
-        raise AgentError("--token is not an enrolment token. Copy it again from the portal.") from None
-    except ServerError as error:
-        raise AgentError(f"Enrolment failed. {error}") from None
+    credentials = enrol_with(
+        joining.server, joining.token, joining.name, joining.ca_fingerprint, joining.ca_file, kubernetes=True
+    )
     log.info("Enrolled as %s.", credentials.name)
-    return credentials.model_copy(update={"server": joining.server, "authority": authority})
+    return credentials

@@ -54,7 +54,7 @@ def run_cluster(state: Path, joining: Joining, options: ClusterOptions) -> bool:
         nodes=Cache(api, "/api/v1/nodes", inventory.trimmed),
         problems=problems,
         options=options,
-        server=Server(credentials.server, credentials.token, credentials.authority),
+        server=Server.of(credentials),
         state=state,
         name=credentials.name,
     )

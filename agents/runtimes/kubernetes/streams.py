@@ -140,11 +140,6 @@ class PodLine:
             running.check()
         return bytes(printed)
 
-    def attach(self, container: str) -> Command:
-        """What the container's first process prints from now on."""
-        query = [("container", container), ("stdout", "true"), ("stderr", "true")]
-        return Command(self._channels("attach", query, EXEC_PROTOCOL))
-
     def forward(self, port: int) -> Channels:
         return self._channels("portforward", [("ports", str(port))], FORWARD_PROTOCOL)
 

@@ -118,7 +118,7 @@ def create_token(name: str, kubernetes: bool, as_json: bool) -> None:
 
 @clusters.command("moves")
 @click.argument("name", required=False)
-@click.option("--job", metavar="ID", type=click.IntRange(min=1), help="Only this job's.")
+@click.option("--job", metavar="ID", type=_options.JobId(), help="Only this job's.")
 @_options.json_option
 @_options.config_option
 def list_moves(name: str | None, job: int | None, as_json: bool) -> None:
@@ -135,7 +135,7 @@ def list_moves(name: str | None, job: int | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("job_id", metavar="JOB", type=click.IntRange(min=1))
+@click.argument("job_id", metavar="JOB", type=_options.JobId())
 @click.argument("cluster")
 @click.option("--task", metavar="INDEX", type=click.IntRange(min=0), help="Which task of an array.")
 @click.option("--reason", metavar="TEXT", default="", help="The job's owner is told it.")

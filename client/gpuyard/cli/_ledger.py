@@ -1,6 +1,5 @@
 """Rates, corrections and statements."""
 
-from datetime import datetime
 from typing import Any
 
 import click
@@ -30,7 +29,14 @@ def list_rates(every: bool, as_json: bool) -> None:
     table(
         ["ID", "METER", "APPLIES TO", "PRICE", "FROM", "UNTIL"],
         [
-            (it.id, it.meter, _scope(it), _price(it), _minute(it.effective_from), _minute(it.effective_until))
+            (
+                it.id,
+                it.meter,
+                _scope(it),
+                _price(it),
+                _words.minute(it.effective_from),
+                _words.minute(it.effective_until),
+            )
             for it in sorted(found, key=lambda it: (it.meter == "gpu", it.meter, _scope(it), it.effective_from))
         ],
         empty="There are no rates. An operator adds one with: gpuyard rates add gpu 2.50 --gpu-model H100",
@@ -53,7 +59,7 @@ def add_rate(as_json: bool, **terms: Any) -> None:
     rate = _options.connect().add_rate(**terms)
     if as_json:
         print_json(rate.raw)
-    note(f"Rate {rate.id} is {_price(rate)}, from {_minute(rate.effective_from)}.", "green")
+    note(f"Rate {rate.id} is {_price(rate)}, from {_words.minute(rate.effective_from)}.", "green")
 
 
 @rates.command("withdraw")
@@ -153,7 +159,3 @@ def _scope(rate: Rate) -> str:
 
 def _price(rate: Rate) -> str:
     return f"{rate.per_hour.normalize():f} {rate.currency} per {rate.unit}"
-
-
-def _minute(moment: datetime | None) -> str | None:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}" if moment else None

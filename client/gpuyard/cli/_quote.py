@@ -1,5 +1,4 @@
 import os
-import sys
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import ROUND_CEILING, Decimal
@@ -8,9 +7,9 @@ from typing import Any
 import click
 
 from gpuyard import Quote, QuoteOption
-from gpuyard._submit import read_job, read_job_file
 from gpuyard._units import duration
 from gpuyard.cli import _options, _run, _words
+from gpuyard.cli._submit import job_in
 from gpuyard.cli._terminal import Cell, note, print_json, say, table
 
 _NOT_OF_THE_JOB = ("command", "detach", "folder", "no_upload", "quote", "option")
@@ -52,7 +51,7 @@ def _job(what: tuple[str, ...], options: Mapping[str, Any]) -> bytes | dict[str,
         return {"command": "true"} | _run._job(what, options)  # What it runs has no bearing on a quote.
     if _run._job((), options):
         raise click.UsageError("Give a job file or the job's options, not both.")
-    return read_job(sys.stdin.buffer, "The standard input") if what[0] == "-" else read_job_file(what[0])
+    return job_in(what[0])
 
 
 def _is_job_file(word: str) -> bool:

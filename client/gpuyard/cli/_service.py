@@ -1,11 +1,8 @@
-import sys
-
 import click
 
 from gpuyard import Client, Service
-from gpuyard._submit import read_job, read_job_file
 from gpuyard.cli import _exit, _options, _words
-from gpuyard.cli._submit import folder_of
+from gpuyard.cli._submit import folder_to_upload, job_in
 from gpuyard.cli._terminal import Cell, note, print_json, say, table
 
 _wait_option = click.option(
@@ -53,9 +50,9 @@ def update(job_id: int, file: str, wait: bool, folder: str | None, no_upload: bo
     The file's folder is uploaded, as by `gpuyard submit`.
     """
     _options.check_upload_options(folder, no_upload)
-    content = read_job(sys.stdin.buffer, "The standard input") if file == "-" else read_job_file(file)
+    content = job_in(file)
     client = _options.connect()
-    upload = folder if folder is not None or no_upload else folder_of(file)
+    upload = folder_to_upload(file, folder, no_upload)
     _report(client, client.update_service(job_id, content, folder=upload), wait=wait, as_json=as_json)
 
 

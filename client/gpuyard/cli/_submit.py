@@ -25,13 +25,19 @@ def submit(file: str, follow: bool, folder: str | None, no_upload: bool, as_json
     The file's folder is uploaded. With - as FILE the job is read from stdin, and only --folder uploads anything.
     """
     _options.check_upload_options(folder, no_upload)
-    content = read_job(sys.stdin.buffer, "The standard input") if file == "-" else read_job_file(file)
+    content = job_in(file)
     client = _options.connect()
-    upload = folder if folder is not None or no_upload else folder_of(file)
+    upload = folder_to_upload(file, folder, no_upload)
     hand_over(client, client.submit(content, folder=upload, **order), follow=follow, as_json=as_json)
 
 
-def folder_of(file: str) -> StrPath | None:
+def job_in(file: str) -> bytes:
+    return read_job(sys.stdin.buffer, "The standard input") if file == "-" else read_job_file(file)
+
+
+def folder_to_upload(file: str, named: str | None, no_upload: bool) -> StrPath | None:
+    if named is not None or no_upload:
+        return named
     folder = os.path.dirname(os.path.abspath(file))
     is_stream = file == "-" or not os.path.isfile(file) or folder in ("/dev", "/dev/fd", "/proc/self/fd")
     return None if is_stream else implied_folder(folder)

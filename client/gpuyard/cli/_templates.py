@@ -1,9 +1,8 @@
 import click
 
-from gpuyard._submit import read_job_file
 from gpuyard.cli import _options
 from gpuyard.cli._follow import hand_over
-from gpuyard.cli._submit import folder_of
+from gpuyard.cli._submit import folder_to_upload, job_in
 from gpuyard.cli._terminal import note, print_json, table
 
 _template_argument = click.argument("template", metavar="NAME")
@@ -80,8 +79,8 @@ def save(
     """Save a job file with its folder, or a past job."""
     _options.check_upload_options(folder, no_upload)
     if file is not None and job_id is None:
-        job: bytes | int = read_job_file(file)
-        upload = folder if folder is not None or no_upload else folder_of(file)
+        job: bytes | int = job_in(file)
+        upload = folder_to_upload(file, folder, no_upload)
     elif file is None and job_id is not None and not no_upload:
         job, upload = job_id, folder
     else:
