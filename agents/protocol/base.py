@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 VERSION = 1
+RELEASE = "0.2.0"  # of the server and the agent, as in pyproject.toml
 URL_PREFIX = "/agent/v1"
 SYNC_TASK = "agents.sync"  # Its one argument is the name of the node that should sync now.
 MAX_MESSAGE_BYTES = 8 * 2**20

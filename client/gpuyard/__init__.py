@@ -57,7 +57,7 @@ from gpuyard._tokens import NewServiceAccount, ServiceAccount, Token
 from gpuyard._volumes import DataSet
 from gpuyard._watching import Alert, AlertRule, IdleJob, IdlePolicy, IdleSavings
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Advice",

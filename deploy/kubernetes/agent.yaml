@@ -26,7 +26,7 @@ spec:
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
       containers:
         - name: agent
-          image: gpuyard-agent:0.1.0 # Built from the Dockerfile here. Put in the name that you pushed it under.
+          image: gpuyard-agent:0.2.0 # Built from the Dockerfile here. Put in the name that you pushed it under.
           args: [kubernetes]
           envFrom:
             - secretRef: {name: gpuyard-settings}

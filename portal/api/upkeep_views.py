@@ -5,6 +5,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from agents.protocol import RELEASE
 from portal.api.base import View
 from portal.api.node_views import DrainSerializer
 from projects.access import require_operator
@@ -61,10 +62,12 @@ class VersionSerializer(serializers.Serializer[Any]):
     version = serializers.CharField()
     nodes = serializers.ListField(child=serializers.CharField())
     skewed = serializers.BooleanField(help_text="Another version is more common in the cluster.")
+    behind = serializers.BooleanField(help_text="These agents are of an earlier release than the server.")
 
 
 class VersionsSerializer(serializers.Serializer[Any]):
     results = VersionSerializer(many=True)
+    server = serializers.CharField(help_text="The server's release.")
 
 
 class OperatorView(View):
@@ -76,7 +79,7 @@ class OperatorView(View):
 class Versions(OperatorView):
     @extend_schema(summary="List the driver, CUDA, toolkit and agent versions in use", responses=VersionsSerializer)
     def get(self, request: Request) -> Response:
-        return Response(VersionsSerializer({"results": upgrades.versions_in_use(self.actor)}).data)
+        return Response(VersionsSerializer({"results": upgrades.versions_in_use(self.actor), "server": RELEASE}).data)
 
 
 class Recuts(OperatorView):

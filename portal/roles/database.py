@@ -1,20 +1,18 @@
 """Processes start in any order, so each waits for the database, and for the tables that its code expects."""
 
 import logging
-import pkgutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
 
 from django.core.management import call_command
 from django.db import OperationalError, connection
 
 from portal.roles.options import RoleError
+from portal.roles.schema import applied_migrations, missing_migrations, why_too_new
 
 log = logging.getLogger(__name__)
 
-_OWN_APPS = ("projects", "billing", "scheduler", "marketplace", "portal")
 _SETUP_LOCK = 0x6770_7573
 _REMIND_EVERY_S = 30
 
@@ -26,21 +24,6 @@ def wait_for_database(limit_s: float) -> None:
 def wait_for_tables() -> None:
     _wait(_lacking_tables, float("inf"))
     connection.close()
-
-
-def missing_migrations() -> list[str]:
-    """By the files' names, since loading the migrations would slow every start. Later ones in the database are fine."""
-    ours = {
-        (app, module.name)
-        for app in _OWN_APPS
-        for module in pkgutil.iter_modules(import_module(f"{app}.migrations").__path__)
-    }
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT to_regclass('django_migrations')")
-        if cursor.fetchone()[0]:
-            cursor.execute("SELECT app, name FROM django_migrations")
-            ours -= set(cursor.fetchall())
-    return sorted(f"{app}.{name}" for app, name in ours)
 
 
 @contextmanager
@@ -60,12 +43,19 @@ def only_setup() -> Iterator[None]:
 
 
 def migrate() -> None:
+    _require_no_later(applied_migrations())
     call_command("migrate", interactive=False, verbosity=0, skip_checks=False)
 
 
 def _lacking_tables() -> str:
-    missing = missing_migrations()
+    _require_no_later(applied := applied_migrations())
+    missing = missing_migrations(applied)
     return f"The database lacks the migration {missing[0]}: run `gpuyard-server setup`." if missing else ""
+
+
+def _require_no_later(applied: set[str]) -> None:
+    if fault := why_too_new(applied):
+        raise RoleError(fault)
 
 
 def _wait(obstacle: Callable[[], str], limit_s: float) -> None:

@@ -22,6 +22,11 @@ def keep_head(link: str) -> None:
             default_storage.delete(f"{_FOLDER}/{older}")
 
 
+def head_files() -> list[str]:
+    """Their names in file storage. They are empty."""
+    return [f"{_FOLDER}/{head}" for head in _kept_heads()]
+
+
 def last_under_lost_key() -> int:
     """The last position that was linked with a key that is no longer listed, or 0."""
     return max((position_of(it) for it in _kept_heads() if key_name_in(it) not in key_names()), default=0)

@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from agents.protocol import RELEASE
 from projects.access import require_operator
 from projects.actor import SYSTEM, Actor
 from projects.audit import record
@@ -29,6 +30,15 @@ class Version:
     version: str
     nodes: list[str]
     skewed: bool  # most of its cluster's nodes have another
+
+    @property
+    def behind(self) -> bool:
+        return self.component == "agent" and is_behind(self.version)
+
+
+def is_behind(agent_version: str) -> bool:
+    """Whether an agent is of an earlier release than the server. One that names no release is not known to be."""
+    return () < (parse_driver(agent_version) or ()) < (parse_driver(RELEASE) or ())
 
 
 def versions_in_use(actor: Actor) -> list[Version]:

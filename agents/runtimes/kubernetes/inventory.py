@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from ipaddress import IPv4Address
 
-from agents.probes.inventory import agent_version
-from agents.protocol import TAINTED, Fault, GpuInfo, Inventory, Others, Uplink, slot_name
+from agents.protocol import RELEASE, TAINTED, Fault, GpuInfo, Inventory, Others, Uplink, slot_name
 from agents.runtimes.kubernetes.api import Json
 from agents.runtimes.kubernetes.devices import Kind, is_kind, read_kind
 from agents.runtimes.kubernetes.load import MIB, MOST, quantity
@@ -65,7 +64,7 @@ def describe(name: str, node: Json, residents: Others, options: ClusterOptions) 
         memory_mib=0,
         driver_version=_version(labels, "driver", ("major", "minor", "rev")),
         cuda_version=_cuda(labels, oddities.append),
-        agent_version=agent_version(),
+        agent_version=RELEASE,
         filters_traffic=options.enforces_policies,
         uplink=_uplink(node),
         node_pool=labels.get(POOL_LABEL, ""),

@@ -17,6 +17,7 @@ from projects.actor import Actor
 from scheduler.inventory.models import Cluster
 from scheduler.inventory.queries import visible_nodes
 from scheduler.inventory.services import create_enrolment_token, join_command
+from scheduler.inventory.upgrades import is_behind
 
 
 class SearchForm(forms.Form):
@@ -75,6 +76,7 @@ def _row(node: Any, prices: dict[tuple[str, str], Decimal | None]) -> dict[str, 
     kinds = Counter((gpu.model, gpu.mig_profile) for gpu in node.gpus)
     return {
         "node": node,
+        "agent_is_behind": is_behind(node.agent_version),
         "cpu_milli_free": max(0, node.cpu_milli_left - node.cpu_milli_used),
         "memory_mib_free": max(0, node.memory_mib_left - node.memory_mib_used),
         "withdrawn": [gpu for gpu in (*node.gpus, *node.missing_gpus) if gpu.reason],
