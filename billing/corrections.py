@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from billing.ledger import Account, adjustment, post
 from billing.models import Charge, Kind
-from billing.months import month_at, month_start, next_month
+from billing.months import month_at, month_end
 from billing.pricing import MONEY_STEP
 from projects.access import require_finance
 from projects.actor import Actor
@@ -49,4 +49,4 @@ def _moment_in(month: date | None) -> datetime:
     first = Charge.objects.order_by("month").values_list("month", flat=True).first()
     if first is None or month < first:
         raise Invalid("The ledger has nothing from so long ago.", field="month")
-    return month_start(next_month(month)) - timedelta.resolution
+    return month_end(month) - timedelta.resolution

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal
 from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
@@ -132,6 +132,10 @@ def cost(per_hour: Decimal, units: Decimal, seconds: Decimal) -> Decimal:
 
 def cost_of_used(per_unit: Decimal, units: Decimal) -> Decimal:
     return _rounded(Fraction(per_unit) * Fraction(units), MONEY_STEP)
+
+
+def cents(amount: Decimal) -> Decimal:
+    return amount.quantize(Decimal("0.01"), ROUND_HALF_UP) + 0  # Adding 0 turns -0.00 into 0.00.
 
 
 def part_of(

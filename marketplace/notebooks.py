@@ -9,6 +9,7 @@ from projects.actor import Actor
 from projects.errors import Invalid
 from scheduler.gateway.notebook_files import pack_files
 from scheduler.gateway.queries import is_notebook
+from scheduler.jobs.dependencies import without_conditions
 from scheduler.jobs.models import Job
 from scheduler.jobs.uploads import store_upload
 
@@ -17,7 +18,7 @@ def reopen_notebook(*, actor: Actor, job: Job) -> tuple[Job, int]:
     """The new notebook, and how many of the old one's files were too large to take along."""
     if not (is_notebook(job) and job.has_ended):
         raise Invalid(f"Job {job.pk} is not a notebook that has ended.")
-    document = {key: value for key, value in job.spec.items() if not key.startswith("after")}
+    document = without_conditions(job.spec)
     check_order(actor=actor, document=document, project=job.project.slug)
     # Packing adds a little to files that do not shrink.
     packed, left_out = pack_files(job, max_bytes=int(settings.GPUYARD_MAX_UPLOAD_BYTES * 0.95))

@@ -12,7 +12,7 @@ from projects.errors import Refusal
 from scheduler.idle.models import Resumption
 from scheduler.idle.queries import checkpoint_folder, resumed_as
 from scheduler.jobs.arrays import is_array, latest_tasks
-from scheduler.jobs.dependencies import CONDITIONS
+from scheduler.jobs.dependencies import without_conditions
 from scheduler.jobs.models import Job, Task
 from scheduler.jobs.moves import add_event, lock_jobs
 from scheduler.jobs.states import Reason, State
@@ -36,7 +36,7 @@ def resume_job(*, actor: Actor, job: Job) -> Job:
         raise NothingToResume(f"Job {job.pk} has been resumed as job {earlier}.")
     else:
         stopped = _by_index(job.tasks.all())
-        document = {key: value for key, value in job.spec.items() if key not in CONDITIONS} | {"name": job.name}
+        document = without_conditions(job.spec) | {"name": job.name}
         new = place_order(actor=actor, document=document, project=job.project.slug, upload=str(job.upload_id or ""))
     if "frames" not in job.spec:  # A render's retry cuts its frames into tasks anew.
         _hand_over(stopped, list(new.tasks.all()))

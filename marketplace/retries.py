@@ -10,7 +10,7 @@ from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Refusal
 from scheduler.jobs.arrays import family_of, is_array, latest_tasks
-from scheduler.jobs.dependencies import CONDITIONS
+from scheduler.jobs.dependencies import without_conditions
 from scheduler.jobs.frames import as_ranges, frames_of_task
 from scheduler.jobs.models import Job
 from scheduler.jobs.moves import lock_jobs
@@ -44,7 +44,7 @@ def retry_failed(*, actor: Actor, job: Job) -> Job:
 
 def _only(job: Job, indexes: list[int]) -> dict[str, Any]:
     spec = parse_spec(job.spec)
-    document = {key: value for key, value in job.spec.items() if key not in CONDITIONS} | {"name": job.name}
+    document = without_conditions(job.spec) | {"name": job.name}
     at_once = f"%{job.max_parallel}" if job.max_parallel else ""
     if not spec.frames:
         return document | {"array": as_ranges(indexes) + at_once}

@@ -46,6 +46,11 @@ def audited_projects(actor: Actor) -> QuerySet[Project]:
     return Project.objects.all() if actor.audits else allowed_projects(actor, Right.MANAGE)
 
 
+def nameable_projects(actor: Actor) -> QuerySet[Project]:
+    """Those that the actor may name in the audit trail or a review, and so learn that they exist."""
+    return Project.objects.all() if actor.audits else allowed_projects(actor)
+
+
 def may(actor: Actor, right: Right, project: Project) -> bool:
     return actor.is_operator or granted_projects(actor.user, right).filter(pk=project.pk).exists()
 
@@ -108,6 +113,10 @@ def costed_teams(actor: Actor) -> QuerySet[Team]:
     return Team.objects.all() if actor.keeps_books else visible_teams(actor)
 
 
+def audited_teams(actor: Actor) -> QuerySet[Team]:
+    return Team.objects.all() if actor.audits else managed_teams(actor)
+
+
 def get_team(actor: Actor, slug: str, among: Callable[[Actor], QuerySet[Team]] = visible_teams) -> Team:
     teams = {team.slug: team for team in among(actor)}
     if team := teams.get(slug.strip().lower()):
@@ -121,3 +130,9 @@ def get_project(actor: Actor, slug: str, among: Callable[[Actor], QuerySet[Proje
         return project
     known = suggest(slug, visible.values_list("slug", flat=True)[:1000])
     raise NotFound(f"You have no project {quoted(slug)}. {known}", field="project")
+
+
+def get_managed_project(actor: Actor, slug: str) -> Project:
+    project = get_project(actor, slug)
+    require(actor, Right.MANAGE, project)
+    return project

@@ -1,10 +1,12 @@
+from collections.abc import Sequence
+
 from django.db.models import Prefetch, Q, QuerySet
 
 from projects.access import Right, allowed_projects, get_project, granted_projects, require
 from projects.actor import Actor
 from projects.crypto import decrypt
-from projects.errors import Forbidden, Invalid
-from projects.models import ApiToken, Membership, Project, Secret, Team, User
+from projects.errors import Forbidden, Invalid, quoted, suggest
+from projects.models import ApiToken, Membership, Project, Secret, Storage, Team, User
 
 
 def only_project(actor: Actor) -> Project:
@@ -50,3 +52,11 @@ def secret_values(project: Project, names: list[str]) -> dict[str, str]:
         return {}
     stored = Secret.objects.filter(project=project, name__in=names).values_list("name", "ciphertext")
     return {name: decrypt(ciphertext) for name, ciphertext in stored}
+
+
+def storages_named(names: Sequence[str]) -> list[Storage]:
+    known = {storage.name: storage for storage in Storage.objects.all()}
+    for name in names:
+        if name not in known:
+            raise Invalid(f"There is no storage {quoted(name)}. {suggest(name, known)}", field="storages")
+    return [known[name] for name in names]

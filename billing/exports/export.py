@@ -36,6 +36,10 @@ def export(selection: Selection, format: str, *, by: str | None = None, month: d
     last_day = day_of(selection.end - timedelta.resolution)
     period = f"{month:%Y-%m}" if month else f"{day_of(selection.start)}-to-{last_day}"
     name = f"gpuyard-{f'by-{by}' if by else 'focus' if format == 'focus' else 'charges'}-{period}"
+    return file_of_rows(name, format, columns, rows)
+
+
+def file_of_rows(name: str, format: str, columns: Sequence[str], rows: Iterator[Row]) -> Export:
     if format == "json":
         return Export(f"{name}.json", "application/json", as_json(rows))
     return Export(f"{name}.csv", "text/csv; charset=utf-8", as_csv(columns, rows))

@@ -7,7 +7,7 @@ from decimal import Context
 from billing.exports.lines import Line
 from billing.exports.rows import Row, gpu_hours, priced_quantity
 from billing.models import Kind, Meter
-from billing.months import month_start, next_month
+from billing.months import month_end, month_start
 
 COLUMNS = (
     *("BillingAccountId", "BillingAccountName", "BillingAccountType", "SubAccountId", "SubAccountName"),
@@ -38,7 +38,7 @@ def focus_row(line: Line) -> Row:
         "SubAccountName": line["project"],
         "SubAccountType": "Project",
         "BillingPeriodStart": month_start(line["month"]),
-        "BillingPeriodEnd": month_start(next_month(line["month"])),
+        "BillingPeriodEnd": month_end(line["month"]),
         # FOCUS has whole seconds only, and a period must not come out empty.
         "ChargePeriodStart": (start := line["since"].replace(microsecond=0)),
         "ChargePeriodEnd": max(line["until"].replace(microsecond=0), start + timedelta(seconds=1)),

@@ -8,7 +8,7 @@ from django.db.models import F, Max, Q, QuerySet, Value
 from django.db.models.functions import Greatest, Least
 
 from billing.models import Charge
-from billing.months import month_start, next_month
+from billing.months import month_end, month_start
 from billing.queries import share_inside
 from billing.reports.report import keys_of
 from billing.reports.sums import Selection, begun_long_before, begun_near
@@ -35,7 +35,7 @@ def lines_in(selection: Selection) -> Iterator[Line]:
 def lines_billed_in(selection: Selection, month: date) -> Iterator[Line]:
     """What the month's statements bill, whatever the selection's period: with late lines of earlier months."""
     whole = {f"{name}_inside": F(name) for name in _SHARED} | {"since": F("started_at"), "until": F("ended_at")}
-    start, end = month_start(month), month_start(next_month(month))
+    start, end = month_start(month), month_end(month)
     own = Q(started_at__gte=start, started_at__lt=end)
     return _named(selection, [Q(month=month) & ~own, Q(month=month) & own], whole)
 

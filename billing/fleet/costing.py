@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import date
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import Decimal
 
 from billing.gpu_names import matches, words
+from billing.pricing import cents
 
 ZERO = Decimal(0)
 CPU_SERVERS = "CPU servers"
@@ -93,11 +94,11 @@ class Figures:
     def round_to_cents(self) -> None:
         """The parts still add up to the total afterwards, and none turns negative."""
         exact, used, held = self.total, self.used, self.used + self.held_idle
-        self.amortisation, self.power, self.overhead = map(_cents, (self.amortisation, self.power, self.overhead))
+        self.amortisation, self.power, self.overhead = map(cents, (self.amortisation, self.power, self.overhead))
         scale = self.total / exact if exact else ZERO
-        self.used = _cents(used * scale)
-        self.held_idle = _cents(held * scale) - self.used
-        self.recovered = _cents(self.recovered)
+        self.used = cents(used * scale)
+        self.held_idle = cents(held * scale) - self.used
+        self.recovered = cents(self.recovered)
 
     def break_even(self, utilisation: Decimal) -> Decimal | None:
         """What a held hour must bring in, over all meters, to pay for the hardware if that share of it is held."""
@@ -213,10 +214,6 @@ def _in_months(day: date) -> Decimal:
 
 def _month_share(day: date) -> Decimal:
     return Decimal(1) / monthrange(day.year, day.month)[1]
-
-
-def _cents(amount: Decimal) -> Decimal:
-    return amount.quantize(Decimal("0.01"), ROUND_HALF_UP)
 
 
 def _sum(parts: Iterable[Figures]) -> Figures:

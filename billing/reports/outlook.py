@@ -27,16 +27,12 @@ class Outlook:
 
 
 def forecast(projects: QuerySet[Project], start: datetime, end: datetime, now: datetime, **only: Any) -> Outlook:
-    return carried_on(spend(projects, start, end, **only), daily_pace(projects, now, **only), start, end, now)
+    return carried_on(spend(projects, start, end, **only), Paces(projects, now, **only).per_day(), start, end, now)
 
 
 def carried_on(spent: Decimal, per_day: Decimal, start: datetime, end: datetime, now: datetime) -> Outlook:
     days_left = max(seconds_between(max(start, now), end), Decimal(0)) / _DAY_S
     return Outlook(spent, (spent + per_day * days_left).quantize(MONEY_STEP), per_day)
-
-
-def daily_pace(projects: QuerySet[Project], now: datetime, **only: Any) -> Decimal:
-    return Paces(projects, now, **only).per_day()
 
 
 class Paces:

@@ -1,4 +1,4 @@
-"""The SQL that cuts ledger lines at given moments. It rounds as `billing.queries.totals` does, so the two agree."""
+"""The SQL that cuts ledger lines at given moments. It rounds as `billing.queries.share_inside` does."""
 
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime

@@ -13,7 +13,6 @@ from django.utils import timezone
 
 from billing.days import split_by_day
 from billing.models import Meter
-from billing.queries import Totals
 from billing.reports.outlook import Outlook, forecast
 from billing.reports.ranking import Ranking, top_references
 from billing.reports.selecting import NONE
@@ -39,8 +38,8 @@ _ZERO = Decimal(0)
 class Group:
     """`key` selects it as a filter. A job also has its project and its user."""
 
-    key: str
-    name: str
+    key: str = ""
+    name: str = ""
     project: str | None = None
     user: str | None = None
     simulated: bool = False  # some of it is
@@ -56,14 +55,20 @@ class Group:
     def unknown_gpu_seconds(self) -> Decimal:
         return max(self.gpu_seconds - self.busy_gpu_seconds - self.idle_gpu_seconds, _ZERO)
 
+    @property
+    def idle_share(self) -> float | None:
+        """Of the GPU time that was measured."""
+        measured = self.busy_gpu_seconds + self.idle_gpu_seconds
+        return float(self.idle_gpu_seconds / measured) if measured else None
+
     def add(self, sums: Mapping[str, Any]) -> None:
-        for name in _MEASURES:
+        for name in GROUP_MEASURES:
             setattr(self, name, getattr(self, name) + (sums[name] or 0))
         if sums["simulated"]:
             self.simulated, self.simulated_cost = True, self.simulated_cost + sums["cost"]
 
 
-_MEASURES = ["cost", "idle_cost", "gpu_seconds", "busy_gpu_seconds", "idle_gpu_seconds", "unpriced_gpu_seconds"]
+GROUP_MEASURES = ["cost", "idle_cost", "gpu_seconds", "busy_gpu_seconds", "idle_gpu_seconds", "unpriced_gpu_seconds"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +83,24 @@ class Report:
     waste: list[Group]
 
 
+@dataclass(frozen=True, slots=True)
+class Totals:
+    cost: Decimal
+    gpu_seconds: Decimal
+    cpu_hours: Decimal
+    ram_gib_hours: Decimal
+    unpriced_gpu_seconds: Decimal
+    busy_gpu_seconds: Decimal
+    idle_gpu_seconds: Decimal
+    unknown_gpu_seconds: Decimal
+    credits: Decimal
+    corrections: Decimal
+    # None where nothing was measured.
+    storage_gib_hours: Decimal | None
+    egress_gib: Decimal | None
+    energy_kwh: Decimal | None
+
+
 @transaction.atomic
 def make_report(selection: Selection, by: str, *, limit: int, skip: int = 0) -> Report:
     if (selection.end - selection.start).days > MAX_DAYS:
@@ -87,7 +110,7 @@ def make_report(selection: Selection, by: str, *, limit: int, skip: int = 0) -> 
         cursor.execute("SET LOCAL work_mem = '32MB'; SET LOCAL max_parallel_workers_per_gather = 0")
     parts = [*(f"{meter}_cost" for meter in Meter.values), "credits", "corrections"]
     total, by_meter = Group("", "Total"), dict.fromkeys(parts, _ZERO)
-    for sums in add_up(selection, [*_MEASURES, *parts], by=["simulated"]):
+    for sums in add_up(selection, [*GROUP_MEASURES, *parts], by=["simulated"]):
         total.add(sums)
         by_meter = {part: cost + (sums[part] or 0) for part, cost in by_meter.items()}
     rankings = {"waste": _MOST_WASTED} if total.idle_gpu_seconds else {}
@@ -114,12 +137,11 @@ def each_group(selection: Selection, by: str) -> Iterator[Group]:
     """In constant memory, as there may be a million jobs."""
     column = GROUPINGS[by]
     if by == "job":
-        return _jobs(each_sum(selection, _MEASURES, [column, "job_name", "project_id", "user_id", "simulated"]))
-    return _merged(add_up(selection, _MEASURES, [column, "simulated"]), by)
+        return _jobs(each_sum(selection, GROUP_MEASURES, [column, "job_name", "project_id", "user_id", "simulated"]))
+    return _merged(add_up(selection, GROUP_MEASURES, [column, "simulated"]), by)
 
 
 def totals_of(selection: Selection) -> Totals:
-    """What `billing.queries.totals` gives, without reading every line."""
     sums = add_up(selection)[0]
     known = {name: value or _ZERO for name, value in sums.items()}
     plain = {each.name: known[each.name] for each in fields(Totals) if each.name in known}

@@ -8,7 +8,7 @@ from typing import Any
 from django.utils import timezone
 
 from billing.gpu_names import matches
-from billing.queries import month_of
+from billing.months import month_of
 from billing.reports.sums import Selection, add_up
 from projects.access import costed_projects, costed_teams, get_project, get_team
 from projects.actor import Actor

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from billing.ledger import lock_months
 from billing.models import Charge, ClosedMonth, Statement
-from billing.months import month_start, next_month
+from billing.months import month_end, next_month
 from billing.statements.lines import lines_of
 from projects.actor import SYSTEM
 from projects.audit import record
@@ -26,7 +26,7 @@ def months_to_close() -> list[date]:
     last_closed = ClosedMonth.objects.aggregate(last=Max("month"))["last"]
     month = next_month(last_closed) if last_closed else Charge.objects.aggregate(first=Min("month"))["first"]
     months = []
-    while month and month_start(next_month(month)) + CLOSE_AFTER <= timezone.now():
+    while month and month_end(month) + CLOSE_AFTER <= timezone.now():
         months.append(month)
         month = next_month(month)
     return months

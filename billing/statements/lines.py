@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import Decimal
 from typing import Any, Literal, TypedDict
 
 from django.contrib.postgres.aggregates import ArrayAgg
@@ -12,6 +12,7 @@ from django.db.models.functions import TruncMonth
 from django.utils import timezone
 
 from billing.models import Charge, Kind, Meter, Rate
+from billing.pricing import cents
 
 Section = Literal["usage", "credits", "corrections", "rounding"]
 SECTIONS: tuple[Section, ...] = ("usage", "credits", "corrections", "rounding")
@@ -38,10 +39,6 @@ def lines_of(month: date) -> dict[Payer, tuple[list[Line], Decimal]]:
     for row, line in (*_usage(month), *_adjustments(month)):
         exact[row["project"], row["team"]].append((line, row["cost"]))
     return {payer: _totalled(lines) for payer, lines in exact.items()}
-
-
-def cents(amount: Decimal) -> Decimal:
-    return amount.quantize(Decimal("0.01"), ROUND_HALF_UP) + 0  # Adding 0 turns -0.00 into 0.00.
 
 
 def _usage(month: date) -> Iterator[tuple[dict[str, Any], Line]]:

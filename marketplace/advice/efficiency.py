@@ -242,7 +242,6 @@ class _Report:
 
     @cached_property
     def _paid_share(self) -> Decimal:
-        usage = Charge.objects.filter(reference=self._job.reference, kind=Kind.USAGE).aggregate(all=Sum("amount"))[
-            "all"
-        ]
+        lines = Charge.objects.filter(reference=self._job.reference, kind=Kind.USAGE)
+        usage = lines.aggregate(all=Sum("amount"))["all"]
         return min(self._job.cost / usage, Decimal(1)) if usage else Decimal(1)

@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Count, Q
 
 from marketplace.catalogue.models import Preset, Scenario
-from marketplace.quoting.words import counted
+from projects.wording import counted
 from scheduler.inventory.models import Node
 from scheduler.jobs.models import Queue
 from scheduler.jobs.units import format_duration, parse_duration_s

@@ -7,8 +7,9 @@ from django.utils.text import slugify
 
 from marketplace.quoting.changes import apply_change, with_change
 from marketplace.quoting.results import Change
-from marketplace.quoting.words import counted, span
+from marketplace.quoting.words import span
 from projects.errors import Invalid
+from projects.wording import counted
 from scheduler.core import fit
 from scheduler.core.types import WHOLE, Node, Shape
 from scheduler.jobs.needs import models_in, shape_of

@@ -11,8 +11,9 @@ from typing import Any
 from billing.gpu_names import words
 from marketplace.quoting.changes import with_change
 from marketplace.quoting.results import Change
-from marketplace.quoting.words import counted, listed
+from marketplace.quoting.words import listed
 from projects.errors import Invalid, Refusal
+from projects.wording import counted
 from scheduler.core import fit
 from scheduler.core.types import WHOLE, Gpu, Node, Shape
 from scheduler.jobs.needs import models_in, shape_of

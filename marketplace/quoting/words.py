@@ -42,9 +42,5 @@ def summary(start: str, cost: Cost) -> str:
     return f"{start.capitalize()}, {price}{bound}"
 
 
-def counted(number: float, noun: str) -> str:
-    return f"{number:,g} {noun}{'' if number == 1 else 's'}"
-
-
 def listed(parts: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

@@ -15,6 +15,7 @@ from marketplace.quoting.plans import Planned, make_plans, store_plans, world_ma
 from scheduler.control.lock import only_one
 from scheduler.jobs.dependencies import earlier_ids
 from scheduler.jobs.models import Job
+from scheduler.jobs.states import State
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +96,7 @@ def _note_unquoted_jobs(planned: Planned, *, after: int) -> None:
 
 
 def _note_first_guesses(learner: Learner, planned: Planned, job_of: Mapping[int, int]) -> None:
-    unstarted = set(Job.objects.filter(started_at=None, state="queued", held=False).values_list("id", flat=True))
+    unstarted = set(Job.objects.filter(started_at=None, state=State.QUEUED, held=False).values_list("id", flat=True))
     for request in planned.plans.snapshot.waiting:
         forecast = planned.plans.jobs.get(request.id)
         if (job_id := job_of[request.id]) in unstarted:

@@ -10,8 +10,9 @@ from portal.api.fields import Seconds
 from portal.api.node_views import OthersSerializer
 from projects.access import require_operator
 from projects.actor import Actor
+from projects.queries import storages_named
 from scheduler.clusters.joining import kubernetes_command
-from scheduler.clusters.queries import Overview, get_cluster, overviews, storages_named, visible_clusters
+from scheduler.clusters.queries import Overview, get_cluster, overviews, visible_clusters
 from scheduler.clusters.services import delete_cluster, save_cluster
 from scheduler.inventory.models import Cluster
 from scheduler.inventory.services import create_enrolment_token, join_command

@@ -8,8 +8,7 @@ from django.utils import timezone
 from django.utils.http import content_disposition_header
 from drf_spectacular.types import OpenApiTypes
 
-from billing.exports.export import Export
-from billing.exports.writing import as_csv, as_json
+from billing.exports.export import Export, file_of_rows
 from portal.config.stalls import while_wanted
 from projects.actor import Actor
 from projects.audit import record
@@ -19,10 +18,7 @@ FILES = {(200, "text/csv"): OpenApiTypes.STR, (200, "application/json"): OpenApi
 
 
 def as_file(name: str, format: str, columns: Sequence[str], rows: Iterator[dict[str, Any]]) -> Export:
-    name = f"gpuyard-{name}-{timezone.localdate()}.{format}"
-    if format == "json":
-        return Export(name, "application/json", as_json(rows))
-    return Export(name, "text/csv; charset=utf-8", as_csv(columns, rows))
+    return file_of_rows(f"gpuyard-{name}-{timezone.localdate()}", format, columns, rows)
 
 
 def audited_export(

@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from portal.api.base import View
-from projects.access import Right, get_project, require, require_auditor, require_operator
+from projects.access import get_managed_project, get_project, require_auditor, require_operator
 from scheduler.isolation.entries import MAX_ENTRIES
 from scheduler.isolation.models import Egress, EgressPolicy
 from scheduler.isolation.queries import egress_policy, isolation
@@ -44,8 +44,7 @@ class ProjectEgress(View):
         summary="Set a project's egress policy", request=EgressPolicySerializer, responses=EgressPolicySerializer
     )
     def put(self, request: Request, slug: str) -> Response:
-        project = get_project(self.actor, slug)
-        require(self.actor, Right.MANAGE, project)
+        project = get_managed_project(self.actor, slug)
         return _shown(set_egress_policy(actor=self.actor, project=project, **self.read(EgressPolicySerializer)))
 
 

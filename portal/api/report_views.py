@@ -4,7 +4,6 @@ from typing import Any
 
 from django.conf import settings
 from django.http import StreamingHttpResponse
-from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -15,7 +14,7 @@ from billing.exports.export import FORMATS, export
 from billing.reports.report import GROUPINGS, make_report
 from billing.reports.selecting import NONE, select
 from portal.api.base import View
-from portal.api.downloads import audited_export
+from portal.api.downloads import FILES, audited_export
 from portal.api.fields import Moment, Money, PeriodQuery
 from projects.access import costed_projects, get_project
 
@@ -133,7 +132,7 @@ class UsageDownload(View):
     @extend_schema(
         summary="Export charges as CSV, JSON or FOCUS 1.2",
         parameters=[ExportQuery],
-        responses={(200, "text/csv"): OpenApiTypes.STR, (200, "application/json"): OpenApiTypes.ANY},
+        responses=FILES,
     )
     def get(self, request: Request) -> StreamingHttpResponse:
         query = self.read_query(ExportQuery)

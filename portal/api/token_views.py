@@ -12,9 +12,9 @@ from rest_framework.views import APIView
 from portal.api.base import View
 from portal.identity import terminal_logins
 from portal.identity.tokens import address_of
-from projects.access import Right, get_project, require, require_user
+from projects.access import get_managed_project, get_project, require_user
 from projects.errors import NotFound, quoted
-from projects.models import ApiToken, Project, Role, User, slug_rule
+from projects.models import ApiToken, Role, User, slug_rule
 from projects.queries import own_tokens, service_accounts_of
 from projects.scopes import Scope, require_scope
 from projects.services.accounts import create_service_account, create_token, retire_service_account, revoke_token
@@ -114,13 +114,8 @@ class OneToken(View):
 
 
 class _AccountsView(View):
-    def managed(self, slug: str) -> Project:
-        project = get_project(self.actor, slug)
-        require(self.actor, Right.MANAGE, project)
-        return project
-
     def account(self, slug: str, name: str) -> User:
-        project = self.managed(slug)
+        project = get_managed_project(self.actor, slug)
         names = [name, f"{name}@{project.slug}.service"]
         if "\0" not in name and (account := project.service_accounts.filter(username__in=names).first()):
             return account
@@ -132,7 +127,7 @@ class ServiceAccounts(_AccountsView):
 
     @extend_schema(summary="List service accounts and their tokens", responses=ListedAccountSerializer(many=True))
     def get(self, request: Request, slug: str) -> Response:
-        return self.page(service_accounts_of(self.managed(slug)), ListedAccountSerializer)
+        return self.page(service_accounts_of(get_managed_project(self.actor, slug)), ListedAccountSerializer)
 
     @extend_schema(
         summary="Create a service account", request=ServiceAccountSerializer, responses={201: ServiceAccountSerializer}

@@ -9,7 +9,7 @@ from django.conf import settings
 from prometheus_client.core import GaugeMetricFamily
 
 from billing.models import Meter
-from billing.months import month_at, month_start, next_month
+from billing.months import month_at, month_end, month_start
 from billing.reports.sums import Selection, add_up
 from portal.metrics.families import MAX_NAMES, Names, gauge
 from projects.models import Project
@@ -23,7 +23,7 @@ _BY_TEAM = "team simulated"
 
 def money_metrics(now: datetime, teams: Names) -> Iterator[GaugeMetricFamily]:
     month = month_at(now)
-    selection = Selection(Project.objects.all(), month_start(month), month_start(next_month(month)))
+    selection = Selection(Project.objects.all(), month_start(month), month_end(month))
     sums: dict[str, dict[tuple[object, ...], Decimal]] = defaultdict(lambda: defaultdict(Decimal))
     for row in add_up(selection, [*_PARTS, *_GPU_TIME, "idle_cost"], by=["team_id", "simulated"]):
         key = teams[row["team_id"]], row["simulated"]

@@ -9,49 +9,29 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from billing.days import ONE_DAY, day_of
-from billing.queries import month_of
+from billing.months import month_of
+from billing.reports.report import GROUP_MEASURES, Group
 from billing.reports.sums import Selection, add_up
 from portal.web.charts import Chart, Series
 from portal.web.formats import percent
 from projects.models import Project
 
-_MEASURES = ("cost", "idle_cost", "gpu_seconds", "busy_gpu_seconds", "idle_gpu_seconds", "unpriced_gpu_seconds")
 _ZERO = Decimal(0)
-
-
-@dataclass(slots=True)
-class Spend:
-    cost: Decimal = _ZERO
-    idle_cost: Decimal = _ZERO
-    gpu_seconds: Decimal = _ZERO
-    busy_gpu_seconds: Decimal = _ZERO
-    idle_gpu_seconds: Decimal = _ZERO
-    unpriced_gpu_seconds: Decimal = _ZERO
-
-    def add(self, row: dict[str, Decimal | None]) -> None:
-        for name in _MEASURES:
-            setattr(self, name, getattr(self, name) + (row[name] or _ZERO))
-
-    @property
-    def idle_share(self) -> float | None:
-        """Of the GPU time that was measured."""
-        measured = self.busy_gpu_seconds + self.idle_gpu_seconds
-        return float(self.idle_gpu_seconds / measured) if measured else None
 
 
 @dataclass(frozen=True, slots=True)
 class Spender:
     kind: str  # "team" or "project"
     slug: str
-    spend: Spend
+    spend: Group
     widths: dict[str, str]
 
 
 @dataclass(frozen=True, slots=True)
 class Month:
     start: datetime
-    totals: Spend
-    simulated: Spend
+    totals: Group
+    simulated: Group
     spenders: list[Spender]  # the largest first
 
 
@@ -60,9 +40,9 @@ def month_so_far(projects: QuerySet[Project]) -> Month:
     start, end = month_of(timezone.now())
     names = {pk: (slug, team) for pk, slug, team in projects.values_list("id", "slug", "team__slug")}
     by_team = len({team for _, team in names.values()} - {None}) > 1
-    totals, simulated = Spend(), Spend()
-    spends: dict[tuple[str, str], Spend] = defaultdict(Spend)
-    for row in add_up(Selection(projects, start, end), _MEASURES, by=["project_id", "simulated"]):
+    totals, simulated = Group(), Group()
+    spends: dict[tuple[str, str], Group] = defaultdict(Group)
+    for row in add_up(Selection(projects, start, end), GROUP_MEASURES, by=["project_id", "simulated"]):
         totals.add(row)
         if row["simulated"]:
             simulated.add(row)
@@ -84,6 +64,6 @@ def daily_chart(projects: QuerySet[Project], unit: str) -> Chart:
     return Chart("Spend by day", [f"{day.day} {day:%b}" for day in days], series, unit)
 
 
-def _widths(spend: Spend, most: Decimal) -> dict[str, str]:
+def _widths(spend: Group, most: Decimal) -> dict[str, str]:
     parts = {"cost": spend.cost, "working": spend.cost - spend.idle_cost}
     return {name: percent(float(max(part, _ZERO) / most) if most > 0 else 0) for name, part in parts.items()}

@@ -11,7 +11,8 @@ from django.db.models import Count, Q, QuerySet
 from django.utils import timezone
 
 from billing.models import Kind, Meter
-from billing.queries import gpu_prices, month_of, visible_charges
+from billing.months import month_of
+from billing.queries import gpu_prices, visible_charges
 from billing.reports.report import totals_of
 from billing.reports.sums import Selection
 from projects.access import require_user

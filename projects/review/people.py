@@ -10,11 +10,18 @@ from django.db.models import Exists, Max, OuterRef, Prefetch, Q, QuerySet, Subqu
 from django.db.models.functions import Coalesce, Greatest
 from django.utils import timezone
 
-from projects.access import audited_projects, get_project, get_team, managed_teams, visible_teams
+from projects.access import (
+    audited_projects,
+    audited_teams,
+    get_project,
+    get_team,
+    managed_teams,
+    nameable_projects,
+    visible_teams,
+)
 from projects.actor import Actor
 from projects.errors import Forbidden
 from projects.models import BY_HAND, ApiToken, Membership, Project, Team, User
-from projects.trail.search import nameable_projects
 
 Scope = Project | Team | None
 COLUMNS = (
@@ -40,10 +47,6 @@ class Person:
     flags: list[str]
     roles: list[Holding]
     tokens: list[tuple[ApiToken, list[str]]]
-
-
-def audited_teams(actor: Actor) -> QuerySet[Team]:
-    return Team.objects.all() if actor.audits else managed_teams(actor)
 
 
 def reviews_anything(actor: Actor) -> bool:

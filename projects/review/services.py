@@ -8,14 +8,14 @@ from django.db import transaction
 from django.db.models import Max, Min, Q, QuerySet
 from django.utils import timezone
 
-from projects.access import audited_projects, require_auditor
+from projects.access import audited_projects, audited_teams, require_auditor
 from projects.actor import Actor
 from projects.audit import record
 from projects.errors import validate
 from projects.models import Membership, Project, Role, Team, User
 from projects.notices.services import notify
 from projects.review.models import AccessReview
-from projects.review.people import Scope, accounts, audited_teams, require_reviewer
+from projects.review.people import Scope, accounts, require_reviewer
 
 _REMIND_EVERY_DAYS = 30
 _PAGE = "/access/"

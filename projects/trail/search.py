@@ -6,9 +6,8 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from projects.access import Right, allowed_projects, get_project, managed_teams
+from projects.access import Right, allowed_projects, get_project, managed_teams, nameable_projects
 from projects.actor import Actor
-from projects.models import Project
 from projects.trail.models import AuditRecord
 
 COLUMNS = ("id", "at", "actor", "address", "token_id", "action", "refused", "project", "target", "details", "position")
@@ -39,10 +38,6 @@ def search(actor: Actor, query: Mapping[str, Any]) -> QuerySet[AuditRecord]:
         records = records.filter(Q(*((f"{name}__icontains", word) for name in fields), _connector=Q.OR))
     given = {name: query[name] for name in _LOOKUPS if query.get(name) not in (None, "")}
     return records.filter(**{_LOOKUPS[name]: value for name, value in given.items()})
-
-
-def nameable_projects(actor: Actor) -> QuerySet[Project]:
-    return Project.objects.all() if actor.audits else allowed_projects(actor)
 
 
 def rows_of(records: QuerySet[AuditRecord], *, flat: bool) -> Iterator[dict[str, Any]]:

@@ -5,11 +5,11 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from projects.access import Right, managed_teams, require, require_operator
+from projects.access import require_manager, require_operator
 from projects.actor import Actor
 from projects.audit import record
 from projects.crypto import encrypt
-from projects.errors import Forbidden, Invalid, Refusal, quoted, suggest, validate
+from projects.errors import Invalid, Refusal, quoted, suggest, validate
 from projects.events import EVENT_TYPES, compose
 from projects.models import Project, Team
 from projects.webhooks.destinations import allowed_addresses, parse_url
@@ -98,12 +98,10 @@ def resend(*, actor: Actor, webhook: Webhook, deliveries: QuerySet[Delivery]) ->
 
 
 def _require_manager(actor: Actor, webhook: Webhook) -> None:
-    if webhook.project:
-        require(actor, Right.MANAGE, webhook.project)
-    elif not webhook.team:
+    if scope := webhook.project or webhook.team:
+        require_manager(actor, scope)
+    else:
         require_operator(actor)
-    elif not managed_teams(actor).filter(pk=webhook.team.pk).exists():
-        raise Forbidden(f"This takes the manager role in the team {webhook.team}.")
 
 
 def _lock(actor: Actor, webhook: Webhook) -> None:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from billing.months import month_at, month_start, next_month
+from billing.months import month_at, month_end, month_start
 from scheduler.budgets.models import Budget, Period
 
 _FAR_OFF = datetime(9000, 1, 1, tzinfo=UTC)
@@ -15,4 +15,4 @@ def period_of(budget: Budget, moment: datetime) -> tuple[datetime, datetime]:
     if budget.period == Period.QUARTER:
         first = first.replace(month=first.month - (first.month - 1) % 3)
         last = first.replace(month=first.month + 2)
-    return month_start(first), month_start(next_month(last))
+    return month_start(first), month_end(last)

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from billing.months import month_at, month_start, next_month
+from billing.months import month_at, month_end
 from projects.access import Right, require, require_user
 from projects.actor import Actor
 from projects.audit import record
@@ -150,7 +150,7 @@ def _raise_quota(actor: Actor, quota: Quota, more: Decimal, *, lasting: bool) ->
     kind = {name: getattr(quota, name) for name in ("team", "project", "resource", "gpu_model", "mig_profile")}
     more = more.quantize(Decimal("0.001"))
     amounts = {"guarantee": more} if quota.ceiling is None else {"ceiling": more}
-    ends_at: datetime | None = None if lasting else month_start(next_month(month_at(timezone.now())))
+    ends_at: datetime | None = None if lasting else month_end(month_at(timezone.now()))
     save_setting(actor=actor, item=Quota(**kind, **amounts, ends_at=ends_at), changed=[*amounts, "ends_at"])
     nudges.ask_for_tick()
 

@@ -1,7 +1,7 @@
 """Clusters as users see them. Each function takes a fixed number of queries."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from django.db.models import BooleanField, Count, ExpressionWrapper, F, Q, QuerySet, Sum
@@ -9,16 +9,13 @@ from django.db.models import BooleanField, Count, ExpressionWrapper, F, Q, Query
 from agents.protocol import Problem
 from projects.access import allowed_projects, require_user
 from projects.actor import Actor
-from projects.errors import Invalid, NotFound, quoted, suggest
-from projects.models import Storage
+from projects.errors import NotFound, quoted, suggest
 from scheduler.clusters.models import Move
 from scheduler.core.amounts import gpu_fraction
 from scheduler.core.types import WHOLE
 from scheduler.inventory.kubernetes import amounts_of, problems_for, problems_of
 from scheduler.inventory.models import USABLE, Agent, Cluster, Device, Node, takes_jobs
 from scheduler.jobs.models import Attempt, Member
-
-KINDS = {"docker": "Docker", "kubernetes": "Kubernetes", "process": "Process", "simulated": "Simulated"}
 
 
 @dataclass(slots=True)
@@ -93,13 +90,6 @@ def get_cluster(actor: Actor, name: str, *, field: str = "") -> Cluster:
     if "\0" not in name and (found := clusters.filter(name=name.strip().lower()).first()):
         return found
     raise NotFound(f"There is no cluster {quoted(name)}. {suggest(name, cluster_names())}", field=field)
-
-
-def storages_named(names: Iterable[str]) -> list[Storage]:
-    known = {storage.name: storage for storage in Storage.objects.all()}
-    if unknown := next((name for name in names if name not in known), None):
-        raise Invalid(f"There is no storage {quoted(unknown)}. {suggest(unknown, known)}", field="storages")
-    return [known[name] for name in names]
 
 
 def visible_moves(actor: Actor, *, cluster: str = "") -> QuerySet[Move]:

@@ -13,6 +13,7 @@ from projects.audit import record
 from projects.errors import Invalid
 from projects.models import AuditRecord
 from projects.services.secrets import without_secrets
+from projects.wording import first_few
 from scheduler.errors import CannotEnter
 from scheduler.gateway.access import require_calling, require_entry
 from scheduler.gateway.doors import Doorway
@@ -71,7 +72,7 @@ def _running_member(actor: Actor, job: Job, task: int | None, rank: int) -> Memb
         member = running[task]
     else:
         indexes = sorted(index for index in running if index is not None)
-        listed = ", ".join(map(str, indexes[:20])) + (", ..." if len(indexes) > 20 else "")
+        listed = first_few(indexes, 20)
         raise Invalid(f"Choose one of the tasks of job {job.pk} that run now: {listed}.", field="task")
     if not member.node.door:
         raise CannotEnter(f"The agent on {member.node} is too old to let anybody in. Ask an operator to upgrade it.")

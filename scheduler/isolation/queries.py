@@ -4,6 +4,7 @@ from django.db.models import Exists, Q, QuerySet
 
 from agents.protocol import comes_from, repository_of
 from projects.models import Project
+from projects.wording import first_few
 from scheduler.inventory.models import Node
 from scheduler.isolation.models import Egress, EgressPolicy, Isolation
 
@@ -35,5 +36,5 @@ def nodes_without_firewall() -> QuerySet[Node]:
 def registry_fault(image: str, registries: Collection[str]) -> str | None:
     if not registries or comes_from(image, registries):
         return None
-    allowed = ", ".join(list(registries)[:10]) + (", ..." if len(registries) > 10 else "")
+    allowed = first_few(list(registries), 10)
     return f"The image {image} is from {repository_of(image)}. This pool runs images only from {allowed}."

@@ -38,6 +38,11 @@ def earlier_ids(spec: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
     return ((key, job_id) for key in CONDITIONS for job_id in spec.get(key) or ())
 
 
+def without_conditions(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """For a job that goes on from this one, and so has nothing left to wait for."""
+    return {key: value for key, value in spec.items() if key not in CONDITIONS}
+
+
 def links_of(spec: Mapping[str, Any], states: Mapping[int, str]) -> list[Link]:
     return [Link(key, job_id, states[job_id]) for key, job_id in earlier_ids(spec) if job_id in states]
 

@@ -9,7 +9,7 @@ from functools import cache
 from django.db import transaction
 from django.utils import timezone
 
-from billing.months import month_at, month_start, next_month
+from billing.months import month_at, month_end
 from projects import changes
 from scheduler import nudges
 from scheduler.budgets.ceilings import Tariff
@@ -117,7 +117,7 @@ def _outlook(
         jobs = Job.objects.filter(pk__in=set(job_of.values())).values_list("id", "needs", "queue__name", "preemptible")
         prices = {pk: price(needs, queue, preemptible, 0).likely for pk, needs, queue, preemptible in jobs}
         hourly = {task: prices[job] for task, job in job_of.items()}
-    return Outlook(starts_s, hourly, (month_start(next_month(month_at(now))) - now).total_seconds())
+    return Outlook(starts_s, hourly, (month_end(month_at(now)) - now).total_seconds())
 
 
 @transaction.atomic

@@ -13,7 +13,7 @@ from projects.actor import Actor
 from projects.audit import record
 from projects.crypto import encrypt
 from projects.errors import InUse, Invalid, NotFound, quoted, suggest, validate
-from projects.models import Storage
+from projects.queries import storages_named
 from projects.services.records import save_named
 from projects.webhooks.destinations import allowed_addresses, parse_url
 from projects.webhooks.signing import new_secret
@@ -141,7 +141,7 @@ def _save(actor: Actor, verb: str, pool: NodePool, values: dict[str, Any]) -> st
     if storages is not None:
         if storages and pool.joining == Joining.LABEL:
             raise Invalid("Kubernetes nodes reach what their cluster does. Give it the storage.", field="storages")
-        pool.storages.set(_storages(storages))
+        pool.storages.set(storages_named(storages))
     if hosts is not None:
         pool.hosts.set(_hosts(pool, hosts))
     if pool.joining == Joining.POWER and not pool.hosts.exists():
@@ -183,14 +183,6 @@ def _check_joining(cluster: Cluster, joining: str) -> None:
         raise Invalid(f"No host can join the Kubernetes cluster {cluster}. Its nodes join by a label.", field="joining")
     if joining == Joining.LABEL and cluster.agents.filter(kubernetes=False, revoked_at=None).exists():
         raise Invalid(f"The cluster {cluster} has hosts, and only Kubernetes nodes have labels.", field="joining")
-
-
-def _storages(names: Sequence[str]) -> list[Storage]:
-    known = {storage.name: storage for storage in Storage.objects.all()}
-    for name in names:
-        if name not in known:
-            raise Invalid(f"There is no storage {quoted(name)}. {suggest(name, known)}", field="storages")
-    return [known[name] for name in names]
 
 
 def _hosts(pool: NodePool, names: Sequence[str]) -> list[Node]:

@@ -1,5 +1,6 @@
 """A pool's state in words. None of them holds an amount of money, since every user may read them."""
 
+from projects.wording import counted
 from scheduler.scaling.models import Mode, NodePool
 from scheduler.scaling.types import Verdict
 
@@ -12,10 +13,6 @@ OBSTACLES = {
     "cooldown": "is cooling down after its last change",
     "threshold": "has reached none of its thresholds",
 }
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def hold_reason(pool: NodePool, verdict: Verdict) -> str:

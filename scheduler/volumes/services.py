@@ -7,6 +7,7 @@ from projects.audit import record
 from projects.errors import InUse
 from projects.models import Volume
 from projects.services.volumes import give_quota
+from projects.wording import first_few
 from scheduler.volumes.queries import unfinished_jobs_with
 from scheduler.volumes.usage import locked, save_standing
 
@@ -37,7 +38,7 @@ def delete_volume(*, actor: Actor, volume: Volume) -> None:
     require(actor, Right.MANAGE, volume.project)
     volume = locked(volume)
     if jobs := unfinished_jobs_with(volume):
-        listed = ", ".join(map(str, jobs[:10])) + (", ..." if len(jobs) > 10 else "")
+        listed = first_few(jobs, 10)
         raise InUse(f"Jobs that have not ended mount {volume}: {listed}. Cancel them, or wait.")
     volume.deleted_at = volume.visit_at = timezone.now()
     volume.key_ciphertext = volume.trouble = ""

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from billing.ledger import Account, Usage, post_usage
 from billing.models import Charge, Meter, Rate
-from billing.queries import totals
 from scheduler.jobs.models import Job
+from tests.ledger.by_line import totals
 from tests.ledger.playing import GIB, KWH, chores, total
 
 MICROSECOND = timedelta(microseconds=1)

@@ -13,13 +13,13 @@ from django.utils import timezone
 
 from billing.models import Charge, DailyCost, Meter, UnsummedCharge
 from billing.months import month_start
-from billing.queries import totals
 from billing.reports import summing
 from billing.reports.outlook import forecast
 from billing.reports.ranking import Ranking, top_references
 from billing.reports.summing import sum_new_charges
 from billing.reports.sums import Selection, add_up, spend, spend_by_project
 from projects.models import Project
+from tests.ledger.by_line import totals
 from tests.support.lines import at, hold
 
 ALL = Project.objects.all()

@@ -10,11 +10,11 @@ from django.urls import reverse
 
 from portal.web.forms.governing import AccessForm, PlatformRoleForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
-from projects.access import Right, allowed_projects, audited_projects, managed_teams, require_operator
+from projects.access import Right, allowed_projects, audited_projects, audited_teams, managed_teams, require_operator
 from projects.actor import Actor
 from projects.errors import Invalid, Refusal
 from projects.models import ApiToken, Project
-from projects.review.people import Holding, Scope, accounts, audited_teams, get_scope, people, reviews_anything
+from projects.review.people import Holding, Scope, accounts, get_scope, people, reviews_anything
 from projects.review.services import finish_review, overdue_projects, platform_is_overdue, visible_reviews
 from projects.services.accounts import revoke_token
 from projects.services.members import get_user, remove_member, set_active

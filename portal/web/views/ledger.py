@@ -12,7 +12,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 
 from billing.models import Kind, Meter, Rate
-from billing.months import month_at, month_start, next_month
+from billing.months import month_at, month_end
 from billing.queries import rates_in_force, visible_charges
 from billing.services import withdraw_rate
 from billing.statements.closing import CLOSE_AFTER
@@ -84,7 +84,7 @@ def statements(request: HttpRequest, actor: Actor) -> HttpResponse:
     totals = dict(visible.order_by().values_list("period").annotate(Sum("total")))
     months = [(period, totals[period.month], list(own)) for period, own in groupby(shown, key=lambda it: it.period)]
     month = month_at(timezone.now() - CLOSE_AFTER)
-    context = {"page": shown, "months": months, "open": month, "closes": month_start(next_month(month)) + CLOSE_AFTER}
+    context = {"page": shown, "months": months, "open": month, "closes": month_end(month) + CLOSE_AFTER}
     return render(request, "costs/statements.html", context)
 
 

@@ -8,9 +8,8 @@ from django.views.decorators.debug import sensitive_post_parameters
 from portal.web.forms.projects import MemberForm, SecretForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
 from portal.web.views.projects import open_project
-from projects.access import Right, allowed_projects, get_project, require
+from projects.access import allowed_projects, get_managed_project, get_project
 from projects.actor import Actor
-from projects.models import Project
 from projects.queries import memberships_of
 from projects.services.members import add_member
 from projects.services.roles import remove_role
@@ -33,7 +32,7 @@ def members(request: HttpRequest, actor: Actor, slug: str) -> HttpResponse:
 
 @page("POST")
 def remove_member(request: HttpRequest, actor: Actor, slug: str, user_id: int) -> HttpResponse:
-    project = _managed_project(actor, slug)
+    project = get_managed_project(actor, slug)
     user = get_object_or_404(project.memberships.filter(user=user_id)[:1]).user
     remove_role(actor=actor, user=user, scope=project)
     messages.success(request, f"{user} no longer has a role of their own in {project}.")
@@ -60,9 +59,3 @@ def remove_secret(request: HttpRequest, actor: Actor, slug: str, name: str) -> H
     delete_secret(actor=actor, project=get_project(actor, slug), name=name)
     messages.success(request, f"The secret {name} is deleted.")
     return redirect("secrets", slug)
-
-
-def _managed_project(actor: Actor, slug: str) -> Project:
-    project = get_project(actor, slug)
-    require(actor, Right.MANAGE, project)
-    return project

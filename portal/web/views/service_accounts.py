@@ -5,7 +5,7 @@ from django.shortcuts import get_object_or_404, redirect
 from portal.web.forms.tokens import ServiceAccountForm, ServiceTokenForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form, server_url
 from portal.web.views.projects import open_project
-from projects.access import Right, get_project, require
+from projects.access import get_managed_project
 from projects.actor import Actor
 from projects.models import ApiToken, Project
 from projects.queries import service_accounts_of
@@ -14,7 +14,7 @@ from projects.services.accounts import create_service_account, create_token, ret
 
 @page("GET", "POST")
 def account_list(request: HttpRequest, actor: Actor, slug: str) -> HttpResponse:
-    project, form = _managed_project(actor, slug), ServiceAccountForm(posted(request))
+    project, form = get_managed_project(actor, slug), ServiceAccountForm(posted(request))
     if form.is_valid():
         with refusals_on(form, {"username": "name", "expires_at": "days"}):
             name, role = form.cleaned_data["name"], form.cleaned_data["role"]
@@ -25,7 +25,7 @@ def account_list(request: HttpRequest, actor: Actor, slug: str) -> HttpResponse:
 
 @page("GET", "POST")
 def add_token(request: HttpRequest, actor: Actor, slug: str, user_id: int) -> HttpResponse:
-    project, form = _managed_project(actor, slug), ServiceTokenForm(posted(request))
+    project, form = get_managed_project(actor, slug), ServiceTokenForm(posted(request))
     account = get_object_or_404(project.service_accounts, pk=user_id)
     if form.is_valid():
         with refusals_on(form, {"expires_at": "days"}):
@@ -38,7 +38,7 @@ def add_token(request: HttpRequest, actor: Actor, slug: str, user_id: int) -> Ht
 
 @page("POST")
 def revoke(request: HttpRequest, actor: Actor, slug: str, token_id: int) -> HttpResponse:
-    project = _managed_project(actor, slug)
+    project = get_managed_project(actor, slug)
     token = get_object_or_404(ApiToken, pk=token_id, user__service_of=project)
     revoke_token(actor=actor, token=token)
     messages.success(request, f"The token {token} is revoked.")
@@ -47,16 +47,10 @@ def revoke(request: HttpRequest, actor: Actor, slug: str, token_id: int) -> Http
 
 @page("POST")
 def retire(request: HttpRequest, actor: Actor, slug: str, user_id: int) -> HttpResponse:
-    account = get_object_or_404(_managed_project(actor, slug).service_accounts, pk=user_id)
+    account = get_object_or_404(get_managed_project(actor, slug).service_accounts, pk=user_id)
     retire_service_account(actor=actor, account=account)
     messages.success(request, f"{account} is retired, and its tokens are revoked.")
     return redirect("service-accounts", slug)
-
-
-def _managed_project(actor: Actor, slug: str) -> Project:
-    project = get_project(actor, slug)
-    require(actor, Right.MANAGE, project)
-    return project
 
 
 def _show_accounts(
