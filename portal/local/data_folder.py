@@ -36,6 +36,7 @@ class Saved(BaseModel):
     older_encryption_keys: list[str] = Field(default=[], repr=False)  # until nothing is left under them
     keys_kept_apart: list[str] = []  # The variables that production was given in place of the keys above.
     tls: TlsChoice | None = None  # Kept, so that a forgotten option does not turn it off.
+    production: bool | None = None  # The same. None: an earlier release wrote this file.
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,12 @@ class DataFolder:
             postgres_password=secrets.token_hex(24),
             redis_password=secrets.token_hex(24),
         )
+
+    def was_production(self) -> bool:
+        if (kept := self.load().production) is not None:
+            return kept
+        settings = self / "stack.env"
+        return settings.is_file() and "GPUYARD_TRIAL=0" in settings.read_text(errors="replace").splitlines()
 
     def save(self, saved: Saved) -> None:
         write_private(self / "keys.json", saved.model_dump_json(indent=2))

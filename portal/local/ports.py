@@ -2,12 +2,19 @@
 
 import random
 import socket
+from argparse import ArgumentTypeError
 
 from portal.local.errors import StackError
 
 LOOPBACK = "127.0.0.1"
 # Below the range that the kernel lends to outgoing connections, so a port that is free now stays free.
 QUIET_PORTS = range(15_000, 32_000)
+
+
+def port_number(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= 65_535):
+        raise ArgumentTypeError(f"{text!r} is not a number from 1 to 65535")
+    return int(text)
 
 
 def try_listening(host: str, port: int) -> None:

@@ -52,7 +52,7 @@ class Stack:
     gateway_port: int | None = None
     demo: bool = False
     tls: TlsChoice | Literal[False] | None = None  # None: as at the last start
-    production: bool = False
+    production: bool | None = None  # None: as at the last start
     new_key: bool = False
     # Not os.environ, to which the settings have added an earlier start's stack.env, maybe of another folder.
     given: dict[str, str] = field(default_factory=lambda: psutil.Process().environ())
@@ -86,6 +86,7 @@ class Stack:
         self.supervisor.stop_orphans()
         self.address.require_free()
         say(f"Starting GPUyard with the data in {self.data.path}")
+        self._plan_production()
         host = Inventory.model_validate_json(self._run_once("agents", "probe", "--runtime", self.runtime))
         if self.production and host.runtime != "docker":
             raise StackError("--production needs a Docker engine, as plain processes are not isolated. Start one.")
@@ -102,6 +103,7 @@ class Stack:
         self._wait_until_ready(reply, since=began)
         saved = self.data.load()
         saved.keys_kept_apart = self._keys_kept_apart(saved)  # Only now, so that a key which was refused can go.
+        saved.production = self.production
         self.data.save(saved)
         if self.proxy:
             self._start_proxy(self.proxy, environment["GPUYARD_SECRET_KEY"])
@@ -122,9 +124,22 @@ class Stack:
                 self.data, self._python("rotation", ["django", "rotate_keys"], environment), say
             ).start()
 
+    def _plan_production(self) -> None:
+        self.was_production = self.data.was_production()
+        if self.production is None:
+            self.production = self.was_production
+            if self.production:
+                say("It keeps --production from the last start. For a trial, give --no-production.")
+        elif self.was_production and not self.production:
+            say(
+                "WARNING: this pool ran with --production, and these options make it a trial, which allows unsafe "
+                "settings and jobs that are not isolated. To go back, start it with --production."
+            )
+
     def _start_servers(self, host: Inventory) -> dict[str, str]:
         """Returns the environment of the processes that use them."""
         saved = self.data.load()
+        saved.production = self.was_production  # Until this start has worked.
         require_keys_kept_apart(saved, self.given)
         if self.new_key:
             add_key(saved, self.given)

@@ -37,6 +37,11 @@ def test_a_production_stack_refuses_a_weak_key_and_then_runs_a_container_over_tl
         assert pool.manage("check_safety").returncode == 0
         pool.stop()
 
+        pool.options = []
+        pool.env["GPUYARD_ALLOWED_HOSTS"] = "*"  # which a trial would take
+        status = pool.launch().process.wait(PATIENCE_S)
+        assert (status, "keeps --production" in pool.output, "[any-host]" in pool.output) == (1, True, True)
+
         del pool.env["GPUYARD_ENCRYPTION_KEYS"]
         status = pool.launch().process.wait(PATIENCE_S)
         assert (status, "set GPUYARD_ENCRYPTION_KEYS as before" in pool.output) == (1, True), pool.output

@@ -1,4 +1,3 @@
-from argparse import ArgumentTypeError
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,13 +9,8 @@ from portal.local.address import Address
 from portal.local.data_folder import DataFolder, TlsChoice
 from portal.local.errors import StackError
 from portal.local.fleet import read_fleet
+from portal.local.ports import port_number
 from portal.local.stack import Stack
-
-
-def port_number(text: str) -> int:
-    if not (text.isdecimal() and 1 <= int(text) <= 65_535):
-        raise ArgumentTypeError(f"{text!r} is not a number from 1 to 65535")
-    return int(text)
 
 
 def tls_choice(options: dict[str, Any]) -> TlsChoice | Literal[False] | None:
@@ -31,6 +25,15 @@ def tls_choice(options: dict[str, Any]) -> TlsChoice | Literal[False] | None:
     if options["no_tls"]:
         raise StackError("--no-tls cannot go with --tls or --tls-cert.")
     return TlsChoice(certificate=certificate, key=key or certificate, ca=ca)
+
+
+def production_choice(options: dict[str, Any]) -> bool | None:
+    for_trials = [it for it in ("no_production", "fleet", "demo", "no_tls") if options[it]]
+    if options["production"] and for_trials:
+        raise StackError(f"--{for_trials[0].replace('_', '-')} is for trials, and cannot go with --production.")
+    if options["production"]:
+        return True
+    return False if for_trials or options["runtime"] == "process" else None
 
 
 class Command(BaseCommand):
@@ -83,15 +86,17 @@ class Command(BaseCommand):
         parser.add_argument("--tls-ca", metavar="FILE", type=Path, help="its root, unless every system trusts that")
         parser.add_argument("--no-tls", action="store_true", help="go back to plain connections")
         parser.add_argument(
-            "--production", action="store_true", help="no trial: TLS, isolated jobs only, and no unsafe setting"
+            "--production",
+            action="store_true",
+            help="no trial: TLS, isolated jobs only, and no unsafe setting; later starts keep it",
         )
+        parser.add_argument("--no-production", action="store_true", help="go back to a trial")
         parser.add_argument("--new-key", action="store_true", help="encrypt all stored data again, under a new key")
 
     def handle(self, *args: Any, **options: Any) -> None:
         usual_data = Path(f"{settings.DATA_DIR}-demo") if options["demo"] else settings.DATA_DIR
         try:
-            if options["production"] and (clash := [it for it in ("fleet", "demo", "no_tls") if options[it]]):
-                raise StackError(f"--{clash[0].replace('_', '-')} is for trials, and cannot go with --production.")
+            production = production_choice(options)
             fleet = read_fleet(options["fleet"]) if options["fleet"] else {}
             demo_nodes = demo_fleet() | cloud_fleet() if options["demo"] else {}
             if twice := sorted(fleet.keys() & demo_nodes.keys()):
@@ -104,7 +109,7 @@ class Command(BaseCommand):
                 fleet=demo_nodes | fleet,
                 demo=options["demo"],
                 tls=tls_choice(options),
-                production=options["production"],
+                production=production,
                 new_key=options["new_key"],
             ).run()
         except StackError as error:
