@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -19,6 +19,7 @@ from portal.local.ports import LOOPBACK
 from portal.tls.authority import RENEW_BEFORE, Authority
 from portal.tls.company import read_identity
 from portal.tls.identity import CertificateError, Identity, as_address
+from portal.tls.names import asked_names, host_in, require_name
 
 LOCAL_JOBS = "*.jobs.localhost"
 LOOK_EVERY_S = 10
@@ -87,7 +88,7 @@ class Certificates:
     def _renew_public(self) -> None:
         public = self._make_public()
         for name in filter(self.public.covers, (self.address.local_name, self.address.public_name)):
-            _require_name(public, name, "the portal's address")
+            require_name(public, name, "the portal's address")
         self.public = _same_authority(public, self.public)
 
     def _try(self, step: Callable[[], None]) -> bool:
@@ -108,11 +109,11 @@ class Certificates:
 
     def _make_public(self) -> Identity:
         if not (self.choice.certificate and self.choice.key):
-            return Authority.of(self.folder).issue([*self._own_names(), *(name for name, _ in self._asked_names())])
+            return Authority.of(self.folder).issue([*self._own_names(), *(name for name, _ in asked_names(self.given))])
         identity = read_identity(self.choice.certificate, self.choice.key, self.choice.ca)
-        for name, setting in self._asked_names():
+        for name, setting in asked_names(self.given):
             if setting != "GPUYARD_ALLOWED_HOSTS":  # Those may be a proxy's.
-                _require_name(identity, name, setting)
+                require_name(identity, name, setting)
         return identity
 
     def _own_names(self) -> list[str]:
@@ -123,27 +124,9 @@ class Certificates:
             return [*names, *_own_addresses()]
         return [*names, self.address.host, str(self.address.ip)]
 
-    def _asked_names(self) -> Iterator[tuple[str, str]]:
-        for setting in ("PUBLIC_URL", "GATEWAY_URL", "GATEWAY_HOST", "AGENT_REDIS_ADDRESS"):
-            if host := self._host_in(f"GPUYARD_{setting}"):
-                yield host, f"GPUYARD_{setting}"
-        if domain := self.given.get("GPUYARD_GATEWAY_DOMAIN", "").strip("*. "):
-            yield f"*.{domain}", "GPUYARD_GATEWAY_DOMAIN"
-        for host in map(str.strip, self.given.get("GPUYARD_ALLOWED_HOSTS", "").split(",")):
-            if host not in ("", "*"):
-                for name in [host[1:], f"*{host}"] if host.startswith(".") else [host]:
-                    yield name, "GPUYARD_ALLOWED_HOSTS"
-
-    def _host_in(self, setting: str) -> str:
-        text = self.given.get(setting, "").strip()
-        try:
-            return urlsplit(text if "://" in text else f"//{text}").hostname or ""
-        except ValueError:
-            raise CertificateError(f"{setting} is not an address: {text!r}.") from None
-
     def _addressed(self, public: Identity) -> Address:
         """The stack's own parts verify the portal like anyone else, so they need a name that is in the certificate."""
-        address, asked = self.address, self._host_in("GPUYARD_PUBLIC_URL")
+        address, asked = self.address, host_in(self.given, "GPUYARD_PUBLIC_URL")
         for setting in ("GPUYARD_PUBLIC_URL", "GPUYARD_GATEWAY_URL"):
             if self.given.get(setting, "").lower().startswith("http://"):
                 raise CertificateError(f"{setting} begins with http://, and TLS is on. Make it https://.")
@@ -191,8 +174,3 @@ def _same_authority(new: Identity, old: Identity) -> Identity:
     if new.authority != old.authority:
         raise CertificateError("The new one has another authority, which needs a restart, and every host to move.")
     return new
-
-
-def _require_name(identity: Identity, name: str, source: str) -> None:
-    if not identity.covers(name):
-        raise CertificateError(f"The certificate is for {', '.join(identity.names)}, and not for {name} ({source}).")

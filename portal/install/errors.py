@@ -1,0 +1,2 @@
+class InstallError(Exception):
+    """Its message names the cause and the cure."""
