@@ -2,7 +2,7 @@
 
     .venv/bin/python benchmarks/drill.py --seed 7
 
-It needs root and Docker, as `./test --all` does. The exit status is 1 if anything was lost. docs/faults.md has the method.
+It needs root and Docker. The exit status is 1 if anything was lost. docs/faults.md has the method.
 """
 
 import argparse

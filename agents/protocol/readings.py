@@ -43,6 +43,8 @@ class Telemetry(Message):
     disk_mib: Total | None = None
     gpus: Annotated[list[GpuReading], Field(max_length=256)] = []
     members: Annotated[list[MemberReading], Field(max_length=5_000)] = []
+    # The members that its engine has a container for, whatever the agent believes. Only `verify_pool` reads it.
+    containers: Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(max_length=5_000)] | None = None
 
 
 class Fault(Message):

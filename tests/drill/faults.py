@@ -247,7 +247,8 @@ def fill_log_disk(scene):
                     while True:
                         ballast.write(bytes(4096))
                 except OSError as error:
-                    assert error.errno == errno.ENOSPC
+                    if error.errno != errno.ENOSPC:
+                        raise
 
             fill()
             yield
