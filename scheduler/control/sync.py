@@ -51,6 +51,8 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
     held = _held_by(node)
     new = [member.id for member in held if member.task_state == State.STARTING and member.id not in reports]
     changes = [change for member in held if (change := _change(node, member, reports.get(member.id), now))]
+    if new and _has_strays(request, held):
+        new = []  # They may hold the same GPUs, as after a restore. This reply has them killed.
     launches, failures = launches_for(agent, new, server_url)
     if changes or failures:
         apply_changes(changes + failures)
@@ -68,9 +70,8 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
     wanted = {member.id for member in held}
     if checked := {report.id: report.health for report in request.members if report.health and report.id in wanted}:
         record_health(checked, now)
-    has_strays = any(report.phase != Phase.EXITED and report.id not in wanted for report in request.members)
     reachable = not (agent.kubernetes and request.status and request.status.unreachable)
-    if node.lost and reachable and not has_strays:
+    if node.lost and reachable and not _has_strays(request, held):
         node.lost = False
         record(Actor(name=f"agent:{agent.name}"), "node.found", target=node)
         nudges.ask_for_tick()
@@ -115,6 +116,11 @@ def _locked_node(agent: Agent, request: SyncRequest) -> Node:
     if request.sequence <= node.sequence:
         raise StaleSync("A later sync of this node has already arrived.", sequence=node.sequence)
     return node
+
+
+def _has_strays(request: SyncRequest, held: list[_Held]) -> bool:
+    wanted = {member.id for member in held}
+    return any(report.phase != Phase.EXITED and report.id not in wanted for report in request.members)
 
 
 def _door(node: Node, door: Door | None) -> str:

@@ -1,3 +1,6 @@
+import re
+
+from agents.protocol import RELEASE
 from scheduler.control.tick import tick
 
 
@@ -95,6 +98,15 @@ def test_versions_that_differ_from_most_of_the_cluster_are_flagged(api, add_host
         ("toolkit", "1.17.8", ["b"], False),
         ("toolkit", "1.9.0", ["a"], True),
     ]
+
+
+def test_operators_see_which_agents_are_behind_the_server(api, cast, add_host, client):
+    for name, version in [("old", "0.1.0"), ("same", RELEASE), ("later", "99.0"), ("odd", "unknown")]:
+        add_host(name, agent_version=version)
+    found = api.operator.read("/versions")
+    assert (found["server"], [each["nodes"] for each in found["results"] if each["behind"]]) == (RELEASE, [["old"]])
+    client.force_login(cast.operator)
+    assert re.findall("Older agent: ([^<]*)", client.get("/nodes/").text) == ["0.1.0"]
 
 
 def test_a_rolling_drain_goes_on_only_as_nodes_come_back_well(api, clock, add_host):
