@@ -61,7 +61,7 @@ def fill(database_url: str, nodes: int, jobs: int) -> dict[str, Any]:
     pool = _add_nodes(nodes, dice)
     with psycopg.connect(database_url, autocommit=True, options="-c TimeZone=UTC") as database:
         load_lines(database, jobs + 1, _DAYS)
-        _add_past(database, nodes)
+        add_past(database, nodes)
         database.execute("ANALYZE")
         while sum_new_charges():
             pass
@@ -139,7 +139,7 @@ def _add_nodes(count: int, dice: random.Random) -> list[tuple[Node, list[Device]
     return list(zip(nodes, devices, strict=True))
 
 
-def _add_past(database: psycopg.Connection, nodes: int) -> None:
+def add_past(database: psycopg.Connection, nodes: int) -> None:
     def insert(model: type[Model], source: str = "past", **columns: str) -> None:
         """Columns that are not given get the model's defaults."""
         fields = model._meta.concrete_fields

@@ -19,15 +19,16 @@ from scheduler.budgets.waivers import waive_excess
 from scheduler.core.types import WHOLE
 from scheduler.costs.accounts import account_of
 from scheduler.costs.bookings import booked_gpus, bookings_since
-from scheduler.costs.cadence import is_due
+from scheduler.costs.cadence import period
 from scheduler.costs.counts import USED_UP, note_counts, take_busy_and_idle, take_used
 from scheduler.jobs.models import Claim, Job, Member
 from scheduler.jobs.moves import lock_jobs
 from scheduler.jobs.states import Reason
 from scheduler.sharing.models import Reservation
 
-_CADENCE = {"shortest": timedelta(seconds=5), "longest": timedelta(minutes=15)}
-_JOBS_PER_BATCH = 200
+_SHORTEST, _LONGEST = timedelta(seconds=5), timedelta(minutes=15)
+_MEMBERS_PER_S = 8
+_JOBS_PER_BATCH = 50  # A sync that tells of one of them waits for the batch.
 
 
 class _Claimed(NamedTuple):
@@ -37,9 +38,16 @@ class _Claimed(NamedTuple):
     milli: int
 
 
+def due_after(age: timedelta, members: int) -> timedelta:
+    """The more members run, the more seldom each is charged, so that a large pool does not flood the ledger."""
+    return period(age, shortest=max(_SHORTEST, timedelta(seconds=members / _MEMBERS_PER_S)), longest=_LONGEST)
+
+
 def meter_running_jobs(*, at_once: bool = False) -> None:
     times = _billable().values_list("attempt__job", "attempt__started_at", "metered_until", "node__last_seen_at")
-    due = sorted({job for job, began, mark, heard in times if at_once or is_due(began, mark, heard, **_CADENCE)})
+    soonest = due_after(timedelta(0), count := len(times))
+    ripe = [row for row in times if at_once or row[3] - row[2] >= soonest]
+    due = sorted({job for job, began, mark, heard in ripe if at_once or heard - mark >= due_after(mark - began, count)})
     for first in range(0, len(due), _JOBS_PER_BATCH):
         with transaction.atomic():
             jobs = lock_jobs(due[first : first + _JOBS_PER_BATCH])
