@@ -181,14 +181,20 @@ def _attempt(task: Task, began: datetime) -> Attempt:
 
 
 def _place(pool: dict[Node, list[Device]], dice: Random) -> list[_Placed]:
+    """Each job goes to the first node with room, until the pool is all but full."""
     placed: list[_Placed] = []
-    for node, free in pool.items():
-        while free:
-            work = draw_work(dice)
-            count, models = work.resources["gpus"], work.resources.get("gpu_models", [""])
-            if count <= len(free) and "nodes" not in work.resources and models[0] in free[0].model:
-                placed.append((work, node, free[:count]))
-                free = free[count:]
+    free, misses = {node: list(devices) for node, devices in pool.items()}, 0
+    while misses < 100:
+        work = draw_work(dice)
+        count, model = work.resources["gpus"], work.resources.get("gpu_models", [""])[0]
+        if node := next((it for it, gpus in free.items() if count <= len(gpus) and model in gpus[0].model), None):
+            resources = {name: value for name, value in work.resources.items() if name != "nodes"}
+            placed.append((work._replace(resources=resources), node, free[node][:count]))
+            free[node] = free[node][count:]
+            if not free[node]:
+                del free[node]
+        else:
+            misses += 1
     return placed
 
 

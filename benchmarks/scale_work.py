@@ -1,4 +1,4 @@
-"""The jobs of the scale benchmark. They have two GPUs on average, so that four to a node fill the pool."""
+"""The jobs of the scale benchmark. They have nearly two GPUs on average, so that over four to a node fill the pool."""
 
 from random import Random
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ MODELS = ("NVIDIA H100", "NVIDIA H100", "NVIDIA A100", "NVIDIA L40S", "Tesla T4"
 TEAMS, PROJECTS, USERS = 20, 100, 500
 MEAN_RUN_S = 2400
 URGENT_QUEUE = "urgent"
-_GPUS = {1: 66, 2: 19, 4: 10.5, 8: 4.5}
+_GPUS = {1: 64, 2: 20, 4: 11, 8: 5}
 _LIMITS_H = (1, 2, 4, 8, 12, 24, 48)
 
 

@@ -1,17 +1,14 @@
 """A plan is a proposal. It is checked again as it is written, in short batches, each gang whole or not at all."""
 
 import logging
-import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import groupby
 
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from agents import journal
-from projects import changes
 from projects.actor import SYSTEM
 from projects.audit import record, signed_record
 from projects.models import AuditRecord
@@ -19,10 +16,10 @@ from scheduler import nudges
 from scheduler.control.checkpoints import Storages
 from scheduler.control.funding import Holds
 from scheduler.control.gangs import free_host_port
-from scheduler.core.types import Cause, Eviction, Start, Wait
+from scheduler.core.types import Cause, Eviction, Start
 from scheduler.inventory.models import USABLE, Device, Node, takes_jobs
 from scheduler.jobs.models import Attempt, Claim, Job, Member, Task
-from scheduler.jobs.moves import lock_jobs, move_task, under_way
+from scheduler.jobs.moves import lock_jobs, move_task
 from scheduler.jobs.resources import placed_on, things_used
 from scheduler.jobs.states import Reason, State
 from scheduler.jobs.stopping import stop_attempt
@@ -54,43 +51,6 @@ def apply_evictions(evictions: Sequence[Eviction], job_of: Mapping[int, int]) ->
     """The victims of one job stop together, and only if it still waits."""
     for beneficiary, its_evictions in groupby(evictions, lambda eviction: eviction.beneficiary):
         _evict(beneficiary, {eviction.victim: eviction.cause for eviction in its_evictions}, job_of)
-
-
-def record_waits(waits: Mapping[int, Wait], job_of: Mapping[int, int]) -> None:
-    """Write each queued job's reason, where it has changed. An array takes that of its first waiting task."""
-    wanted = {job_of[task_id]: waits[task_id] for task_id in sorted(waits, reverse=True)}
-    wordings = {wait: _wording(wait) for wait in set(wanted.values())}
-    queued = Job.objects.filter(state=State.QUEUED, held=False)
-    changed: dict[tuple[str, str, datetime | None], list[int]] = defaultdict(list)
-    topics: set[str] = set()
-    for job_id, project_id, *current in queued.values_list("id", "project", "reason", "message", "start_by"):
-        if (wait := wanted.get(job_id)) and wordings[wait] != tuple(current):
-            changed[wordings[wait]].append(job_id)
-            topics |= {changes.POOL, changes.project_topic(project_id), changes.job_topic(job_id)}
-    for (reason, message, start_by), job_ids in changed.items():
-        # A locked job is about to change anyway, and waiting for it out of order could deadlock.
-        with transaction.atomic():
-            free = queued.filter(pk__in=job_ids).select_for_update(skip_locked=True, no_key=True)
-            Job.objects.filter(pk__in=free.values("pk")).update(reason=reason, message=message, start_by=start_by)
-    if topics:
-        changes.announce(*topics)
-    # An array runs as soon as one task does, and its owner still wants to know why the others do not.
-    arrays = Job.objects.filter(state=State.RUNNING, task_count__gt=1)
-    for job_id, task_count, shown in arrays.values_list("id", "task_count", "message"):
-        wait = wanted.get(job_id)
-        message = f"Some of its tasks wait. {wordings[wait][1]}" if wait else under_way(task_count)
-        if message != shown:
-            arrays.filter(pk=job_id).update(message=message)
-
-
-def _wording(wait: Wait) -> tuple[str, str, datetime | None]:
-    message = f"{wait.message[:1].upper()}{wait.message[1:]}"
-    if wait.start_s is None:
-        return wait.code, f"{message}.", None
-    # Rounded up, since "by 14:20" must not mean 14:20:59.
-    start_by = datetime.fromtimestamp(math.ceil(wait.start_s / 60) * 60, timezone.get_default_timezone())
-    day = "" if start_by.date() == timezone.localdate() else f" on {start_by.day} {start_by:%b}"
-    return wait.code, f"{message} by {start_by:%H:%M %Z}{day}.", start_by
 
 
 @transaction.atomic

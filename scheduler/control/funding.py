@@ -1,7 +1,7 @@
 """Hard budgets in a pass: what the core is told of them, and the last check as a start is written."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
@@ -14,6 +14,7 @@ from scheduler.budgets.ceilings import HOLD_AHEAD, Tariff
 from scheduler.budgets.guard import Purse
 from scheduler.budgets.models import Budget
 from scheduler.budgets.wording import day, money
+from scheduler.control.requests import Waiting
 from scheduler.core.types import Node, Snapshot, Wait
 from scheduler.inventory.queries import load_pool
 from scheduler.jobs.models import Job, Task
@@ -21,7 +22,7 @@ from scheduler.jobs.states import State
 
 
 def with_budgets(
-    snapshot: Snapshot, pool: Sequence[Node], job_of: Mapping[int, int], now: datetime
+    snapshot: Snapshot, pool: Sequence[Node], waiting: Sequence[Waiting], now: datetime
 ) -> tuple[Snapshot, dict[int, Wait]]:
     """The snapshot with headrooms and costs, and apart from it the tasks that would not fit even with no holds."""
     if not (slugs := {request.project for request in snapshot.waiting}):
@@ -43,23 +44,23 @@ def with_budgets(
         for project in covered[budget]:
             tightest.setdefault(project, balance)
 
-    new = Job.objects.filter(project__in=tightest, state=State.QUEUED, held=False, started_at=None)
-    rows = list(new.values_list("id", "project", "ceiling"))
-    holds = {job_id: ceiling for job_id, _, ceiling in rows if ceiling is not None}
-    holds |= _first_hours([job_id for job_id, _, ceiling in rows if ceiling is None], pool)
-    short = {
-        job_id: _over_budget(holds[job_id], tightest[project])
-        for job_id, project, _ in rows
-        if holds[job_id] > tightest[project].unspent
-    }
-    unfunded = {request.id: short[job_of[request.id]] for request in snapshot.waiting if job_of[request.id] in short}
-    unfunded |= {task: wait for task, wait in _unfunded_reruns(found, covered).items() if task in job_of}
-    waiting = tuple(
-        replace(request, cost=holds[job_id]) if (job_id := job_of[request.id]) in holds else request
-        for request in snapshot.waiting
-        if request.id not in unfunded
+    unspent = {project: balance.unspent for project, balance in tightest.items()}
+    hours = _first_hours(
+        {it.job_id for it in waiting if it.is_new and not it.costed and it.project_id in unspent}, pool
     )
-    return replace(snapshot, waiting=waiting, projects=projects, teams=teams_now), unfunded
+    reruns = _unfunded_reruns(found, covered)
+    funded, unfunded = [], {}
+    for job_id, request, project, is_new, costed, _ in waiting:
+        if is_new and project in unspent:
+            request = costed or replace(request, cost=hours[job_id])
+            if request.cost > unspent[project]:
+                unfunded[request.id] = _over_budget(request.cost, tightest[project])
+                continue
+        if request.id in reruns:
+            unfunded[request.id] = reruns[request.id]
+        else:
+            funded.append(request)
+    return replace(snapshot, waiting=tuple(funded), projects=projects, teams=teams_now), unfunded
 
 
 class Holds:
@@ -82,7 +83,7 @@ class Holds:
         return taken
 
 
-def _first_hours(job_ids: Sequence[int], pool: Sequence[Node]) -> dict[int, Decimal]:
+def _first_hours(job_ids: Collection[int], pool: Sequence[Node]) -> dict[int, Decimal]:
     """For services, and for jobs that were ordered before there were ceilings."""
     if not job_ids:
         return {}

@@ -4,17 +4,19 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from scheduler.control.known_rows import KnownRows
 from scheduler.core.types import ENDLESS_S, Placement, Request, Running
 from scheduler.isolation.queries import limited_projects
 from scheduler.jobs.models import Attempt, Claim, Member, Task
 from scheduler.jobs.needs import shape_of
-from scheduler.jobs.states import State
+from scheduler.jobs.states import ON_NODES, State
 
 _JOB_FIELDS = (
     "job",
@@ -32,6 +34,19 @@ _JOB_FIELDS = (
     "job__queue__service_priority",
     "until",
 )
+_RUN_FIELDS = (
+    *("started_at", "ended_at", "reason", "checkpoint_at", "job__is_service", "task"),
+    *(name if name.startswith("job") else f"task__{name}" for name in _JOB_FIELDS),
+)
+
+
+class Waiting(NamedTuple):
+    job_id: int
+    request: Request
+    project_id: int
+    is_new: bool  # its job has never started, and so holds nothing of a budget yet
+    costed: Request | None  # with a new job's ceiling as its cost
+    until: datetime | None
 
 
 class Run(NamedTuple):
@@ -43,16 +58,36 @@ class Run(NamedTuple):
     is_replica: bool = False
 
 
+_waiting: KnownRows[Waiting] = KnownRows(
+    "checkpoint_storage__name", "job__project", "job__state", "job__started_at", "job__ceiling", *_JOB_FIELDS
+)
+_live: KnownRows[Run] = KnownRows(*_RUN_FIELDS)
+
+
 def waiting_tasks() -> QuerySet[Task]:
     return Task.objects.filter(state=State.QUEUED, job__held=False).exclude(not_before__gt=timezone.now())
 
 
-def load_waiting(models: frozenset[str]) -> list[tuple[int, Request]]:
-    """Each with its job's id."""
-    rows = waiting_tasks().order_by("id").values_list("checkpoint_storage__name", "id", *_JOB_FIELDS)
-    now = timezone.now()
-    limited = set(limited_projects().values_list("slug", flat=True))
-    return [(row[1], _filtered(limited, _near(storage, _request(models, now, *row)))) for storage, *row in rows]
+def load_waiting(models: frozenset[str]) -> list[Waiting]:
+    now, limited = timezone.now(), frozenset(limited_projects().values_list("slug", flat=True))
+
+    def waiting(row: Any) -> Waiting:
+        task_id, storage, project_id, state, started_at, ceiling, job_id, *job = row
+        request = _filtered(limited, _near(storage, _request(models, now, task_id, job_id, *job)))
+        is_new = state == State.QUEUED and started_at is None
+        costed = replace(request, cost=ceiling) if is_new and ceiling is not None else None
+        return Waiting(job_id, request, project_id, is_new, costed, until=job[-1])
+
+    # The job's state changes nothing, but lets the database keep away from the jobs that have ended.
+    tasks = waiting_tasks().filter(job__state__in=(State.QUEUED, *ON_NODES))
+    found = _waiting.read(tasks, lambda rows: list(map(waiting, rows)), (models, limited, settings.GPUYARD_GRACE_S))
+    return [_shortened(it, it.until, now) if it.until else it for it in found]
+
+
+def load_live_runs(models: frozenset[str]) -> list[Run]:
+    """An attempt's members and claims never change, so its own row says whether it must be read again."""
+    live = Attempt.objects.filter(ended_at=None)
+    return _live.read(live, partial(_runs, models), (models, settings.GPUYARD_GRACE_S))
 
 
 def load_requests(tasks: QuerySet[Task], models: frozenset[str]) -> list[Request]:
@@ -63,10 +98,10 @@ def load_requests(tasks: QuerySet[Task], models: frozenset[str]) -> list[Request
 
 def load_runs(attempts: QuerySet[Attempt], models: frozenset[str]) -> list[Run]:
     """The attempts are chosen once, so that one that ends meanwhile is still read whole."""
-    own = "id", "started_at", "ended_at", "reason", "checkpoint_at", "job__is_service", "task"
-    rows = list(
-        attempts.values_list(*own, *(name if name.startswith("job") else f"task__{name}" for name in _JOB_FIELDS))
-    )
+    return _runs(models, list(attempts.values_list("id", *_RUN_FIELDS)))
+
+
+def _runs(models: frozenset[str], rows: list[Any]) -> list[Run]:
     placements = _placements([row[0] for row in rows]) if rows else {}
     return [
         Run(
@@ -87,6 +122,17 @@ def load_runs(attempts: QuerySet[Attempt], models: frozenset[str]) -> list[Run]:
     ]
 
 
+def _shortened(waiting: Waiting, until: datetime, now: datetime) -> Waiting:
+    """A replica that must end by some time has less left in each pass."""
+    limit_s = _seconds_to(until, now) + settings.GPUYARD_GRACE_S
+    costed = waiting.costed and replace(waiting.costed, limit_s=limit_s)
+    return waiting._replace(request=replace(waiting.request, limit_s=limit_s), costed=costed)
+
+
+def _seconds_to(until: datetime, since: datetime) -> int:
+    return max(math.ceil((until - since).total_seconds()), 1)
+
+
 def _near(storage: str | None, request: Request) -> Request:
     """A task that has left a checkpoint needs nodes that reach it."""
     if storage is None:
@@ -94,7 +140,7 @@ def _near(storage: str | None, request: Request) -> Request:
     return replace(request, shape=replace(request.shape, storages=request.shape.storages | {storage}))
 
 
-def _filtered(limited: set[str], request: Request) -> Request:
+def _filtered(limited: frozenset[str], request: Request) -> Request:
     return replace(request, shape=replace(request.shape, needs_filter=True)) if request.project in limited else request
 
 
@@ -118,7 +164,7 @@ def _request(
     until: datetime | None,
 ) -> Request:
     if until:
-        limit_s = max(math.ceil((until - since).total_seconds()), 1)
+        limit_s = _seconds_to(until, since)
     elif open_ended:
         limit_s = ENDLESS_S
     return Request(

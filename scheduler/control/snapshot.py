@@ -7,11 +7,10 @@ from datetime import datetime
 from scheduler.control.clusters import has_several_clusters, load_moves, with_clusters
 from scheduler.control.funding import with_budgets
 from scheduler.control.memory import load_promises
-from scheduler.control.requests import load_runs, load_waiting
+from scheduler.control.requests import load_live_runs, load_waiting
 from scheduler.core.history import History
 from scheduler.core.types import Booking, Node, Snapshot, Wait
 from scheduler.inventory.queries import load_pool
-from scheduler.jobs.models import Attempt
 from scheduler.jobs.needs import models_in
 from scheduler.sharing.loading import load_accounts, load_bookings, load_maintenance
 from scheduler.sharing.models import Reservation
@@ -37,20 +36,20 @@ def load_snapshot(
     models = models_in((*pool, *to_come))
     # Waiting tasks come first, so that one that is requeued meanwhile is not listed twice.
     waiting = load_waiting(models)
-    runs = load_runs(Attempt.objects.filter(ended_at=None), models)
+    runs = load_live_runs(models)
     several = has_several_clusters((*pool, *to_come))
     if moves := load_moves() if several else ():
         running = {run.running.request.id for run in runs}
-        if {move.id for move in moves} - running - {request.id for _, request in waiting}:
+        if {move.id for move in moves} - running - {it.request.id for it in waiting}:
             # It was requeued between the two reads, and its place must be held in this pass too.
-            waiting = [each for each in load_waiting(models) if each[1].id not in running]
+            waiting = [each for each in load_waiting(models) if each.request.id not in running]
     projects, teams = load_accounts(models)
     bookings = load_bookings(now)
     snapshot = Snapshot(
         now_s=now.timestamp(),
         nodes=pool,
         running=tuple(run.running for run in runs),
-        waiting=tuple(request for _, request in waiting),
+        waiting=tuple([it.request for it in waiting]),
         projects=projects,
         teams=teams,
         bookings=tuple(bookings.values()),
@@ -59,8 +58,8 @@ def load_snapshot(
         history=history,
         moves=moves,
     )
-    job_of = {request.id: job_id for job_id, request in waiting} | {run.running.request.id: run.job_id for run in runs}
-    snapshot, unfunded = with_budgets(snapshot, (*pool, *to_come), job_of, now)
+    job_of = {it.request.id: it.job_id for it in waiting} | {run.running.request.id: run.job_id for run in runs}
+    snapshot, unfunded = with_budgets(snapshot, (*pool, *to_come), waiting, now)
     if several:
         snapshot = with_clusters(snapshot, (*pool, *to_come), job_of, now, by_hand)
     return Loaded(snapshot, job_of, bookings, unfunded)

@@ -3,7 +3,7 @@
 from django.utils import timezone
 
 from scheduler.control import health, upkeep
-from scheduler.control.apply import apply_evictions, apply_starts, record_waits
+from scheduler.control.apply import apply_evictions, apply_starts
 from scheduler.control.clusters import some_job_may_migrate
 from scheduler.control.egress import stop_unguarded_attempts
 from scheduler.control.lock import only_tick
@@ -12,14 +12,20 @@ from scheduler.control.moving import apply_moves, settle_moves
 from scheduler.control.requests import waiting_tasks
 from scheduler.control.snapshot import load_snapshot
 from scheduler.control.spending import watch_spending
+from scheduler.control.tick_times import timed_tick
+from scheduler.control.waits import record_waits
 from scheduler.core.decide import decide
+from scheduler.core.kept import KeptState
 from scheduler.inventory.upgrades import advance_rolling_drains
 from scheduler.scaling.waits import with_pools
 from scheduler.serving.controller import steer_services
 from scheduler.serving.waits import record_replica_waits
 from scheduler.sharing.loading import load_policy
 
+_kept = KeptState()
 
+
+@timed_tick()
 def tick() -> bool:
     """Returns False, having done nothing, if another tick is under way."""
     with only_tick() as admitted:
@@ -37,7 +43,7 @@ def tick() -> bool:
             history = learn(policy)
             if waiting_tasks().exists() or some_job_may_migrate():
                 loaded = load_snapshot(now, history=history)
-                plan = decide(loaded.snapshot, policy)
+                plan = decide(loaded.snapshot, policy, _kept)
                 apply_starts(plan.starts, loaded.job_of)
                 # Promises come first: after a crash in between, the room that victims leave still has its owner.
                 if plan.promises != loaded.snapshot.promises:

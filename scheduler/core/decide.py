@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from scheduler.core.explain import Explainer
+from scheduler.core.kept import KeptState
 from scheduler.core.migration import Migration
 from scheduler.core.state import State
 from scheduler.core.sweep import Sweep
@@ -24,12 +25,17 @@ def _without_collector() -> Iterator[None]:
 
 
 @_without_collector()
-def decide(snapshot: Snapshot, policy: Policy) -> Plan:
-    sweep = Sweep(State(snapshot, policy), snapshot.now_s, thorough=True)
+def decide(snapshot: Snapshot, policy: Policy, kept: KeptState | None = None) -> Plan:
+    """With the same `kept` in every call, the plans are the same, and what has not changed is not worked out again."""
+    state = kept.take(snapshot, policy) if kept else State(snapshot, policy)
+    sweep = Sweep(state, snapshot.now_s, thorough=True)
     sweep.run()
     _migrate(sweep)
     # Reasons come last, so that they describe what the next pass will find.
     waits = Explainer(sweep).waits()
+    if kept:
+        sweep.close()
+        kept.put_back(state)
     return Plan(tuple(sweep.starts), waits, tuple(sweep.evictions), tuple(sweep.promises), tuple(sweep.moves))
 
 

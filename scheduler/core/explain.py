@@ -15,6 +15,7 @@ from scheduler.core.types import WHOLE, Promise, Request, Resource, Wait
 
 _HOST_RESOURCES = {CPU: Resource("cpus"), MEMORY: Resource("memory")}
 _PROMISED = {"protected": "it is next in line, to start", "reserved": "reserved to start"}
+_BEHIND = Wait("behind", "waits behind an earlier job")
 _KEPT = {
     "maintenance": ("maintenance", "down for maintenance", "planned maintenance"),
     "booking": ("booked", "booked by another project", "another project's booking"),
@@ -33,8 +34,15 @@ class Explainer:
 
     def waits(self) -> dict[int, Wait]:
         waits: dict[int, Wait] = {}
+        short_of_room: dict[Need, Wait] = {}  # the commonest case, which is the same for everybody
+        admit = self._state.quotas.admit
         for cohort in self._state.queue.cohorts.values():
-            wait = self._why(cohort.jobs[0], cohort.need)
+            request, need = cohort.jobs[0], cohort.need
+            leeway = admit(request, need)
+            if leeway is not UNBOUNDED or (wait := short_of_room.get(need)) is None:
+                wait = leeway if isinstance(leeway, Wait) else self._obstacle(request, need, leeway)
+                if leeway is UNBOUNDED and not need.shares and not self._timeline.free.fits(need, ""):
+                    short_of_room[need] = wait
             for request in cohort.jobs:
                 waits[request.id] = wait
         for promise in self._sweep.promises:
@@ -54,10 +62,6 @@ class Explainer:
         code = "reserved" if promise.kind == "reserved" else obstacle.code
         return Wait(code, f"{obstacle.message}; {ending}", start_s)
 
-    def _why(self, request: Request, need: Need) -> Wait:
-        leeway = self._state.quotas.admit(request, need)
-        return leeway if isinstance(leeway, Wait) else self._obstacle(request, need, leeway)
-
     def _obstacle(self, request: Request, need: Need, leeway: Leeway) -> Wait:
         timeline, project = self._timeline, request.project
         if not timeline.free.fits(need, project, leeway):
@@ -73,7 +77,7 @@ class Explainer:
             unlent = timeline.unlent(request, need, leeway, moments)
             if isinstance(unlent, Limit) or not timeline.room_now(moments).fits(need, project, unlent):
                 return self._guaranteed(request, need, leeway)
-        return Wait("behind", "waits behind an earlier job")
+        return _BEHIND
 
     def _others(self, request: Request, moments: tuple[Moment, ...]) -> tuple[Moment, ...]:
         """A job is not held back by the room that is kept for it."""

@@ -54,6 +54,7 @@ class Need:
     shares: bool  # whether that is less than a whole one
     cpu: Amount
     memory: Amount
+    size: int  # Needs with the same number are alike to any quota of GPUs or jobs.
 
 
 class Needs:
@@ -65,6 +66,7 @@ class Needs:
         self._needs: dict[Shape, Need] = {}
         self._hardware: dict[Hashable, Hardware] = {}
         self._shares: dict[Hashable, Amount] = {}
+        self._sizes: dict[Hashable, int] = {}
 
     def of(self, shape: Shape) -> Need:
         if (need := self._needs.get(shape)) is None:
@@ -72,8 +74,10 @@ class Needs:
             cpu = self._amount(shape.cpu_milli, DEFAULT_CPU_MILLI, CPU, shape.gpu_milli, hardware)
             memory = self._amount(shape.memory_mib, DEFAULT_MEMORY_MIB, MEMORY, shape.gpu_milli, hardware)
             milli = min(shape.gpu_milli, WHOLE)
+            counted = shape.nodes * shape.gpu_milli, shape.mig_profile, hardware.models
+            size = self._sizes.setdefault(counted, len(self._sizes))
             need = self._needs[shape] = Need(
-                shape, hardware, fit.gpu_count(shape), milli, 0 < milli < WHOLE, cpu, memory
+                shape, hardware, fit.gpu_count(shape), milli, 0 < milli < WHOLE, cpu, memory, size
             )
         return need
 

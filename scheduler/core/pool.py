@@ -154,12 +154,18 @@ class Pool:
     def load_in_service(self, run: Run) -> Load:
         """The part of a run that `total` counts: not what is on closed nodes, or on failed or vanished GPUs."""
         placements = run.running.placements
+        if len(placements) == 1 and placements[0].node in self._open and self._usable.issuperset(placements[0].gpus):
+            return run.load
         kept = tuple(
             it if self._usable.issuperset(it.gpus) else replace(it, gpus=tuple(self._usable.intersection(it.gpus)))
             for it in placements
-            if it.node in self.columns and self.nodes[self.columns[it.node]].open
+            if it.node in self._open
         )
         return run.load if kept == placements else self.run_of(replace(run.running, placements=kept)).load
+
+    @cached_property
+    def _open(self) -> frozenset[str]:
+        return frozenset(node.name for node in self.nodes if node.open)
 
     @cached_property
     def _usable(self) -> frozenset[str]:

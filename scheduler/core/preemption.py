@@ -45,6 +45,13 @@ class Preemption:
             or len(self._failed) >= MAX_FAILED_SEARCHES
         )
 
+    def may_help(self, project: str, priority: int) -> bool:
+        """Whether such a job has a right to evict anything, as things stand."""
+        if self.spent:
+            return False
+        rights = [Right(project, priority, it) for it in (None, *self._state.quotas.unused_guarantees(project))]
+        return bool(self._timeline.open_bookings(project)) or any(self.rights.eligible(it) is not None for it in rights)
+
     def make_room(self, request: Request, need: Need, leeway: Leeway) -> Made | None:
         """Marks the victims as stopping in the state, and gives the placements that the job will have."""
         if self.spent:

@@ -1,7 +1,7 @@
 """What teams and projects hold, against their ceilings, guarantees and budgets, and arrays against their throttles."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from math import inf
@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 from scheduler.core.amounts import Load, Tally, counts_as, number, quantity
 from scheduler.core.needs import UNBOUNDED, Leeway, Need
 from scheduler.core.types import Project, Quota, Request, Resource, Team, Wait
+
+_ZERO, _ENDLESS = Decimal(0), Decimal("Infinity")
 
 
 @dataclass(slots=True, eq=False)
@@ -67,6 +69,16 @@ class Entitlement(NamedTuple):
     leeway: Leeway
 
 
+@dataclass(slots=True)
+class _Answers:
+    """What a project's jobs have been told since anything changed. Thousands of them ask the same."""
+
+    affordable: Decimal
+    counts_hosts: bool  # some quota is of CPUs or memory
+    admitted: dict[Hashable, Leeway | Wait] = field(default_factory=dict)
+    entitled: dict[Hashable, Entitlement | None] = field(default_factory=dict)
+
+
 def asked(need: Need, resource: Resource) -> float:
     """The least of the resource that the job takes, if its GPUs are of the resource's models."""
     shape = need.shape
@@ -115,6 +127,7 @@ class Quotas:
         self._group_sizes: Counter[str] = Counter()
         self._sharing_a_cost: Counter[tuple[str, str, Decimal]] = Counter()
         self._limits: dict[tuple[Account, bool], list[Limit]] = {}
+        self._answers: dict[str, _Answers] = {}
         self.next_change_s = -inf
         self.set_time(now_s)
 
@@ -129,12 +142,23 @@ class Quotas:
         self.next_change_s = min((date for date in dates if date is not None and date > now_s), default=inf)
         self.guaranteed = {name for name, own in self._accounts.items() if any(it.guarantees for it in own)}
         self._limits.clear()
+        self._answers.clear()
         return True
+
+    def set_headrooms(self, projects: Mapping[str, Project], teams: Mapping[str, Team]) -> None:
+        """Forgets what has been spent. The same accounts must have budgets as before."""
+        for name, project in projects.items():
+            self.projects[name].headroom = project.headroom
+        for name, team in teams.items():
+            self.teams[name].headroom = team.headroom
+        self._sharing_a_cost.clear()
+        self._answers.clear()
 
     def accounts(self, project: str) -> tuple[Account, ...]:
         return self._accounts.get(project, ())
 
     def add(self, request: Request, load: Load, sign: int, *, staying: bool) -> None:
+        self._answers.clear()
         if request.group:
             self._group_sizes[request.group] += sign
         for account in self._accounts.get(request.project, ()):
@@ -146,6 +170,7 @@ class Quotas:
                 self._limits.pop((account, True), None)
 
     def spend(self, request: Request, sign: int) -> None:
+        self._answers.clear()
         if request.cost and request.group:
             key = request.project, request.group, request.cost
             self._sharing_a_cost[key] += sign
@@ -158,11 +183,26 @@ class Quotas:
     def admit(self, request: Request, need: Need) -> Leeway | Wait:
         if request.group_limit is not None and self._group_sizes[request.group] >= request.group_limit:
             return Wait("throttle", f"its array runs at most {request.group_limit:,} at a time")
+        if not self.enforced:
+            return UNBOUNDED
+        answers = self._answers.get(request.project) or self._begin_answers(request.project)
+        if request.cost > answers.affordable:
+            return self._admit(request, need)
+        key = need if answers.counts_hosts else need.size
+        return answers.admitted.get(key) or answers.admitted.setdefault(key, self._admit(request, need))
+
+    def _begin_answers(self, project: str) -> _Answers:
+        accounts = self.accounts(project)
+        affordable = min((max(it.headroom, _ZERO) for it in accounts if it.headroom is not None), default=_ENDLESS)
+        counts_hosts = any(quota.resource.kind in ("cpus", "memory") for it in accounts for quota in it.quotas)
+        return self._answers.setdefault(project, _Answers(affordable, counts_hosts))
+
+    def _admit(self, request: Request, need: Need) -> Leeway | Wait:
         leeway = UNBOUNDED
         for account in self._accounts.get(request.project, ()):
             if (
                 account.headroom is not None
-                and request.cost > max(account.headroom, Decimal(0))
+                and request.cost > max(account.headroom, _ZERO)
                 and not self._sharing_a_cost[request.project, request.group, request.cost]
             ):
                 # The headroom is left out, since it moves with every metering.
@@ -182,6 +222,20 @@ class Quotas:
             yield from self._left(account, guarantee=False)
 
     def entitlement(self, project: str, need: Need, leeway: Leeway) -> Entitlement | None:
+        if project not in self.guaranteed:
+            return None
+        answers = self._answers.get(project) or self._begin_answers(project)
+        if (key := (need if answers.counts_hosts else need.size, leeway)) not in answers.entitled:
+            answers.entitled[key] = self._entitlement(project, need, leeway)
+        return answers.entitled[key]
+
+    def unused_guarantees(self, project: str) -> Iterator[Account]:
+        """The accounts that some job of the project might be entitled by."""
+        for account in self.accounts(project):
+            if any(limit.left > 0 or limit.resource.kind != "gpus" for limit in self._left(account, guarantee=True)):
+                yield account
+
+    def _entitlement(self, project: str, need: Need, leeway: Leeway) -> Entitlement | None:
         for account in self.accounts(project):
             if not account.guarantees:
                 continue

@@ -4,6 +4,8 @@ from functools import cached_property
 from math import log
 from typing import TypeVar
 
+import numpy as np
+
 from scheduler.core.amounts import gpu_fraction
 from scheduler.core.claims import Floats
 from scheduler.core.fairshare import Pressures
@@ -18,6 +20,7 @@ GAIN_PER_DAY = 0.5
 # Protecting a job idles GPUs, so one that fits now goes first unless it is much worse. The handicap fades with age.
 _BLOCKED_HANDICAP = 5
 _HANDICAP_HALVES_AFTER_S = 4 * 3600
+_MANY = 100  # cohorts, from which arrays are quicker
 
 Rank = tuple[float, float, int, Cohort]
 _Ages = TypeVar("_Ages", float, Floats)
@@ -43,6 +46,25 @@ class Ranking:
             rank += handicap(age_s)
         # Cut short, so that the order of additions never breaks a tie.
         return (rank + 1e-7) // 1e-6, first.submitted_s, first.id, cohort
+
+    def of_each(self, cohorts: list[Cohort], free: Room) -> list[Rank]:
+        """The same as `of`, and several times as quick for a long queue."""
+        state = self._state
+        if len(cohorts) < _MANY or state.policy.order == "arrival":
+            return [self.of(cohort, free) for cohort in cohorts]
+        firsts, since_s = [cohort.jobs[0] for cohort in cohorts], state.queue.waiting_since_s
+        ages_s = np.maximum(self._now_s - np.array([since_s(it) if it.group else it.submitted_s for it in firsts]), 0)
+        revisions = {owner: times.revision for owner, times in state.history.run_times.items()}
+        works = [it.log_work if it.revision == revisions.get(it.owner, 0) else self._log_work(it) for it in cohorts]
+        ranks = np.array(works) - GAIN_PER_DAY * ages_s / 86_400
+        if len(self._owners) > 1:
+            pressures = {owner: self._pressures.of(owner) for owner in {it.owner for it in cohorts}}
+            ranks += state.policy.fair_share_strength * np.array([pressures[it.owner] for it in cohorts])
+        fitting = {need for need in {it.need for it in cohorts} if not need.shares and free.fits(need, "")}
+        fits = [free.fits(it.need, it.owner[0]) if it.need.shares else it.need in fitting for it in cohorts]
+        ranks += np.where(fits, 0, handicap(ages_s))
+        cut = ((ranks + 1e-7) // 1e-6).tolist()
+        return [(rank, it.submitted_s, it.id, cohort) for rank, it, cohort in zip(cut, firsts, cohorts, strict=True)]
 
     def changed(self, project: str) -> None:
         """Call it when the project has started a job."""

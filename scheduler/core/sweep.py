@@ -153,7 +153,9 @@ class Sweep:
                 for cohort in self._levels[priority]
                 if cohort.owner[0] in quotas.guaranteed and cohort.owner[0] not in outranked
             ]
-            if inside := [cohort for cohort in cohorts if cohort.jobs and self._inside_guarantee(cohort.jobs[0])]:
+            owed = {project for project in quotas.guaranteed if any(quotas.unused_guarantees(project))}
+            hopeful = [cohort for cohort in cohorts if cohort.jobs and cohort.owner[0] in owed]
+            if inside := [cohort for cohort in hopeful if self._inside_guarantee(cohort.jobs[0])]:
                 for higher in priorities[: priorities.index(priority) + 1]:
                     self._serve_overdue(higher)
                 self._serve(priority, inside, only_guaranteed=True)
@@ -198,11 +200,13 @@ class Sweep:
                 heappush(heap, (since_s(cohort.jobs[0]), cohort.jobs[0].id, cohort))
 
     def _serve(self, priority: int, cohorts: list[Cohort], *, only_guaranteed: bool = False) -> None:
-        heap = self._in_order(priority, cohorts)
+        heap, hopeless = self._in_order(priority, cohorts), 0
         while heap and not self._finished():
             cohort = heappop(heap)[-1]
             request = cohort.jobs[0]
             if priority <= self._protected_priority and not self._has_a_chance(cohort):
+                if (hopeless := hopeless + 1) > len(heap) / 100:  # The room has probably run out.
+                    heap, hopeless = self._thinned(priority, heap), 0
                 continue
             # A rank only worsens as jobs start, so it is enough to bring it up to date when its turn comes.
             if self.starts and heap and (rank := self._ranking.of(cohort, self.timeline.free)) > heap[0]:
@@ -216,8 +220,12 @@ class Sweep:
             elif cohort.jobs:
                 heappush(heap, self._ranking.of(cohort, self.timeline.free))
             if outcome is _Outcome.KEPT_FOR:
-                heap = [rank for rank in heap if self._has_a_chance(rank[-1])]
-                heapify(heap)
+                heap = self._thinned(priority, heap)
+
+    def _thinned(self, priority: int, heap: list[Rank]) -> list[Rank]:
+        hopeful = set(self._with_a_chance(priority, [rank[-1] for rank in heap]))
+        heapify(heap := [rank for rank in heap if rank[-1] in hopeful])
+        return heap
 
     def _in_order(self, priority: int, cohorts: list[Cohort]) -> list[Rank]:
         """A heap. Ranking is the dear part of a pass, so it leaves out the cohorts that nothing could come of."""
@@ -225,15 +233,25 @@ class Sweep:
             return []
         cohorts = [cohort for cohort in cohorts if cohort.jobs and cohort not in self._blocked]
         if priority <= self._protected_priority:
-            cohorts = list(filter(self._has_a_chance, cohorts))
-        heap = [self._ranking.of(cohort, self.timeline.free) for cohort in cohorts]
+            cohorts = self._with_a_chance(priority, cohorts)
+        heap = self._ranking.of_each(cohorts, self.timeline.free)
         heapify(heap)
         return heap
 
+    def _with_a_chance(self, priority: int, cohorts: list[Cohort]) -> list[Cohort]:
+        evicting: set[str] = set()
+        if preemption := self._preemption:
+            evicting = {it for it in {cohort.owner[0] for cohort in cohorts} if preemption.may_help(it, priority)}
+        free = self.timeline.free
+        too_large = {need for need in {it.need for it in cohorts} if not (need.shares or free.fits(need, ""))}
+        return [it for it in cohorts if it.owner[0] in evicting or (it.need not in too_large and self._has_room(it))]
+
     def _has_a_chance(self, cohort: Cohort) -> bool:
+        preemption, request = self._preemption, cohort.jobs[0]
+        return self._has_room(cohort) or bool(preemption and preemption.may_help(request.project, request.priority))
+
+    def _has_room(self, cohort: Cohort) -> bool:
         timeline, request = self.timeline, cohort.jobs[0]
-        if self._may_evict():
-            return True
         if not timeline.free.fits(cohort.need, request.project):
             return False
         moments = timeline.moments_from_now(request, request.limit_s, borrow=request.preemptible)

@@ -1,16 +1,33 @@
 import re
+import time
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from django.db.models import BooleanField, Count, ExpressionWrapper, F, FilteredRelation, Prefetch, Q, QuerySet, Sum
+from django.db.models import Count, F, FilteredRelation, Prefetch, Q, QuerySet, Sum
 
 from projects.access import require_user
 from projects.actor import Actor
 from projects.crypto import digest
 from projects.errors import NotFound, Unauthenticated, quoted, suggest
 from scheduler.core import types as core
-from scheduler.inventory.models import USABLE, Agent, Device, Node, NodeState
+from scheduler.inventory.models import Agent, Device, Node
+from scheduler.inventory.pool_tables import NodeRow, Tables, read_tables
 from scheduler.inventory.reach import Reach
+
+# Loads only break ties between places, and in a large pool some node has new ones at every moment.
+_FRESH_LOADS_UP_TO = 50
+_LOADS_LAST_S_PER_NODE = 0.05
+_LOADS_LAST_AT_MOST_S = 60
+
+
+class _Copy(NamedTuple):
+    nodes: tuple[core.Node, ...] = ()
+    digest: str = ""
+    read_at_s: float = 0
+
+
+_copy = _Copy()
 
 
 def agent_for_token(token: str) -> Agent:
@@ -59,46 +76,55 @@ def all_gpus_are_simulated(pool: Sequence[core.Node]) -> bool:
 
 
 def load_pool() -> tuple[core.Node, ...]:
-    """The nodes as the scheduling core sees them."""
-    nodes = list(Node.objects.filter(retired=False).select_related("agent__cluster"))
-    loads = {(node.pk, gpu["uuid"]): gpu.get("utilisation") for node in nodes for gpu in node.telemetry.get("gpus", ())}
+    """The nodes as the scheduling core sees them. A process keeps its copy until the database's differs."""
+    global _copy
+    copy, now_s = _copy, time.monotonic()
+    is_small = len(copy.nodes) <= _FRESH_LOADS_UP_TO
+    lasts_s = min(len(copy.nodes) * _LOADS_LAST_S_PER_NODE, _LOADS_LAST_AT_MOST_S)
+    is_recent = is_small or 0 <= now_s - copy.read_at_s < lasts_s
+    digest, tables = read_tables(unless=copy.digest if is_recent else "", watch_loads=is_small)
+    if tables:
+        copy = _copy = _Copy(_core_nodes(tables), digest, now_s)
+    return copy.nodes
+
+
+def _core_nodes(tables: Tables) -> tuple[core.Node, ...]:
+    nodes, devices, ways, told, loads = tables
+    cpu_loads = {node: load for node, load, _ in loads}
+    gpu_loads = {(node, uuid): load for node, _, own in loads for uuid, load in own or ()}
     gpus: dict[int, list[core.Gpu]] = defaultdict(list)
     indexes: dict[int, list[int]] = defaultdict(list)
-    devices = Device.objects.filter(present=True, node__retired=False).values_list(
-        "node", "index", "uuid", "model", "memory_mib", "mig_profile", ExpressionWrapper(USABLE, BooleanField()), "numa"
-    )
-    for node_id, index, uuid, model, memory_mib, mig_profile, usable, numa in devices:
-        load = loads.get((node_id, uuid))
-        gpus[node_id].append(core.Gpu(uuid, model, memory_mib, mig_profile, usable=usable, load=load, numa=numa))
-        indexes[node_id].append(index)
-    reach = Reach()
+    for node, index, uuid, model, memory_mib, mig_profile, usable, numa in devices:
+        gpus[node].append(core.Gpu(uuid, model, memory_mib, mig_profile, usable, gpu_loads.get((node, uuid)), numa))
+        indexes[node].append(index)
+    reach = Reach((ways, told))
     return tuple(
         core.Node(
             name=node.name,
             cpu_milli=node.cpu_milli,
             memory_mib=node.memory_mib,
-            gpus=tuple(gpus[node.pk]),
+            gpus=tuple(gpus[node.id]),
             cuda=parse_cuda(node.cuda_version),
-            simulated=node.simulated,
+            simulated=(simulated := node.runtime == "simulated"),
             runs_containers=node.runtime != "process",
             has_door=bool(node.door),
-            filters_traffic=node.filters_traffic or node.simulated,
-            storages=reach.all_names if node.simulated else reach.names(node.agent_id),
+            filters_traffic=node.filters_traffic or simulated,
+            storages=reach.all_names if simulated else reach.names(node.agent),
             volume_features=frozenset(node.volume_features),
-            cluster=node.agent.cluster.name,
-            open=node.state == NodeState.READY,
+            cluster=node.agent__cluster__name,
+            open=node.is_open,
             driver=parse_driver(node.driver_version),
             rack=node.rack,
             fabric=node.fabric,
-            links=_links_between(node.links, indexes[node.pk]),
-            load=node.telemetry.get("cpu_load"),
+            links=_links_between(node.links, indexes[node.id]),
+            load=cpu_loads[node.id],
             pods=node.runtime == "kubernetes",
             degraded=node.degraded,
             taken_cpu_milli=node.others.get("cpu_milli", 0),
             taken_memory_mib=node.others.get("memory_mib", 0),
             taken_gpus=sum(node.others.get("gpus", {}).values()),
         )
-        for node in nodes
+        for node in map(NodeRow._make, nodes)
     )
 
 

@@ -7,6 +7,7 @@ reaches only those. That can narrow what the operator said, and never widen it.
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from django.db.models import Q, QuerySet
 
@@ -17,24 +18,23 @@ from scheduler.inventory.models import Agent
 class Reach:
     """Read once, for the whole pool."""
 
-    def __init__(self) -> None:
+    def __init__(self, rows: tuple[Iterable[Any], Iterable[Any]] | None = None) -> None:
+        """`rows` are those of `ways_to_storages` by id and of `told_paths`, if the caller has them."""
+        ways, told = rows or (ways_to_storages().order_by("id"), told_paths())
         self._names: dict[int, str] = {}
         self._everywhere: set[int] = set()
         self._listed: dict[int, set[int]] = defaultdict(set)  # by storage, its agents
         self._lacking: dict[int, set[int]] = defaultdict(set)
         self._names_of: dict[int, frozenset[str]] = {}
-        fields, paths = ("id", "name", "path", "everywhere"), {}
-        by_agent = Storage.objects.order_by().values_list(*fields, "agent")
-        by_cluster = Storage.objects.order_by().values_list(*fields, "clusters__agents")
-        for storage, name, path, everywhere, agent in by_agent.union(by_cluster).order_by("id"):
+        paths = {}
+        for storage, name, path, everywhere, agent in ways:
             self._names[storage], paths[storage] = name, posixpath.normpath(path)
             if everywhere:
                 self._everywhere.add(storage)
             elif agent is not None:
                 self._listed[storage].add(agent)
         if paths:
-            telling = Agent.objects.filter(storage_paths__isnull=False, revoked_at=None)
-            for agent, own in telling.values_list("id", "storage_paths"):
+            for agent, own in told:
                 for storage in (storage for storage, path in paths.items() if path not in (own or ())):
                     self._lacking[storage].add(agent)
         self.all_names = frozenset(self._names.values())
@@ -59,6 +59,15 @@ class Reach:
         if storage_id in self._everywhere:
             return True, -len(self._lacking[storage_id])
         return False, len(self._listed[storage_id] - self._lacking[storage_id])
+
+
+def ways_to_storages() -> QuerySet[Storage, Any]:
+    fields, storages = ("id", "name", "path", "everywhere"), Storage.objects.order_by()
+    return storages.values_list(*fields, "agent").union(storages.values_list(*fields, "clusters__agents"))
+
+
+def told_paths() -> QuerySet[Agent, Any]:
+    return Agent.objects.filter(storage_paths__isnull=False, revoked_at=None).values_list("id", "storage_paths")
 
 
 def storages_of(agent: Agent) -> list[Storage]:

@@ -3,9 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 from math import inf
+from unittest.mock import Mock
 
 import pytest
 
+from scheduler.core import kept, ranking
 from scheduler.core.decide import advance, decide
 from scheduler.core.history import History
 from scheduler.core.state import State
@@ -127,6 +129,28 @@ def test_a_state_played_forward_decides_as_fresh_snapshots_do():
             assert (plan.starts, plan.evictions) == (world.plan.starts, world.plan.evictions), f"seed {seed}"
             for start in plan.starts:  # The world's budgets never run down.
                 state.quotas.spend(state.runs[start.id].request, -1)
+
+
+def test_a_kept_state_gives_the_plans_of_a_fresh_one(monkeypatch):
+    monkeypatch.setattr(kept, "_LASTS_S", inf)
+    monkeypatch.setattr(kept, "State", made := Mock(wraps=State))
+    for seed in SEEDS:
+        world, keeper = RandomWorld(seed), kept.KeptState()
+        for number in range(PASSES):
+            world.arrivals()
+            world.now_s += world.next_step_s()
+            for name, running in list(world.running.items()):
+                if running.stopping or world.end_s(name) <= world.now_s:
+                    world.finish(name)
+            with monkeypatch.context() as long_queue:
+                long_queue.setattr(ranking, "_MANY", 0)
+                plan = decide(world.snapshot(), world.policy, keeper)
+            if number % 4 == 3:  # The plan is lost, as when the database refuses it.
+                assert plan == decide(world.snapshot(), world.policy), f"seed {seed}"
+            else:
+                world.tick()
+                assert plan == world.plan, f"seed {seed}"
+    assert made.call_count == len(SEEDS)
 
 
 def test_evictions_die_out_when_nothing_new_arrives():

@@ -35,9 +35,9 @@ def test_only_one_tick_runs_at_a_time(api, host, monkeypatch):
     api.owner.submit()
     others = []
 
-    def decide_while_another_tries(snapshot, policy):
+    def decide_while_another_tries(*arguments):
         others.extend(at_once(ticking.tick))
-        return decide(snapshot, policy)
+        return decide(*arguments)
 
     monkeypatch.setattr(ticking, "decide", decide_while_another_tries)
     assert (ticking.tick(), others, at_once(ticking.tick)) == (True, [False], [True])

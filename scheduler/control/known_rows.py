@@ -1,0 +1,49 @@
+"""Spares a process reading again, in every tick, the many rows that have not changed since the last."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar
+
+from django.contrib.postgres.aggregates import ArrayAgg
+from django.db.models import BigIntegerField, Func, QuerySet
+
+# Up to here, reading all the rows is quicker than first asking which have changed.
+FEW_ROWS = 200
+
+Value = TypeVar("Value")
+
+
+class _Digest(Func):
+    template = "hash_record_extended(ROW(%(expressions)s), 0)"
+    output_field = BigIntegerField()
+
+
+class KnownRows(Generic[Value]):
+    """What was made of each row, by a digest of its values. The database computes those, so no writer need tell."""
+
+    def __init__(self, *fields: Any) -> None:
+        self._fields = "id", *fields
+        self._known: tuple[Hashable, dict[int, Value]] = None, {}  # Replaced whole, as threads share it.
+
+    def read(
+        self, rows: QuerySet[Any], make: Callable[[list[Any]], Sequence[Value]], given: Hashable = None
+    ) -> list[Value]:
+        """In order of id. `make` gets rows of the id and the fields, and may depend on nothing else but `given`."""
+        digest, (earlier, known) = _Digest(*self._fields), self._known
+        whole = rows.order_by("id").values_list(digest, *self._fields)
+        if len(known) <= FEW_ROWS or given != earlier:
+            known = _made(list(whole), make)
+        else:
+            arrays = rows.aggregate(ids=ArrayAgg("id", default=[]), digests=ArrayAgg(digest, default=[]))
+            listed = dict(zip(arrays["ids"], arrays["digests"], strict=True))
+            if changed := [pk for pk, its in listed.items() if its not in known]:
+                found = list(whole.filter(pk__in=changed) if len(changed) < len(listed) / 2 else whole)
+                known = known | _made(found, make)
+                listed |= {pk: its for its, pk, *_ in found}
+            # One that has gone between the two statements is left out.
+            known = {its: known[its] for pk in sorted(listed) if (its := listed[pk]) in known}
+        self._known = given, known
+        return list(known.values())
+
+
+def _made(rows: list[Any], make: Callable[[list[Any]], Sequence[Value]]) -> dict[int, Value]:
+    return dict(zip([row[0] for row in rows], make([row[1:] for row in rows]), strict=True))

@@ -1,0 +1,74 @@
+"""Tells each queued job why it waits."""
+
+import math
+import random
+from collections.abc import Mapping
+from datetime import datetime
+from typing import TypeVar
+
+from django.db import connection
+from django.utils import timezone
+
+from projects import changes
+from scheduler.control.known_rows import KnownRows
+from scheduler.core.types import Wait
+from scheduler.jobs.models import Job
+from scheduler.jobs.moves import under_way
+from scheduler.jobs.states import Reason, State
+
+# One freed GPU can change what thousands of jobs are told. The rest have their turn in later ticks.
+MOST_FIRST_REASONS, MOST_REVISIONS = 1000, 100
+
+_NOT_YET_TOLD = {*Reason.values} - {Reason.BUDGET}
+
+_Wording = tuple[str, str, datetime | None]
+_Told = TypeVar("_Told")
+# A locked job is about to change anyway, and waiting for it out of order could deadlock.
+_TELL = """
+UPDATE scheduler_job SET reason = told.reason, message = told.message, start_by = told.start_by
+FROM unnest(%s::bigint[], %s::text[], %s::text[], %s::timestamptz[]) told (id, reason, message, start_by)
+WHERE scheduler_job.id = told.id AND scheduler_job.id = ANY(ARRAY(
+  SELECT id FROM scheduler_job WHERE id = ANY(%s) AND state = 'queued' AND NOT held FOR NO KEY UPDATE SKIP LOCKED))
+"""
+_shown: KnownRows[tuple[int, int, _Wording]] = KnownRows("project", "reason", "message", "start_by")
+
+
+def record_waits(waits: Mapping[int, Wait], job_of: Mapping[int, int]) -> None:
+    """Write each queued job's reason, where it has changed. An array takes that of its first waiting task."""
+    wanted = {job_of[task_id]: waits[task_id] for task_id in sorted(waits, reverse=True)}
+    wordings = {key: _wording(wait) for key, wait in {id(wait): wait for wait in wanted.values()}.items()}
+    queued = Job.objects.filter(state=State.QUEUED, held=False)
+    first, new_reasons, new_words = [], [], []
+    for job_id, project_id, shown in _shown.read(queued, lambda rows: [(*row[:2], row[2:]) for row in rows]):
+        if (wait := wanted.get(job_id)) and (wording := wordings[id(wait)]) != shown:
+            if shown[0] in _NOT_YET_TOLD or shown[2] or wording[2]:
+                first.append((job_id, project_id, *wording))
+            else:
+                (new_words if shown[0] == wording[0] else new_reasons).append((job_id, project_id, *wording))
+    told = first[-MOST_FIRST_REASONS:] + _some(new_reasons, MOST_REVISIONS) + _some(new_words, MOST_REVISIONS)
+    if told:
+        job_ids, project_ids, *columns = map(list, zip(*told, strict=True))
+        with connection.cursor() as cursor:
+            cursor.execute(_TELL, [job_ids, *columns, job_ids])
+        changes.announce(changes.POOL, *map(changes.project_topic, project_ids), *map(changes.job_topic, job_ids))
+    # An array runs as soon as one task does, and its owner still wants to know why the others do not.
+    arrays = Job.objects.filter(state=State.RUNNING, task_count__gt=1)
+    for job_id, task_count, message_shown in arrays.values_list("id", "task_count", "message"):
+        wait = wanted.get(job_id)
+        message = f"Some of its tasks wait. {wordings[id(wait)][1]}" if wait else under_way(task_count)
+        if message != message_shown:
+            arrays.filter(pk=job_id).update(message=message)
+
+
+def _some(jobs: list[_Told], most: int) -> list[_Told]:
+    return jobs if len(jobs) <= most else random.sample(jobs, most)
+
+
+def _wording(wait: Wait) -> _Wording:
+    message = f"{wait.message[:1].upper()}{wait.message[1:]}"
+    if wait.start_s is None:
+        return wait.code, f"{message}.", None
+    # Rounded up, since "by 14:20" must not mean 14:20:59.
+    start_by = datetime.fromtimestamp(math.ceil(wait.start_s / 60) * 60, timezone.get_default_timezone())
+    day = "" if start_by.date() == timezone.localdate() else f" on {start_by.day} {start_by:%b}"
+    return wait.code, f"{message} by {start_by:%H:%M %Z}{day}.", start_by
