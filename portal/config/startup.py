@@ -13,7 +13,7 @@ from django.db import close_old_connections, connection
 
 from billing.currency import currency_conflict
 from projects.crypto import encrypt
-from scheduler.control import health
+from scheduler.control import health, pacing
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,7 @@ def _beat_forever() -> None:
         try:
             close_old_connections()
             health.note_working(health.WEB)
+            pacing.count_nodes()
         except DatabaseError as error:
             log.warning("The database cannot be reached: %s", error)
         time.sleep(3)

@@ -1,5 +1,6 @@
 """GPUyard's own health."""
 
+import math
 from collections.abc import Iterator
 from datetime import datetime
 from importlib.metadata import version
@@ -16,6 +17,7 @@ from projects.webhooks.models import Delivery, DeliveryState
 from scheduler.alerts.kinds import Kind
 from scheduler.alerts.models import Alert
 from scheduler.control.models import Heartbeat
+from scheduler.control.tick_times import latest_ticks
 from scheduler.inventory import broker
 
 
@@ -23,6 +25,9 @@ def health_metrics(now: datetime) -> Iterator[GaugeMetricFamily]:
     yield gauge("build_info", "The server's version.", "version", {(version("gpuyard"),): 1})
     ages = {(part,): max((now - at).total_seconds(), 0) for part, at in Heartbeat.objects.values_list("name", "at")}
     yield gauge("heartbeat_age_seconds", "How long ago each part last did its work.", "part", ages)
+    ticks = sorted(tick.took_s for tick in latest_ticks())
+    quantiles = {(share,): ticks[math.ceil(len(ticks) * share) - 1] for share in (0.5, 0.95, 1) if ticks}
+    yield gauge("tick_seconds", "How long the latest 500 ticks took, with the database.", "quantile", quantiles)
     yield gauge("redis_up", "Whether Redis answers this web process.", "", {(): _redis_answers()})
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_database_size(current_database())")

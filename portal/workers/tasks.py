@@ -41,7 +41,8 @@ from scheduler.telemetry import sampling
 
 # Under load, a short rest lets changes gather, so that one tick serves many.
 _REST_S = 0.05
-_last_tick_ended = 0.0
+_REST_PER_S = 1  # of a slow tick's CPU time, which leaves the machine to the syncs
+_next_tick_at = 0.0
 
 
 @task_prerun.connect
@@ -51,12 +52,13 @@ def _check_connection(**_: Any) -> None:
 
 @app.task(name=nudges.TICK_TASK)
 def run_tick() -> None:
-    global _last_tick_ended
-    time.sleep(max(0, _last_tick_ended + _REST_S - time.monotonic()))
+    global _next_tick_at
+    time.sleep(max(0, _next_tick_at - time.monotonic()))
+    began = time.thread_time()
     nudges.tick_begins()
     if not tick():
         nudges.ask_for_tick()  # The tick under way may have read the queue before the change that asked for this one.
-    _last_tick_ended = time.monotonic()
+    _next_tick_at = time.monotonic() + min(max(_REST_S, _REST_PER_S * (time.thread_time() - began)), 1)
 
 
 @app.task(name="chores.meter")

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Case, F, Value, When
+from django.db.models import Case, Count, F, Q, Value, When
 from django.utils import timezone
 
 from agents import journal
@@ -22,6 +22,7 @@ WEB, SCHEDULER, AGENTS, GATEWAY = "web", "scheduler", "agents", "gateway"
 METERING, ACCOUNTING, ALERTS = "metering", "accounting", "alerts"
 BREAK = timedelta(seconds=20)
 _LONGEST_BLACKOUT = timedelta(hours=1)
+_MANY_LATE, _SHARE_LATE = 10, 0.1
 
 
 def note_working(part: str) -> None:
@@ -47,7 +48,10 @@ def why_not_ready() -> str | None:
 def declare_silent_nodes_lost(now: datetime) -> None:
     cutoff = now - timedelta(seconds=settings.GPUYARD_NODE_LOST_AFTER_S)
     silent = Node.objects.filter(lost=False, last_seen_at__lt=cutoff)
-    if Node.objects.filter(last_seen_at__gt=now - BREAK).exists():
+    recent = Node.objects.filter(last_seen_at__gte=min(cutoff, now - BREAK))
+    heard = recent.aggregate(all=Count("id"), lately=Count("id", filter=Q(last_seen_at__gt=now - BREAK)))
+    # When many nodes are late, we are probably too slow to hear them all, and some may not get through at all.
+    if heard["lately"] and heard["all"] - heard["lately"] < max(_MANY_LATE, heard["all"] * _SHARE_LATE):
         note_working(AGENTS)
     silent_ids = list(silent.values_list("id", flat=True))
     # After our own outage every node looks silent, so only the time that we were listening counts.

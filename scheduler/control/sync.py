@@ -3,7 +3,6 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
@@ -15,6 +14,7 @@ from scheduler import nudges
 from scheduler.control.attempts import Change, apply_changes, is_news, lost
 from scheduler.control.faults import record_faults
 from scheduler.control.launch import launches_for
+from scheduler.control.pacing import sync_every_s
 from scheduler.control.pulls import record_pull
 from scheduler.costs.counts import with_totals
 from scheduler.errors import InventoryNeeded, StaleSync
@@ -88,7 +88,7 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
     return SyncReply(
         orders=_orders(held, launches),
         recuts=recuts,
-        sync_every_s=min(2 if traffic else 5, settings.GPUYARD_NODE_LOST_AFTER_S / 5),
+        sync_every_s=sync_every_s(has_traffic=bool(traffic)),
         door_keys=keys if keys and request.door and keys.id != request.door.keys_id else None,
         network=network if network and network.id != request.network_id else None,
     )
