@@ -3,6 +3,7 @@ from django.utils import timezone
 
 # Django looks for the app's models here.
 from portal.identity.models import PasswordTry, TerminalLogin  # noqa: F401
+from portal.roles.models import Process  # noqa: F401
 from portal.sign_on.models import GroupRule, Identity  # noqa: F401
 from projects.models import User
 

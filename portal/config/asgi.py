@@ -21,6 +21,7 @@ from portal.config.stalls import serve_unless_stalled  # noqa: E402
 from portal.config.startup import begin_heartbeat, require_keys, require_ledger_s_currency, settle_memory  # noqa: E402
 from portal.identity.origins import own_pages_only  # noqa: E402
 from portal.live.routing import sockets  # noqa: E402
+from portal.roles.membership import join  # noqa: E402
 from portal.safety.verdict import require_safety  # noqa: E402
 from portal.workers.watchdog import begin_watchdog  # noqa: E402
 
@@ -35,6 +36,7 @@ _syncs, _gate, _agents_transfers, _transfers, _volumes, _sign_on, _everything_el
 )
 _sockets = identify_sockets(own_pages_only(sockets))
 settle_memory()
+join("web")
 begin_heartbeat()
 begin_watchdog()
 

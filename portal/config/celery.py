@@ -36,12 +36,19 @@ _EVERY_S = {
     "chores.tidy": 60,
 }
 
+# A message expires by the clock of beat, and is judged by that of a worker, which may be on another machine.
+_CLOCKS_DIFFER_S = 10
+
 celeryd_init.connect(require_safety)
 beat_init.connect(require_safety)
 # With any receiver, Celery leaves the log as the settings have made it.
 setup_logging.connect(lambda **_: None, weak=False)
 
-app = Celery("gpuyard", include=["portal.workers.task_ids", "portal.workers.tasks"])
+app = Celery(
+    "gpuyard",
+    task_cls="portal.workers.alone:ChoresRunAlone",
+    include=["portal.workers.task_ids", "portal.workers.tasks"],
+)
 app.conf.update(
     broker_url=settings.REDIS_URL,
     broker_connection_retry_on_startup=True,
@@ -57,7 +64,7 @@ app.conf.update(
     # The schedule is fixed, so beat keeps no file that a crash could spoil.
     beat_scheduler="celery.beat:Scheduler",
     beat_schedule={
-        task: {"task": task, "schedule": every_s, "options": {"expires": 2 * every_s}}
+        task: {"task": task, "schedule": every_s, "options": {"expires": 2 * every_s + _CLOCKS_DIFFER_S}}
         for task, every_s in _EVERY_S.items()
     },
 )

@@ -5,6 +5,14 @@ from collections.abc import Sequence
 from urllib.parse import parse_qsl, quote, urlencode
 
 APPLICATION = "gpuyard keys="
+# Without these, a process whose database has vanished in the middle of a statement would wait for hours.
+PATIENCE = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 4,
+    "tcp_user_timeout": 60_000,
+}
 
 
 def verifying_redis_url(url: str, ca_file: str) -> str:

@@ -5,8 +5,9 @@ from pathlib import Path
 import django_stubs_ext
 import environ
 
-from portal.config.connections import application_name, verifying_redis_url
+from portal.config.connections import PATIENCE, application_name, verifying_redis_url
 from portal.config.cursors import QuickCursor
+from portal.config.files import file_storage
 from portal.config.logs import logging_for
 
 django_stubs_ext.monkeypatch()
@@ -80,7 +81,7 @@ SECRET_KEY = env.str("GPUYARD_SECRET_KEY", default="")
 REDIS_URL = verifying_redis_url(env.str("REDIS_URL", default="redis://127.0.0.1:6379/0"), GPUYARD_CA_FILE)
 DATABASES = {"default": env.db_url("DATABASE_URL", default="postgresql:///gpuyard")}
 DATABASES["default"] |= {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
-DATABASES["default"].setdefault("OPTIONS", {}).setdefault("connect_timeout", 5)
+DATABASES["default"]["OPTIONS"] = PATIENCE | DATABASES["default"].get("OPTIONS", {})
 DATABASES["default"]["OPTIONS"]["fallback_application_name"] = application_name(GPUYARD_ENCRYPTION_KEYS)
 DATABASES["default"]["OPTIONS"]["cursor_factory"] = QuickCursor
 
@@ -151,9 +152,9 @@ TEMPLATES = [
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
-MEDIA_ROOT = DATA_DIR / "files"
+MEDIA_ROOT = Path(env.str("GPUYARD_FILES_DIR", default="").strip() or DATA_DIR / "files").absolute()
 STORAGES = {
-    "default": {"BACKEND": "projects.sealing.storage.SealedStorage"},
+    "default": file_storage(env.ENVIRON),
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
 FILE_UPLOAD_PERMISSIONS = 0o600

@@ -1,11 +1,13 @@
 """What the proxy asks the portal. Its key is in the path, since not all of its requests can carry a header."""
 
 from collections import deque
+from datetime import timedelta
 
 from django.conf import settings
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.http.response import HttpResponseBase
 from django.urls import path
+from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.http import require_GET
 
@@ -16,6 +18,7 @@ from scheduler.control import health
 from scheduler.gateway.endpoints import confirm_routes
 
 _recent: deque[Routes] = deque(maxlen=8)
+_REMEMBERED = timedelta(seconds=5)
 
 
 @require_GET
@@ -27,7 +30,9 @@ def routes(request: HttpRequest, key: str) -> HttpResponseBase:
 @require_GET
 def applied(request: HttpRequest, key: str, digest: str) -> HttpResponseBase:
     _require_proxy(key)
-    known = [it for it in _recent.copy() if it.digest == digest] or [_current(request, key)]
+    # Another web process may be the one that serves the routes, so what this one remembers can be from long ago.
+    since = timezone.now() - _REMEMBERED
+    known = [it for it in _recent.copy() if it.digest == digest and it.as_of > since] or [_current(request, key)]
     if known[-1].digest == digest:
         confirm_routes(known[-1].member_ids, as_of=known[-1].as_of)
     health.note_working(health.GATEWAY)

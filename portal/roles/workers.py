@@ -3,33 +3,37 @@
 import os
 
 from portal.roles.database import wait_for_tables
+from portal.roles.membership import join
 
 _WORKER = ["worker", "--without-mingle", "--without-gossip", "--without-heartbeat"]
 
 
 def scheduler() -> None:
-    _celery(*_WORKER, "--hostname=scheduler@%h", "--queues=scheduler", "--pool=solo")
+    _celery("scheduler", *_WORKER, "--hostname=scheduler@%h", "--queues=scheduler", "--pool=solo")
 
 
 def chores() -> None:
-    _celery(*_WORKER, "--hostname=chores@%h", "--queues=chores", "--pool=threads", "--concurrency=4")
+    _celery("chores", *_WORKER, "--hostname=chores@%h", "--queues=chores", "--pool=threads", "--concurrency=4")
 
 
 def beat() -> None:
-    _celery("beat")
+    _celery("beat", "beat")
 
 
 def forecasts() -> None:
     from marketplace.quoting.worker import Worker  # Each role loads only its own code.
 
     wait_for_tables()
-    os.nice(10)  # On a busy machine, the tick and metering go first.
+    join("forecasts")
+    os.nice(10 - min(os.nice(0), 10))  # On a busy machine, the tick and metering go first.
     Worker().run()
 
 
-def _celery(*arguments: str) -> None:
+def _celery(role: str, *arguments: str) -> None:
     from portal.config.celery import app
 
     wait_for_tables()
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's checks load every view, and migrating has run them.
+    app.loader.import_default_modules()  # Now, so that a standby takes over at once.
+    join(role)
     app.start(["--quiet", *arguments])

@@ -18,7 +18,7 @@ from django.db.models.functions import Cast
 
 from projects.crypto import decrypt, encrypt
 from projects.sealing.keys import all_keys
-from projects.sealing.storage import SealedStorage
+from projects.sealing.storage import Sealed
 from projects.sealing.streams import key_id_of
 from scheduler.jobs.log_chunks import open_chunk
 from scheduler.jobs.models import LogChunk
@@ -78,7 +78,7 @@ def file_names() -> list[QuerySet[Any, Any]]:
     return [it.model._base_manager.exclude(**{it.name: ""}).values_list("pk", it.name) for it in columns]
 
 
-def files(storage: SealedStorage) -> Iterator[Item]:
+def files(storage: Sealed) -> Iterator[Item]:
     """By their rows. A walk of the folders would meet files that are half written, and miss those behind a link."""
 
     def rewrite(name: str) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 from django.conf import settings
+from django.core.files.storage import default_storage
 from django.db import connection
 
 from portal.config.connections import APPLICATION, application_name
@@ -16,7 +18,7 @@ from projects.actor import SYSTEM
 from projects.audit import record
 from projects.errors import Refusal
 from projects.sealing.keys import CannotOpen, all_keys
-from projects.sealing.storage import SealedStorage
+from projects.sealing.storage import Sealed
 
 _LOCK = "hashtextextended('gpuyard.rotation', 0)"
 
@@ -30,7 +32,7 @@ class Census:
 
 
 def rotate(say: Callable[[str], None]) -> Census:
-    storage, first = SealedStorage(), all_keys()[0].id
+    storage, first = _storage(), all_keys()[0].id
     with _alone():
         _require_whole_view(storage)
         total = 0
@@ -52,7 +54,7 @@ def rotate(say: Callable[[str], None]) -> Census:
 
 
 def take_census() -> Census:
-    storage, census = SealedStorage(), Census()
+    storage, census = _storage(), Census()
     _require_whole_view(storage)
     for _, items in _places(storage):
         for item in items():
@@ -62,16 +64,23 @@ def take_census() -> Census:
     return census
 
 
-def _places(storage: SealedStorage) -> list[tuple[str, Callable[[], Iterator[Item]]]]:
+def _storage() -> Sealed:
+    return cast(Sealed, default_storage)
+
+
+def _places(storage: Sealed) -> list[tuple[str, Callable[[], Iterator[Item]]]]:
     # Files come last, so that a log which is archived meanwhile is met in one place or the other.
     return [*((column.label, column.items) for column in COLUMNS), ("files", partial(files, storage))]
 
 
-def _require_whole_view(storage: SealedStorage) -> None:
+def _require_whole_view(storage: Sealed) -> None:
     """Or else this would call a key needless that is still in use."""
     _require_same_first_key()
     if (names := [name for rows in file_names() for _, name in rows[:20]]) and not any(map(storage.exists, names)):
-        raise Refusal(f"The stored files are not in {storage.location}. Run this with the server's GPUYARD_DATA_DIR.")
+        raise Refusal(
+            f"The stored files are not in {storage.place}. "
+            "Run this with the server's GPUYARD_DATA_DIR, GPUYARD_FILES_DIR or GPUYARD_FILES_URL."
+        )
 
 
 def _require_same_first_key() -> None:

@@ -51,6 +51,8 @@ def _older_audit_keys() -> Iterator[Risk]:
         position = last_under_lost_key()
     except ImproperlyConfigured:
         return  # There is no key at all, which `_secret_key` says.
+    except OSError:
+        return  # File storage is away, which must not keep a process from starting.
     if position:
         reason = f"The audit trail cannot be verified up to position {position}: a key that signed it is not listed."
         fix = "List each earlier GPUYARD_SECRET_KEY or audit key in GPUYARD_AUDIT_KEYS, after the present one."

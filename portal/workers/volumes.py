@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from django.db import connection
 
+from scheduler.control.lock import lock_named, only_one
 from scheduler.volumes.visits import visit, volumes_due
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,9 @@ def _run(volume_id: int, turn: threading.Semaphore) -> None:
     try:
         with turn:
             try:
-                visit(volume_id)
+                with only_one(lock_named(f"volume {volume_id}")) as admitted:  # Another worker may be at it.
+                    if admitted:
+                        visit(volume_id)
             finally:
                 connection.close()
     except Exception:

@@ -6,26 +6,55 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import IO, Protocol
 
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage
 
+from projects.errors import Refusal
 from projects.sealing.streams import HEADER_BYTES, PIECE_BYTES, SealedReader, key_id_of, seal_pieces
 
 
+class StorageUnavailable(Refusal, OSError):
+    code = "unavailable"
+    status = 503
+
+    def __init__(self) -> None:
+        super().__init__("File storage cannot be used just now. Try again shortly. The server's log has the cause.")
+
+
+class Sealed(Protocol):
+    """What a rotation needs of a storage, be it a folder or a bucket."""
+
+    @property
+    def place(self) -> str: ...
+    def exists(self, name: str) -> bool: ...
+    def key_id(self, name: str) -> str | None: ...
+    def reseal(self, name: str) -> None: ...
+
+
+def unsealed(file: IO[bytes], name: str) -> "File[bytes]":
+    """Closing the result closes the file, as does a failure."""
+    with ExitStack() as on_failure:
+        on_failure.enter_context(file)
+        is_sealed = key_id_of(file.read(HEADER_BYTES)) is not None
+        file.seek(0)
+        opened = File(io.BufferedReader(SealedReader(file, name), PIECE_BYTES) if is_sealed else file, name)
+        opened.size = opened.seek(0, os.SEEK_END)
+        opened.seek(0)
+        on_failure.pop_all()
+    return opened
+
+
 class SealedStorage(FileSystemStorage):
+    @property
+    def place(self) -> str:
+        return str(self.location)
+
     def _open(self, name: str, mode: str = "rb") -> "File[bytes]":
         if mode != "rb":
             raise ValueError("A stored file can only be read, as bytes.")
-        with ExitStack() as on_failure:
-            file = on_failure.enter_context(open(self.path(name), "rb"))
-            is_sealed = key_id_of(file.read(HEADER_BYTES)) is not None
-            file.seek(0)
-            opened = File(io.BufferedReader(SealedReader(file, name), PIECE_BYTES) if is_sealed else file, name)
-            opened.size = opened.seek(0, os.SEEK_END)
-            opened.seek(0)
-            on_failure.pop_all()
-        return opened
+        return unsealed(open(self.path(name), "rb"), name)
 
     def _save(self, name: str, content: "File[bytes]") -> str:
         saved: str = super()._save(name, _Sealing(content, name))  # type: ignore[misc]
