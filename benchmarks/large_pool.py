@@ -139,7 +139,9 @@ def _add_nodes(count: int, dice: random.Random) -> list[tuple[Node, list[Device]
     return list(zip(nodes, devices, strict=True))
 
 
-def add_past(database: psycopg.Connection, nodes: int) -> None:
+def add_past(database: psycopg.Connection, nodes: int, *, audited: bool = True) -> None:
+    """Its audit records take the chain's first places, so a database in use must do without them."""
+
     def insert(model: type[Model], source: str = "past", **columns: str) -> None:
         """Columns that are not given get the model's defaults."""
         fields = model._meta.concrete_fields
@@ -186,7 +188,8 @@ def add_past(database: psycopg.Connection, nodes: int) -> None:
     }
     insert(Outcome, job_id="n", made_at="started_at", learned="true", starts_now="gpus < 2", expected="amount", **said)
     submitted = {"actor": "'user-' || mod(n, 500)", "action": "'job.submitted'", "target": "'job:' || n"}
-    insert(AuditRecord, at="started_at", project_id="project_id", position="n", **submitted)
+    if audited:
+        insert(AuditRecord, at="started_at", project_id="project_id", position="n", **submitted)
 
 
 def _add_present(

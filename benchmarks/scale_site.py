@@ -61,7 +61,7 @@ def fill(database_url: str, server_url: str, nodes: int, past_jobs: int) -> dict
     with psycopg.connect(database_url, autocommit=True, options="-c TimeZone=UTC") as database:
         if past_jobs:
             load_lines(database, past_jobs + 1, 365)
-            add_past(database, nodes)
+            add_past(database, nodes, audited=False)
             while sum_new_charges():
                 pass
         database.execute("ANALYZE")
