@@ -13,6 +13,7 @@ from typing import Literal
 import psutil
 
 from agents.protocol import Inventory
+from portal.config.files import VARIABLES as FILE_VARIABLES
 from portal.local import banner
 from portal.local.address import Address, bracketed
 from portal.local.certificates import Certificates
@@ -32,6 +33,7 @@ from portal.local.servers import Postgres, Redis, ServerTls
 from portal.local.supervisor import Supervisor
 
 SERVER_ONLY = {"DATABASE_URL", "REDIS_URL", "GPUYARD_SECRET_KEY", "GPUYARD_ENCRYPTION_KEYS", "GPUYARD_AUDIT_KEYS"}
+SERVER_ONLY |= set(FILE_VARIABLES)
 KEYS = {"GPUYARD_SECRET_KEY", "GPUYARD_ENCRYPTION_KEYS"}
 SLOW_START_S = 60
 
@@ -168,6 +170,7 @@ class Stack:
         } | {name: servers[name].url if name in servers else given[name] for name in ("DATABASE_URL", "REDIS_URL")}
         chosen |= self.proxy.settings if self.proxy else {"GPUYARD_GATEWAY_URL": ""}
         chosen |= {"GPUYARD_CA_FILE": self.certificates.ca_file} if self.certificates else {}
+        chosen |= {name: given[name] for name in FILE_VARIABLES if name in given}
         chosen |= {"GPUYARD_DEMO": "1"} if self.demo else {}
         # Keys that were kept away from the data stay away from it.
         withheld = self._keys_kept_apart(saved)

@@ -1,10 +1,12 @@
 """What this web process has served since it started."""
 
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from django.http import HttpRequest, HttpResponseBase
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from agents.protocol import URL_PREFIX
 
@@ -19,6 +21,12 @@ _SECONDS = Histogram(
 )
 _AREAS = {URL_PREFIX: "agents", "/api/": "api", "/gateway/": "gateway", "/static/": "static", "/metrics": "metrics"}
 _Handler = Callable[[HttpRequest], HttpResponseBase]
+
+
+def request_metrics() -> Iterable[Metric]:
+    """Processes that share a port are summed, since a scrape reaches any one of them."""
+    shares_port = "PROMETHEUS_MULTIPROC_DIR" in os.environ
+    return (MultiProcessCollector(None) if shares_port else OF_THIS_PROCESS).collect()
 
 
 def count_requests(handle: _Handler) -> _Handler:

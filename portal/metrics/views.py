@@ -11,7 +11,8 @@ from portal.metrics.families import Names
 from portal.metrics.health import health_metrics
 from portal.metrics.money import money_metrics
 from portal.metrics.pool import pool_metrics
-from portal.metrics.requests import OF_THIS_PROCESS
+from portal.metrics.processes import process_metrics
+from portal.metrics.requests import request_metrics
 from portal.metrics.scaling import scaling_metrics
 from portal.metrics.work import work_metrics
 from projects.access import require_operator
@@ -27,7 +28,8 @@ class _Everything(Collector):
         yield from money_metrics(now, teams)
         yield from scaling_metrics(now)
         yield from health_metrics(now)
-        yield from OF_THIS_PROCESS.collect()
+        yield from process_metrics()
+        yield from request_metrics()
 
 
 class Metrics(View):

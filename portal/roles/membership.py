@@ -35,8 +35,9 @@ def join(role: str) -> None:
     member = Member(Presence(role))
     connection_created.connect(member.presence.mark, weak=False)
     threading.Thread(target=member.report_forever, name="presence", daemon=True).start()
-    if role in roster.LED:
+    if role != Role.WEB:
         signal.signal(signal.SIGUSR2, _start_afresh)
+    if role in roster.LED:
         member.has_led.wait()
     else:
         threading.Thread(target=member.look_at_files_forever, name="files", daemon=True).start()
@@ -50,14 +51,21 @@ class Member:
         self._told = ""
 
     def report_forever(self) -> None:
+        reported_at = time.monotonic()
         while True:
+            reason = ""
             try:
-                if reason := self.take_turn():
-                    self._step_down(reason)
+                reason = self.take_turn()
+                reported_at = time.monotonic()
             except Exception as error:
                 self._tell(f"This process cannot report to the database: {error}", logging.WARNING)
                 with suppress(DatabaseError):
                     self.presence.disconnect()
+                # A worker that still reaches Redis would go on taking tasks from those that can do them.
+                if self.presence.role != Role.WEB and time.monotonic() - reported_at > FRUITLESS_S:
+                    reason = f"It has not reached the database for {FRUITLESS_S} s."
+            if reason:
+                self._step_down(reason)
             time.sleep(REPORT_EVERY_S)
 
     def take_turn(self) -> str:
@@ -105,9 +113,10 @@ class Member:
         return any(it.role == me.role and it.state == roster.STANDBY for it in roster.processes())
 
     def _step_down(self, reason: str) -> None:
-        log.warning("This process starts afresh, as a standby. %s", reason)
+        log.warning("This process starts afresh. %s", reason)
         was_leading = self.presence.leads
-        self.presence.disconnect()
+        with suppress(DatabaseError):
+            self.presence.disconnect()
         time.sleep(2 * REPORT_EVERY_S * was_leading)  # Or it might take the lead again itself.
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
         time.sleep(10)

@@ -19,7 +19,6 @@ GATEWAY = "gateway"
 class Entry:
     process: Process
     state: str
-    silent_s: float
 
     @property
     def role(self) -> str:
@@ -34,10 +33,14 @@ def processes() -> list[Entry]:
             state = GONE
         else:
             state = LEADS if process.leads else STANDBY if process.role in LED else WORKS
-        entries.append(Entry(process, state, process.silent.total_seconds()))
+        entries.append(Entry(process, state))
     newest = {(it.role, it.process.host): it.process.started_at for it in entries}
     kept = [it for it in entries if it.state != GONE or newest[it.role, it.process.host] <= it.process.seen_at]
     return sorted(kept, key=lambda it: (_place(it.role), STATES.index(it.state)))
+
+
+def states_of(role: str) -> tuple[str, ...]:
+    return (LEADS, STANDBY) if role in LED else (WORKS,)
 
 
 def why_not_served(role: str) -> str | None:

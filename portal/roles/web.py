@@ -1,7 +1,9 @@
 """Pages, the API and WebSockets. SIGHUP makes it read its certificate again."""
 
 import logging
+import os
 import signal
+import tempfile
 from typing import Any
 
 import uvicorn
@@ -58,4 +60,6 @@ def _serve_alone(config: uvicorn.Config) -> None:
 def _serve_with_children(chosen: dict[str, Any]) -> None:
     """uvicorn replaces a child that dies or hangs, and on SIGHUP each in turn."""
     require_ledger_s_currency()  # Here, or the children would fail on it for ever.
-    uvicorn.run(_APPLICATION, timeout_worker_healthcheck=60, **chosen)
+    with tempfile.TemporaryDirectory(prefix="gpuyard-metrics-") as counts:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = counts
+        uvicorn.run(_APPLICATION, timeout_worker_healthcheck=60, **chosen)

@@ -194,6 +194,9 @@ def archive_logs(limit: int = 200) -> None:
                     for chunk in chunks:
                         default_storage.delete(str(chunk.file))
                     continue
+                except OSError as error:
+                    logger.warning("Logs stay in the database until file storage can be used. %s", error)
+                    return
                 LogChunk.objects.filter(job=job_id).delete()
                 LogChunk.objects.bulk_create(chunks)
                 JobLog.objects.filter(job=job_id).update(archived=True)

@@ -24,7 +24,7 @@ _FIXED = """
     /alerts/rules/ /idle/ /idle/policies/interactive/ /audit/ /audit/verify/ /access/ /teams/ /teams/vision/ /isolation/
     /clusters/ /clusters/_new/ /clusters/cloud/ /clusters/cloud/settings/ /clusters/cloud/join/
     /clusters/cloud/node-pools/new/ /node-pools/rented-h100/ /node-pools/rented-h100/settings/
-    /projects/ /datasets/ /catalogue/training/
+    /projects/ /datasets/ /catalogue/training/ /alerts/control-plane/
 """
 _OF_A_PROJECT = ("", "audit/", "members/", "service-accounts/", "network/", "secrets/", "volumes/")
 

@@ -34,6 +34,7 @@ WRITERS = {
     "portal/idempotency.py": ["portal.StoredReply.ciphertext"],
     "portal/rotation/items.py": [],
     "portal/sign_on/standing.py": ["portal.Identity.refresh_ciphertext"],
+    "projects/sealing/bucket.py": [],
     "projects/sealing/storage.py": [],
     "projects/services/secrets.py": ["projects.Secret.ciphertext"],
     "projects/services/volumes.py": ["projects.Volume.key_ciphertext"],

@@ -1,10 +1,11 @@
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from django.conf import settings
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ImproperlyConfigured, ValidationError
+from django.core.files.storage import default_storage
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import transaction
 
@@ -15,6 +16,16 @@ from portal.roles.options import RoleError
 from portal.safety.verdict import require_safety
 from projects.errors import Refusal
 from projects.models import User
+from projects.sealing.storage import Sealed
+from projects.sealing.store_mark import store_mark
+
+
+def _require_file_storage() -> None:
+    try:
+        store_mark()
+    except OSError as error:
+        place = cast(Sealed, default_storage).place
+        raise RoleError(f"Cannot keep files in {place}: {error.__cause__ or error}") from None
 
 
 class Command(BaseCommand):
@@ -36,6 +47,7 @@ class Command(BaseCommand):
             require_safety()
             require_keys()
             database.wait_for_database(wait)
+            _require_file_storage()
             with database.only_setup():
                 database.migrate()
                 if conflict := currency_conflict():

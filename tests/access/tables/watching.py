@@ -51,6 +51,7 @@ ROUTES = [
     page("GET alert-history", ANY_USER),
     page("GET alert-rules", ANY_USER),
     page("POST alert-rules", OPERATE, RULE),
+    page("GET control-plane", OPERATE),
     page("GET alert", READ),
     page("POST answer-alert", MANAGE),
     page("GET idle", ANY_USER),
