@@ -1,0 +1,109 @@
+"""Queries that the ORM builds once. Building one costs several times as much as running it.
+
+    @prepared
+    def overdue(by: datetime) -> QuerySet[Attempt]:
+        return Attempt.objects.filter(deadline__lt=by)
+
+    overdue(now)  # a list of attempts
+
+The function runs once, and is given placeholders. It may only pass them to lookups, `__in` among them, and must read
+nothing that changes. Callers give ids for objects, lists for `__in`, and never None. Keyword arguments are passed as they
+are, and each set of them makes a query of its own.
+"""
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from datetime import date
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.models import Expression, Field, Model, QuerySet
+from django.db.models import query as iterables
+from django.db.transaction import TransactionManagementError
+
+from projects.sql.running import run_on
+
+_Arguments = ParamSpec("_Arguments")
+_Row = TypeVar("_Row")
+
+
+def prepared(build: Callable[_Arguments, QuerySet[Any, _Row]]) -> Callable[_Arguments, list[_Row]]:
+    compiled: dict[Hashable, _Compiled] = {}
+
+    @wraps(build)
+    def fetch(*values: Any, **variant: Any) -> list[_Row]:
+        database, key = connections[DEFAULT_DB_ALIAS], (len(values), *variant.items())
+        if key not in compiled:
+            placeholders: Any = [_Placeholder(number) for number in range(len(values))]
+            compiled[key] = _Compiled(build(*placeholders, **variant), database)
+        return compiled[key].fetch(database, values)
+
+    return fetch
+
+
+def first(rows: Sequence[_Row]) -> _Row | None:
+    return rows[0] if rows else None
+
+
+class _Placeholder(Expression):
+    def __init__(self, number: int) -> None:
+        super().__init__(output_field=Field())
+        self.number = number
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+        return f"<<{self.number}>>", []
+
+
+class _Compiled:
+    def __init__(self, queryset: Any, database: Any) -> None:
+        compiler = queryset.query.get_compiler(connection=database)
+        sql, constants = compiler.as_sql()
+        if queryset._prefetch_related_lookups or compiler.has_extra_select:
+            raise TypeError("A prepared query cannot prefetch, nor be distinct and ordered by other columns.")
+        if any(isinstance(constant, date) for constant in constants):
+            raise TypeError("A prepared query would keep this time for good. Make it an argument.")
+        # Constants are written out, or the planner could not match them to a partial index.
+        sql = re.sub(r" IN \((<<\d+>>)\)", r" = ANY(\1)", database.ops.compose_sql(sql, constants))
+        self._used = sorted(set(map(int, re.findall(r"<<(\d+)>>", sql))))
+        self._sql = re.sub(r"<<(\d+)>>", lambda found: f"${self._used.index(int(found[1])) + 1}", sql)
+        self._locks = queryset.query.select_for_update
+        columns = compiler.get_converters([column for column, *_ in compiler.select])
+        self._converters = [(at, convert, column) for at, (steps, column) in columns.items() for convert in steps]
+        self._shape = _shaper(queryset, compiler)
+
+    def fetch(self, database: Any, values: Sequence[Any]) -> list[Any]:
+        if self._locks and not database.in_atomic_block:
+            raise TransactionManagementError("select_for_update cannot be used outside of a transaction.")
+        rows: list[Any] = run_on(database, self._sql, [values[number] for number in self._used])
+        if self._converters:
+            for number, row in enumerate(map(list, rows)):
+                for at, convert, column in self._converters:
+                    row[at] = convert(row[at], column, database)
+                rows[number] = tuple(row)
+        return list(map(self._shape, rows)) if self._shape else rows
+
+
+def _shaper(queryset: Any, compiler: Any) -> Callable[[Sequence[Any]], Any] | None:
+    """What turns a row into what the query set would yield."""
+    if queryset._iterable_class is iterables.ValuesListIterable:
+        return None
+    if queryset._iterable_class is iterables.FlatValuesListIterable:
+        return lambda row: row[0]
+    if queryset._iterable_class is not iterables.ModelIterable:
+        raise TypeError("A prepared query gives objects, or a values_list.")
+    model, places = compiler.klass_info["model"], compiler.klass_info["select_fields"]
+    own = slice(places[0], places[-1] + 1)
+    names = [column.target.attname for column, *_ in compiler.select[own]]
+    related = iterables.get_related_populators(compiler.klass_info, compiler.select, DEFAULT_DB_ALIAS)  # type: ignore[attr-defined]
+    annotations = list(compiler.annotation_col_map.items())
+
+    def as_object(row: Sequence[Any]) -> Model:
+        made: Model = model.from_db(DEFAULT_DB_ALIAS, names, row[own])
+        for populator in related:
+            populator.populate(row, made)
+        for name, at in annotations:
+            setattr(made, name, row[at])
+        return made
+
+    return as_object

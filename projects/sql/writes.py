@@ -1,0 +1,101 @@
+"""`bulk_create` and `bulk_update` as prepared statements. Any number of rows travel as one JSON value.
+
+Like those, they call no `save` and send no signal.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from datetime import date
+from decimal import Decimal
+from functools import cache
+from typing import Any, TypeVar
+from uuid import UUID
+
+from django.db import DEFAULT_DB_ALIAS, connection, models
+
+from projects.sql.running import run
+
+_Item = TypeVar("_Item", bound=models.Model)
+_Reader = Callable[[Any], Any]
+_AS_THEY_ARE = (
+    *(models.BooleanField, models.IntegerField, models.FloatField, models.CharField, models.TextField),
+    models.DecimalField,
+    *(models.DateField, models.UUIDField, models.GenericIPAddressField, models.JSONField, models.ForeignKey),
+)
+
+
+def insert(*items: models.Model) -> None:
+    """They are of one model, and get their ids."""
+    if items:
+        sql, readers, relations = _insertion(type(items[0]))
+        for item in items:
+            for relation in relations:  # The other object may have had no id when it was assigned.
+                if getattr(item, relation.attname) is None and (other := relation.get_cached_value(item, None)):
+                    setattr(item, relation.name, other)
+        for item, (key,) in zip(items, run(sql, _as_json(items, readers)), strict=True):
+            item.pk, item._state.adding, item._state.db = key, False, DEFAULT_DB_ALIAS
+
+
+def inserted(item: _Item) -> _Item:
+    insert(item)
+    return item
+
+
+def update(item: models.Model, *names: str) -> None:
+    """Stores those fields."""
+    sql, readers = _change(type(item), names)
+    if not run(sql, _as_json([item], readers), item.pk):
+        raise item.DoesNotExist(f"{type(item).__name__} {item.pk} is gone.")
+
+
+@cache
+def _insertion(model: type[models.Model]) -> tuple[str, dict[str, _Reader], list[Any]]:
+    meta: Any = model._meta
+    fields = [field for field in meta.concrete_fields if field is not meta.auto_field]
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    sql = f'INSERT INTO "{meta.db_table}" ({columns}) SELECT * FROM {_rows(fields)} RETURNING "{meta.pk.column}"'
+    return sql, _readers(fields, adding=True), [field for field in fields if field.is_relation]
+
+
+@cache
+def _change(model: type[models.Model], names: tuple[str, ...]) -> tuple[str, dict[str, _Reader]]:
+    meta: Any = model._meta
+    fields = [meta.get_field(name) for name in names]
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    sql = f'UPDATE "{meta.db_table}" SET ({columns}) = (SELECT * FROM {_rows(fields)})'
+    return f'{sql} WHERE "{meta.pk.column}" = $2 RETURNING true', _readers(fields, adding=False)
+
+
+def _rows(fields: Sequence[Any]) -> str:
+    columns = ", ".join(f'"{field.column}" {field.cast_db_type(connection)}' for field in fields)
+    return f"json_to_recordset($1) AS given ({columns})"
+
+
+def _readers(fields: Sequence[Any], *, adding: bool) -> dict[str, _Reader]:
+    return {field.column: _reader(field, adding) for field in fields}
+
+
+def _reader(field: Any, adding: bool) -> _Reader:
+    name = field.attname
+    if getattr(field, "auto_now", False) or getattr(field, "auto_now_add", False):
+        return lambda item: field.pre_save(item, adding)
+    if field.has_db_default() and not field.has_default():
+        return lambda item: field.db_default if hasattr(value := getattr(item, name), "as_sql") else value
+    if getattr(field, "encoder", None):
+        return lambda item: json.loads(json.dumps(getattr(item, name), cls=field.encoder))
+    if isinstance(field, _AS_THEY_ARE):
+        return lambda item: getattr(item, name)
+    raise TypeError(f"{field} is of a kind that only the ORM can write.")
+
+
+def _as_json(items: Sequence[models.Model], readers: dict[str, _Reader]) -> str:
+    return _encode([{column: read(item) for column, read in readers.items()} for item in items])
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, date | Decimal | UUID):
+        return str(value)
+    raise TypeError(f"{value!r} is no plain value, so only the ORM can write it.")
+
+
+_encode = json.JSONEncoder(default=_as_text, allow_nan=False).encode
