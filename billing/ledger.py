@@ -2,13 +2,13 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import Max
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from billing import pricing
@@ -17,8 +17,11 @@ from billing.months import month_at, month_ends_between, next_month
 from billing.pricing import QUANTITY_STEP, Item, Piece, Price
 from billing.queries import load_prices
 from projects.models import Project
+from projects.sql.reads import first, prepared
+from projects.sql.writes import insert
 
 _MONTHS_LOCK = 0x6C6564676572
+_LINES_PER_STATEMENT = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +39,9 @@ class Account:
     node: str = ""
     gpu_model: str = ""
     cluster: str = ""
+
+
+_ACCOUNT = [field.name for field in fields(Account)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +73,14 @@ def post(charges: Sequence[Charge]) -> list[Charge]:
     if not charges:
         return []
     first_open = _first_open_month(min(month_at(charge.started_at) for charge in charges))
-    teams = dict(Project.objects.filter(pk__in={it.project_id for it in charges}).order_by().values_list("id", "team"))
+    teams = dict(_teams_of(list({it.project_id for it in charges})))
     for charge in charges:
         own_month = month_at(charge.started_at)
         charge.month, charge.late = max(own_month, first_open), own_month < first_open
         charge.team_id, charge.currency = teams[charge.project_id], settings.GPUYARD_CURRENCY
-    return Charge.objects.bulk_create(charges, batch_size=1000)
+    for start in range(0, len(charges), _LINES_PER_STATEMENT):
+        insert(*charges[start : start + _LINES_PER_STATEMENT])
+    return list(charges)
 
 
 def post_usage(usages: Sequence[Usage]) -> list[Charge]:
@@ -109,8 +117,18 @@ def _first_open_month(earliest: date) -> date:
     # A month closes long after its end, so lines of the present one need no lock.
     if earliest < month_at(timezone.now()):
         lock_months()
-    last_closed = ClosedMonth.objects.aggregate(last=Max("month"))["last"]
+    last_closed = first(_last_closed_month())
     return next_month(last_closed) if last_closed else earliest
+
+
+@prepared
+def _last_closed_month() -> QuerySet[ClosedMonth, date]:
+    return ClosedMonth.objects.order_by("-month").values_list("month", flat=True)[:1]
+
+
+@prepared
+def _teams_of(project_ids: list[int]) -> QuerySet[Project, tuple[int, int | None]]:
+    return Project.objects.filter(pk__in=project_ids).order_by().values_list("id", "team")
 
 
 def _pieces(prices: Sequence[Price], usage: Usage) -> Iterator[Piece]:
@@ -138,7 +156,7 @@ def _charge(usage: Usage, piece: Piece) -> Charge:
         before, through = (pricing.cost_of_used(per_hour, total) for total in used)
     busy = min(share(usage.busy), quantity)
     return Charge(
-        **asdict(usage.account),
+        **{name: getattr(usage.account, name) for name in _ACCOUNT},
         source=usage.source,
         reservation=next((pk for pk, start, end in usage.bookings if start <= piece.started_at < end), None),
         meter=usage.meter,

@@ -2,6 +2,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 
 from django.db.models import Case, DecimalField, F, Func, QuerySet, Value, When
 from django.db.models.expressions import Combinable
@@ -12,11 +13,16 @@ from billing.models import Charge, Meter, Rate
 from billing.pricing import NEVER, Item, Price, price_at
 from projects.access import costed_projects
 from projects.actor import Actor
+from projects.sql.reads import prepared
 
 
 def load_prices() -> list[Price]:
-    rows = Rate.objects.order_by().values_list(*(field.name for field in fields(Price)))
-    return [Price(*row) for row in rows]
+    return [Price(*row) for row in _rates()]
+
+
+@prepared
+def _rates() -> QuerySet[Rate, Any]:
+    return Rate.objects.order_by().values_list(*(field.name for field in fields(Price)))
 
 
 def rates_in_force() -> list[Rate]:

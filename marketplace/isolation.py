@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from django.db.models import QuerySet
+
 from projects.errors import Invalid
+from projects.models import Project
+from projects.sql.reads import prepared
 from scheduler.control.egress import ON_HOST_NETWORK
 from scheduler.core.fit import why_never
 from scheduler.core.types import Node
@@ -24,8 +28,13 @@ def require_isolation(submission: Submission, pool: Sequence[Node]) -> None:
     if fault := registry_fault(spec.image or project.image, isolation().registries):
         advice = "" if spec.image else " That is the project's default image. Name another."
         raise RegistryRefused(fault + advice, field="image")
-    if limited_projects().filter(pk=project.pk).exists():
+    if _if_limited(project.pk):
         if project.host_network and spec.resources.nodes > 1:
             raise NeverFits(ON_HOST_NETWORK, field="resources.nodes")
         if why := why_never(replace(shape_of(submission.needs, models_in(pool)), needs_filter=True), pool):
             raise NeverFits(f"No node could ever run this job: {why}.", field="resources")
+
+
+@prepared
+def _if_limited(project_id: int) -> QuerySet[Project, tuple[int]]:
+    return limited_projects().filter(pk=project_id).values_list("id")

@@ -8,6 +8,7 @@ from django.db.models import Q, QuerySet
 from projects.actor import Actor
 from projects.errors import Forbidden, NotFound, quoted, suggest
 from projects.models import Membership, Project, ProjectPermission, Role, Team, User
+from projects.sql.reads import first, prepared
 
 
 class Right(StrEnum):
@@ -28,8 +29,22 @@ def granted_projects(user: User | None, right: Right) -> QuerySet[Project]:
     """The projects where a role gives the right. It reads guardian's table directly, which takes one query."""
     if user is None or not user.is_active:
         return Project.objects.none()
-    grants = ProjectPermission.objects.filter(user=user, permission__codename=right.value)
+    return _granted(user.pk, right)
+
+
+def _granted(user_id: int, right: Right) -> QuerySet[Project]:
+    grants = ProjectPermission.objects.filter(user=user_id, permission__codename=right.value)
     return Project.objects.filter(pk__in=grants.values("content_object"))
+
+
+@prepared
+def _granted_one(user_id: int, project_id: int, *, right: Right) -> QuerySet[Project, tuple[int]]:
+    return _granted(user_id, right).filter(pk=project_id).values_list("id")
+
+
+@prepared
+def _named(slug: str) -> QuerySet[Project]:
+    return Project.objects.filter(slug=slug)
 
 
 def allowed_projects(actor: Actor, right: Right = Right.VIEW) -> QuerySet[Project]:
@@ -52,7 +67,15 @@ def nameable_projects(actor: Actor) -> QuerySet[Project]:
 
 
 def may(actor: Actor, right: Right, project: Project) -> bool:
-    return actor.is_operator or granted_projects(actor.user, right).filter(pk=project.pk).exists()
+    user = actor.user
+    return actor.is_operator or bool(user and user.is_active and _granted_one(user.pk, project.pk, right=right))
+
+
+def project_with_right(actor: Actor, right: Right, slug: str) -> Project:
+    project = None if "\0" in slug else first(_named(slug.strip().lower()))
+    if project is None or not may(actor, right, project):
+        require(actor, right, project := get_project(actor, slug))  # One of these says why not.
+    return project
 
 
 def require(actor: Actor, right: Right, project: Project) -> None:

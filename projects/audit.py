@@ -4,6 +4,7 @@ from typing import Any
 
 from projects.actor import Actor
 from projects.models import Project
+from projects.sql.writes import insert
 from projects.trail.models import AuditRecord
 from projects.trail.signing import sign
 
@@ -12,7 +13,7 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 def record(actor: Actor, action: str, *, target: object, project: Project | None = None, **details: Any) -> None:
     """Call it in the transaction of the change. Never pass a secret, a token or a password."""
-    signed_record(actor, action, target, project.pk if project else None, details).save()
+    insert(signed_record(actor, action, target, project.pk if project else None, details))
 
 
 def signed_record(

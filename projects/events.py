@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from django.core.serializers.json import DjangoJSONEncoder
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from projects.models import Project, Team
+from projects.sql.reads import prepared
 from projects.webhooks.models import Delivery, Webhook
 
 # docs/notices.md gives each one's data.
@@ -43,18 +44,19 @@ def publish(
     """Call it in the transaction of the change. Data that is dear to gather may be given as a function."""
     if type not in EVENT_TYPES:
         raise ValueError(f"{type} is not in EVENT_TYPES")
-    scope = Q(project=None, team=None)
-    if project:
-        scope |= Q(project=project) | Q(team__projects=project)
-    if team:
-        scope |= Q(team=team)
     wanted = {"*", type, f"{type.partition('.')[0]}.*"}
-    hooks = Webhook.objects.filter(scope, enabled=True).values_list("id", "events")
+    hooks = _hooks_over(getattr(project, "pk", project), getattr(team, "pk", team))
     if listeners := {hook_id for hook_id, events in hooks if not events or wanted.intersection(events)}:
         event_id, body = compose(type, data() if callable(data) else data)
         Delivery.objects.bulk_create(
             Delivery(webhook_id=hook_id, event_id=event_id, type=type, body=body) for hook_id in sorted(listeners)
         )
+
+
+@prepared
+def _hooks_over(project_id: Any, team_id: Any) -> QuerySet[Webhook, tuple[int, Any]]:
+    scope = Q(project=None, team=None) | Q(project=project_id) | Q(team__projects=project_id) | Q(team=team_id)
+    return Webhook.objects.filter(scope, enabled=True).order_by().values_list("id", "events")
 
 
 def compose(type: str, data: Data) -> tuple[str, str]:

@@ -2,11 +2,12 @@ from collections.abc import Sequence
 
 from django.db.models import Prefetch, Q, QuerySet
 
-from projects.access import Right, allowed_projects, get_project, granted_projects, require
+from projects.access import Right, allowed_projects, granted_projects, project_with_right
 from projects.actor import Actor
 from projects.crypto import decrypt
 from projects.errors import Forbidden, Invalid, quoted, suggest
 from projects.models import ApiToken, Membership, Project, Secret, Storage, Team, User
+from projects.sql.reads import prepared
 
 
 def only_project(actor: Actor) -> Project:
@@ -20,9 +21,7 @@ def only_project(actor: Actor) -> Project:
 
 
 def project_to_submit_in(actor: Actor, slug: str) -> Project:
-    project = get_project(actor, slug) if slug else only_project(actor)
-    require(actor, Right.SUBMIT, project)
-    return project
+    return project_with_right(actor, Right.SUBMIT, slug or only_project(actor).slug)
 
 
 def memberships_of(place: Project | Team) -> QuerySet[Membership]:
@@ -50,8 +49,12 @@ def secret_values(project: Project, names: list[str]) -> dict[str, str]:
     """For a job's launch only: no page or route shows these."""
     if not names:
         return {}
-    stored = Secret.objects.filter(project=project, name__in=names).values_list("name", "ciphertext")
-    return {name: decrypt(ciphertext) for name, ciphertext in stored}
+    return {name: decrypt(ciphertext) for name, ciphertext in _stored_secrets(project.pk, list(names))}
+
+
+@prepared
+def _stored_secrets(project_id: int, names: list[str]) -> QuerySet[Secret, tuple[str, str]]:
+    return Secret.objects.filter(project=project_id, name__in=names).values_list("name", "ciphertext")
 
 
 def storages_named(names: Sequence[str]) -> list[Storage]:

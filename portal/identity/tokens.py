@@ -1,9 +1,9 @@
 """From a request's credentials to the Actor that services take."""
 
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -13,6 +13,7 @@ from projects.crypto import digest
 from projects.errors import Unauthenticated
 from projects.models import ApiToken, User
 from projects.scopes import implied
+from projects.sql.reads import first, prepared
 from scheduler.jobs import tokens as job_tokens
 
 _LAST_USE_PRECISION = timedelta(minutes=1)
@@ -29,18 +30,23 @@ def actor_for_token(token: str, address: str | None = None) -> Actor | None:
         if attempt is None or not is_leased(attempt):
             return None
         return Actor(name=f"job:{attempt.job_id}", job_id=attempt.job_id, attempt_id=attempt.pk, address=address)
-    return _actor_for(Q(digest=digest(token)), address)
+    return _actor_for("digest", digest(token), address)
 
 
 def actor_for_token_id(token_id: int) -> Actor | None:
     """For a request that showed the token earlier, and is still going on."""
-    return _actor_for(Q(pk=token_id), None, counts_as_use=False)
+    return _actor_for("pk", token_id, None, counts_as_use=False)
 
 
-def _actor_for(which: Q, address: str | None, *, counts_as_use: bool = True) -> Actor | None:
-    now = timezone.now()
+@prepared
+def _usable(value: str | int, now: datetime, *, by: str) -> QuerySet[ApiToken]:
     usable = ApiToken.objects.filter(Q(expires_at=None) | Q(expires_at__gt=now), revoked_at=None, user__is_active=True)
-    found = usable.select_related("user__identity").filter(which).first()
+    return usable.select_related("user__identity").filter(**{by: value}).order_by()
+
+
+def _actor_for(by: str, value: str | int, address: str | None, *, counts_as_use: bool = True) -> Actor | None:
+    now = timezone.now()
+    found = first(_usable(value, now, by=by))
     if found is None or not _is_vouched_for(found.user):
         return None
     if counts_as_use and (found.last_used_at is None or now - found.last_used_at > _LAST_USE_PRECISION):

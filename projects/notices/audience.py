@@ -4,6 +4,7 @@ from django.db.models import Q, QuerySet
 
 from projects.models import Membership, Project, Role, Team, User
 from projects.notices.models import NoticeChoices
+from projects.sql.reads import first, prepared
 
 
 def operators() -> QuerySet[User]:
@@ -24,4 +25,9 @@ def managers_of(scope: Project | Team) -> QuerySet[User]:
 
 
 def choices_of(user_id: int) -> NoticeChoices:
-    return NoticeChoices.objects.filter(user=user_id).first() or NoticeChoices(user_id=user_id)
+    return first(_choices(user_id)) or NoticeChoices(user_id=user_id)
+
+
+@prepared
+def _choices(user_id: int) -> QuerySet[NoticeChoices]:
+    return NoticeChoices.objects.filter(user=user_id)

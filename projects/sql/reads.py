@@ -7,8 +7,8 @@
     overdue(now)  # a list of attempts
 
 The function runs once, and is given placeholders. It may only pass them to lookups, `__in` among them, and must read
-nothing that changes. Callers give ids for objects, lists for `__in`, and never None. Keyword arguments are passed as they
-are, and each set of them makes a query of its own.
+nothing that changes. Callers give ids for objects, and lists for `__in`. None equals nothing. Keyword arguments are
+passed as they are, and each set of them makes a query of its own.
 """
 
 import re

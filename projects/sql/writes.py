@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from datetime import date
 from decimal import Decimal
 from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -42,7 +43,7 @@ def inserted(item: _Item) -> _Item:
 
 
 def update(item: models.Model, *names: str) -> None:
-    """Stores those fields."""
+    """Stores those fields, or with no names all."""
     sql, readers = _change(type(item), names)
     if not run(sql, _as_json([item], readers), item.pk):
         raise item.DoesNotExist(f"{type(item).__name__} {item.pk} is gone.")
@@ -60,7 +61,7 @@ def _insertion(model: type[models.Model]) -> tuple[str, dict[str, _Reader], list
 @cache
 def _change(model: type[models.Model], names: tuple[str, ...]) -> tuple[str, dict[str, _Reader]]:
     meta: Any = model._meta
-    fields = [meta.get_field(name) for name in names]
+    fields = [*map(meta.get_field, names)] or [field for field in meta.concrete_fields if not field.primary_key]
     columns = ", ".join(f'"{field.column}"' for field in fields)
     sql = f'UPDATE "{meta.db_table}" SET ({columns}) = (SELECT * FROM {_rows(fields)})'
     return f'{sql} WHERE "{meta.pk.column}" = $2 RETURNING true', _readers(fields, adding=False)
@@ -81,11 +82,17 @@ def _reader(field: Any, adding: bool) -> _Reader:
         return lambda item: field.pre_save(item, adding)
     if field.has_db_default() and not field.has_default():
         return lambda item: field.db_default if hasattr(value := getattr(item, name), "as_sql") else value
-    if getattr(field, "encoder", None):
-        return lambda item: json.loads(json.dumps(getattr(item, name), cls=field.encoder))
-    if isinstance(field, _AS_THEY_ARE):
-        return lambda item: getattr(item, name)
+    if isinstance(field, models.JSONField) and (field.encoder or type(field) is not models.JSONField):
+        return lambda item: _as_stored(field, getattr(item, name))
+    if isinstance(field, _AS_THEY_ARE) and type(field).__module__.startswith("django."):
+        return attrgetter(name)
     raise TypeError(f"{field} is of a kind that only the ORM can write.")
+
+
+def _as_stored(field: Any, value: Any) -> Any:
+    """A field of our own may encrypt it."""
+    adapted = field.get_db_prep_save(value, connection)
+    return None if adapted is None else json.loads(adapted.dumps(adapted.obj))
 
 
 def _as_json(items: Sequence[models.Model], readers: dict[str, _Reader]) -> str:

@@ -18,6 +18,7 @@ from billing.models import Charge
 from billing.queries import share_inside
 from billing.reports.sums import Selection, spends_by_project
 from projects.models import Project
+from projects.sql.reads import prepared
 from scheduler.budgets.bookings import booked_costs
 from scheduler.budgets.models import Budget, Period
 from scheduler.budgets.periods import period_of
@@ -70,6 +71,12 @@ def budgets_over(projects: Sequence[int]) -> QuerySet[Budget]:
     return Budget.objects.filter(Q(project__in=projects) | Q(team__in=teams)).select_related("team", "project")
 
 
+@prepared
+def hard_budgets_over(projects: list[int], *, lock: bool = False) -> QuerySet[Budget]:
+    hard = budgets_over(projects).filter(hard=True).order_by("id")
+    return hard.select_for_update(no_key=True, of=["self"]) if lock else hard
+
+
 def balances_for(project: Project) -> list[Balance]:
     """The project's own and its team's: the hard ones first, and of those the one with less left."""
     return sorted(balances(budgets_over([project.pk])), key=lambda it: (not it.budget.hard, it.available))
@@ -115,9 +122,9 @@ def balances(budgets: Iterable[Budget], now: datetime | None = None) -> list[Bal
 def projects_under(budgets: Sequence[Budget]) -> dict[Budget, list[int]]:
     """It leaves out the budgets of single jobs."""
     of_team: dict[int | None, list[int]] = defaultdict(list)
-    teams = [budget.team_id for budget in budgets if budget.team_id]
-    for project_id, team_id in Project.objects.filter(team__in=teams).values_list("id", "team"):
-        of_team[team_id].append(project_id)
+    if teams := [budget.team_id for budget in budgets if budget.team_id]:
+        for project_id, team_id in Project.objects.filter(team__in=teams).values_list("id", "team"):
+            of_team[team_id].append(project_id)
     return {it: [it.project_id] if it.project_id else of_team[it.team_id] for it in budgets if not it.job_id}
 
 

@@ -6,10 +6,11 @@ from dataclasses import fields
 from datetime import timedelta
 from decimal import Decimal
 
-from django.db.models import F, Q
+from django.db.models import F, Q, QuerySet
 
 from billing.ledger import Account, adjustment, post
 from billing.models import Charge, Kind
+from projects.sql.reads import prepared
 from scheduler.budgets.balances import ZERO, balance_of
 from scheduler.jobs.models import Job
 
@@ -23,7 +24,7 @@ def waive_excess(charges: Sequence[Charge]) -> None:
         kind, _, number = charge.reference.partition(":")
         if kind == "job" and charge.amount > 0:
             lines[int(number)].append(charge)
-    for job in Job.objects.filter(_OVER, pk__in=lines).select_related("budget"):
+    for job in _over_their_limits(list(lines)) if lines else ():
         excess, reason = _excess(job)
         if credits := _credits(lines[job.pk], excess, reason):
             post(credits)
@@ -51,3 +52,8 @@ def _credits(lines: list[Charge], excess: Decimal, reason: str) -> list[Charge]:
             credits.append(adjustment(account, Kind.CREDIT, -amount, reason, last.ended_at - timedelta.resolution))
             excess -= amount
     return credits
+
+
+@prepared
+def _over_their_limits(job_ids: list[int]) -> QuerySet[Job]:
+    return Job.objects.filter(_OVER, pk__in=job_ids).select_related("budget")

@@ -5,11 +5,14 @@ from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Prefetch
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from agents.protocol import Ending, MemberReport, Phase
 from projects.models import Volume
+from projects.sql.reads import prepared
+from projects.sql.running import run
+from projects.sql.writes import insert, update
 from scheduler import nudges
 from scheduler.control.checkpoints import remember_checkpoint
 from scheduler.control.launchers import LED_BY_RANK_0
@@ -19,7 +22,7 @@ from scheduler.control.turned_away import requeue_turned_away
 from scheduler.costs.counts import note_counts
 from scheduler.costs.credits import credit_lost_work
 from scheduler.jobs.logs import last_lines
-from scheduler.jobs.models import Attempt, Claim, Job, Member, UnlearnedAttempt
+from scheduler.jobs.models import Attempt, Job, Member, UnlearnedAttempt
 from scheduler.jobs.moves import lock_jobs, move_task
 from scheduler.jobs.states import MAX_LOSSES, RETRIED, Reason, State
 from scheduler.jobs.stopping import nudge_members, stop_attempt
@@ -27,6 +30,10 @@ from scheduler.jobs.units import format_duration, format_size
 from scheduler.serving.replicas import note_running, settle_replica
 
 _PHASES = [Member.ASSIGNED, Phase.PREPARING, Phase.READY, Phase.RUNNING, Phase.EXITED]
+_RELEASE = """
+    WITH claims AS (UPDATE scheduler_claim SET released_at = $2 WHERE member_id = ANY($1) AND released_at IS NULL)
+    UPDATE scheduler_member SET released = true, unfinished_lines = '[]' WHERE id = ANY($1)
+"""
 _GOOD_ENDS: dict[str, State] = {
     Reason.COMPLETED: State.SUCCEEDED,
     Reason.IDLE: State.SUCCEEDED,
@@ -63,23 +70,39 @@ def apply_changes(changes: Sequence[Change]) -> None:
     by_attempt = defaultdict(list)
     for change in changes:
         by_attempt[change.attempt_id].append(change)
-    attempts = Attempt.objects.filter(pk__in=by_attempt, ended_at=None).select_related("task")
-    for attempt in attempts.prefetch_related(Prefetch("members", Member.objects.select_related("node"))):
-        attempt.job = jobs[attempt.job_id]
-        members = {member.pk: member for member in attempt.members.all()}
+    gangs: dict[int, dict[int, Member]] = defaultdict(dict)
+    for member in _members_of(list(by_attempt)):
+        gangs[member.attempt_id][member.pk] = member
+    for attempt in _live_attempts(list(by_attempt)):
+        attempt.job, members = jobs[attempt.job_id], gangs[attempt.pk]
+        for member in members.values():
+            member.attempt = attempt
         for change in by_attempt[attempt.pk]:
             member = members[change.report.id]
             if change.report.ending:
                 note_counts(member, change.report.totals)
-            if change.report.ending and not member.exited_at:
+            if has_just_ended := change.report.ending and not member.exited_at:
                 # The meter stops here, however long its log and outputs take to arrive.
                 member.exited_at = max(change.at, member.metered_until)
-                member.save(update_fields=["exited_at", "counted"])
             if is_news(member.phase, change.report):
                 if change.report.phase == Phase.EXITED and not _ends_its_task(members, change.report):
                     remember_checkpoint(attempt, change.report, had_run=member.phase == Phase.RUNNING)
                 _note(member, change)
                 _advance(attempt, list(members.values()), member, change.report)
+            elif has_just_ended:
+                update(member, "exited_at", "counted")
+
+
+@prepared
+def _live_attempts(ids: list[int]) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(pk__in=ids, ended_at=None).select_related("task")
+
+
+@prepared
+def _members_of(attempt_ids: list[int]) -> QuerySet[Member]:
+    own = (field.name for field in Member._meta.fields)
+    members = Member.objects.filter(attempt__in=attempt_ids).select_related("node")
+    return members.only(*own, "node__name", "node__agent", "node__runtime", "node__telemetry")
 
 
 def _ends_its_task(members: Sized, report: MemberReport) -> bool:
@@ -91,7 +114,7 @@ def _note(member: Member, change: Change) -> None:
     if member.phase == Phase.EXITED:
         member.ending, member.exit_code = change.report.ending or Ending.EXIT, change.report.exit_code
         member.exited_at = max(member.exited_at or change.at, member.metered_until)
-    member.save(update_fields=["phase", "ending", "exit_code", "exited_at", "counted"])
+    update(member, "phase", "ending", "exit_code", "exited_at", "counted")
 
 
 def _advance(attempt: Attempt, gang: list[Member], member: Member, report: MemberReport) -> None:
@@ -99,7 +122,7 @@ def _advance(attempt: Attempt, gang: list[Member], member: Member, report: Membe
     if attempt.task.state == State.STARTING and all(map(_has_run, gang)):
         move_task(job, attempt.task, to=State.RUNNING, reason=Reason.STARTED, message=f"Runs on {_nodes(gang)}.")
         attempt.running_at = attempt.running_at or timezone.now()
-        attempt.save(update_fields=["running_at"])
+        update(attempt, "running_at")
         if job.is_service:
             note_running(attempt.task)
         if not job.simulated and (volumes := list(job.spec.get("volumes", ()))):
@@ -122,7 +145,7 @@ def _advance(attempt: Attempt, gang: list[Member], member: Member, report: Membe
         if not (attempt.reason or all_exited):
             stop_attempt(job, attempt, reason, message)
         attempt.reason, attempt.message = reason, message
-        attempt.save(update_fields=["reason", "message", "exit_code", "failure"])
+        update(attempt, "reason", "message", "exit_code", "failure")
     elif len(gang) == 1:
         attempt.exit_code = member.exit_code
     elif _leads(job, member) and _succeeded(member) and not all_exited:
@@ -194,9 +217,7 @@ def _end(attempt: Attempt, gang: list[Member]) -> None:
     if attempt.reason != Reason.TURNED_AWAY:
         meter(held_until, last=True)
     for moment in set(held_until.values()):
-        members = [member for member in gang if held_until[member] == moment]
-        Claim.objects.filter(member__in=members, released_at=None).update(released_at=moment)
-    attempt.members.update(released=True, unfinished_lines=[])
+        run(_RELEASE, [member.pk for member in gang if held_until[member] == moment], moment)
 
     # A program that finished by itself just before an order to stop has done its work.
     deciders = gang[:1] if _leads(attempt.job, gang[0]) else gang
@@ -205,9 +226,9 @@ def _end(attempt: Attempt, gang: list[Member]) -> None:
         message = "The simulation ran its course." if attempt.job.simulated else "The program exited with code 0."
         attempt.reason, attempt.message, attempt.exit_code = Reason.COMPLETED, message, 0
     attempt.ended_at = ended_at
-    attempt.save(update_fields=["ended_at", "reason", "message", "exit_code", "failure"])
+    update(attempt, "ended_at", "reason", "message", "exit_code", "failure")
     credit_lost_work(attempt, gang)
-    UnlearnedAttempt.objects.create(attempt=attempt)
+    insert(UnlearnedAttempt(attempt=attempt))
     if attempt.job.is_service:
         settle_replica(attempt)
     else:

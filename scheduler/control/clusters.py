@@ -11,6 +11,7 @@ from django.db.models import Exists, F, Max, Min, OuterRef, Q, QuerySet, Sum
 
 from billing.pricing import Price
 from billing.queries import load_prices
+from projects.sql.reads import prepared
 from scheduler.budgets.ceilings import Tariff
 from scheduler.clusters.models import Move, is_under_way
 from scheduler.core import types as core
@@ -72,8 +73,7 @@ def load_moves() -> tuple[core.Move, ...]:
 
 
 def some_job_may_migrate() -> bool:
-    migrating = Cluster.objects.filter(Q(migrate_at__isnull=False) | Q(migrate_to_save__isnull=False))
-    names = list(migrating.values_list("name", flat=True))
+    names = _migrating()
     return bool(names) and _resumable(names).exists()
 
 
@@ -161,3 +161,9 @@ def _pasts(job_ids: set[int]) -> dict[int, tuple[float, float]]:
     before = Attempt.objects.filter(task__in=moved, reason=Reason.MOVED, ended_at__isnull=False).order_by()
     ran = dict(before.values_list("task").annotate(ran=Sum(F("ended_at") - F("started_at"))))
     return {task: (at.timestamp(), ran[task].total_seconds() if task in ran else 0) for task, at in moved.items()}
+
+
+@prepared
+def _migrating() -> QuerySet[Cluster, str]:
+    migrating = Cluster.objects.filter(Q(migrate_at__isnull=False) | Q(migrate_to_save__isnull=False))
+    return migrating.values_list("name", flat=True)

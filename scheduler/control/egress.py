@@ -4,6 +4,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from agents.protocol import NO_FIREWALL
+from projects.sql.reads import prepared
 from scheduler.isolation.queries import is_limited
 from scheduler.jobs.models import Attempt, Member
 from scheduler.jobs.moves import lock_jobs
@@ -26,8 +27,7 @@ def unguarded_members() -> QuerySet[Member]:
 
 def stop_unguarded_attempts() -> None:
     """For those that were running when the policy came, or when their node's firewall failed."""
-    members = unguarded_members().filter(attempt__reason="")
-    for attempt_id, job_id, node in list(members.values_list("attempt", "attempt__job", "node__name")):
+    for attempt_id, job_id, node in _unguarded_and_not_stopping():
         with transaction.atomic():
             job = lock_jobs([job_id])[job_id]
             attempt = Attempt.objects.filter(pk=attempt_id, ended_at=None).first()
@@ -36,3 +36,8 @@ def stop_unguarded_attempts() -> None:
             elif attempt:
                 message = f"Its project has an egress policy, which the node {node} cannot enforce."
                 stop_attempt(job, attempt, Reason.DRAINED, message)
+
+
+@prepared
+def _unguarded_and_not_stopping() -> QuerySet[Member, tuple[int, int, str]]:
+    return unguarded_members().filter(attempt__reason="").values_list("attempt", "attempt__job", "node__name")

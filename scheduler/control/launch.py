@@ -1,17 +1,19 @@
 """What a node is told about a member that it is to run."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 
 from cryptography.fernet import InvalidToken
 from django.conf import settings
-from django.db.models import Prefetch
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from agents.protocol import Checkpoint, Ending, Gang, HealthCheck, Launch, MemberReport, Phase, RegistryLogin
 from projects.authority import authority_pem
 from projects.errors import Invalid
 from projects.queries import secret_values
+from projects.sql.reads import prepared
 from scheduler.control import registries
 from scheduler.control.attempts import Change
 from scheduler.control.egress import unguarded_members
@@ -45,27 +47,43 @@ def launches_for(agent: Agent, member_ids: Sequence[int], server_url: str) -> tu
     if not member_ids:
         return launches, failures
     checkpoint_root = next((storage.path for storage in storages_of(agent)), None)
-    members = Member.objects.filter(pk__in=member_ids).select_related(
-        "attempt__task__revision",
-        "attempt__task__resumption",
-        "attempt__job__project",
-        "attempt__job__budget",
-        "attempt__storage",
-    )
-    members = members.exclude(pk__in=unguarded_members().filter(pk__in=member_ids))  # The tick stops these.
-    members = members.prefetch_related(Prefetch("claims", Claim.objects.select_related("device")))
+    members = _launchable(list(member_ids))
+    gpus: dict[int, list[str]] = defaultdict(list)
+    for member_id, uuid in _claimed_by(list(member_ids)):
+        gpus[member_id].append(uuid)
     graces = grace_periods((member.attempt.job for member in members), timezone.now())
     allowed = isolation().registries
     for member in members:
         try:
-            launches[member.pk] = _launch(member, checkpoint_root, server_url, graces[member.attempt.job_id], allowed)
+            grace_s = graces[member.attempt.job_id]
+            launches[member.pk] = _launch(member, gpus[member.pk], checkpoint_root, server_url, grace_s, allowed)
         except (_CannotLaunch, CannotMount) as cause:
             report = MemberReport(id=member.pk, phase=Phase.EXITED, ending=Ending.START_FAILED, detail=str(cause))
             failures.append(Change(member.attempt.job_id, member.attempt_id, report, timezone.now()))
     return launches, failures
 
 
-def _launch(member: Member, checkpoint_root: str | None, server_url: str, grace_s: float, allowed: list[str]) -> Launch:
+@prepared
+def _launchable(member_ids: list[int]) -> QuerySet[Member]:
+    unguarded = unguarded_members().filter(pk__in=member_ids)  # The tick stops these.
+    members = Member.objects.filter(pk__in=member_ids).exclude(pk__in=unguarded)
+    return members.select_related(
+        "attempt__task__revision",
+        "attempt__task__resumption",
+        "attempt__job__project",
+        "attempt__job__budget",
+        "attempt__storage",
+    )
+
+
+@prepared
+def _claimed_by(member_ids: list[int]) -> QuerySet[Claim, tuple[int, str]]:
+    return Claim.objects.filter(member__in=member_ids).values_list("member", "device__uuid")
+
+
+def _launch(
+    member: Member, gpus: list[str], checkpoint_root: str | None, server_url: str, grace_s: float, allowed: list[str]
+) -> Launch:
     attempt, job = member.attempt, member.attempt.job
     program = attempt.task.revision or job
     try:
@@ -74,7 +92,6 @@ def _launch(member: Member, checkpoint_root: str | None, server_url: str, grace_
         raise _CannotLaunch(f"Its job file is no longer valid. {fault}"[:2_000]) from None
     if not job.simulated and (refusal := registry_fault(program.image, allowed)):
         raise _CannotLaunch(refusal[:2_000])
-    gpus = [claim.device.uuid for claim in member.claims.all()]
     gang, kit = _gang_and_kit(member, spec, len(gpus))
     if port := spec.served_port if member.rank == 0 else None:
         open_endpoint(member, ready=not spec.serves)

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import cast
+from typing import Any, cast
 
 from django.db import transaction
-from django.db.models import F, OuterRef, Q, Subquery
+from django.db.models import F, OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 
 from projects import changes
@@ -15,6 +15,7 @@ from projects.actor import SYSTEM, Actor
 from projects.audit import record
 from projects.errors import Invalid
 from projects.notices.services import notify
+from projects.sql.reads import prepared
 from scheduler import nudges
 from scheduler.clusters.models import Move, MoveState
 from scheduler.control.clusters import NOT_STARTED
@@ -51,10 +52,7 @@ def apply_moves(moves: Sequence[core.Move], job_of: Mapping[int, int]) -> None:
 
 def settle_moves() -> None:
     """Notes where each move has led."""
-    over = Q(task__attempt_count__gt=F("attempts")) | Q(task__state__in=ENDED)
-    following = Attempt.objects.filter(task=OuterRef("task"), number=OuterRef("attempts") + 1)
-    ended = Move.objects.filter(over, outcome="").annotate(started_in=Subquery(following.values("cluster")))
-    for pk, target, started_in in ended.values_list("id", "target", "started_in"):
+    for pk, target, started_in in _unsettled():
         outcome = {None: MoveState.ENDED, target: MoveState.ARRIVED}.get(started_in, MoveState.DIVERTED)
         Move.objects.filter(pk=pk, outcome="").update(outcome=outcome)
 
@@ -152,3 +150,11 @@ def _tell(job: Job, made: Sequence[Move]) -> None:
     key = f"moved:{job.pk}:{timezone.now():%Y-%m-%d %H}" if is_array else ""
     notify([job.owner], title, first.reason + then, f"/jobs/{job.pk}/", key=key)
     changes.announce(changes.POOL)
+
+
+@prepared
+def _unsettled() -> QuerySet[Move, Any]:
+    over = Q(task__attempt_count__gt=F("attempts")) | Q(task__state__in=ENDED)
+    following = Attempt.objects.filter(task=OuterRef("task"), number=OuterRef("attempts") + 1)
+    ended = Move.objects.filter(over, outcome="").annotate(started_in=Subquery(following.values("cluster")))
+    return ended.values_list("id", "target", "started_in")

@@ -3,17 +3,18 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from decimal import ROUND_CEILING, Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F, Q, Sum, Value
+from django.db.models import F, Q, QuerySet, Sum, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from billing.models import Charge, Meter
 from projects.errors import Invalid
 from projects.notices.services import notify
+from projects.sql.reads import prepared
 from scheduler.budgets.balances import ZERO, balance_of
 from scheduler.budgets.ceilings import HOLD_AHEAD, rounded_up
 from scheduler.budgets.guard import Purse
@@ -46,11 +47,9 @@ class _Limit(NamedTuple):
 
 def watch_spending(now: datetime) -> None:
     """One query, unless some job has a limit of its own or a hold to renew."""
-    limited = Q(max_cost__isnull=False) | Q(budget__hard=True)
-    renewing = Q(ceiling=None) & (UNDER_HARD_BUDGET | Q(funded_to__isnull=False))
     # Posted costs are read first: if metering runs in between, the sum is too low for one tick, and never too high.
-    jobs = Job.objects.filter(_UNDER_WAY, limited | renewing).select_related("budget").defer("spec", "needs")
-    found = list(jobs.annotate(renewing=renewing))
+    if not (found := _watched()):
+        return
     # Pricing what is not posted yet is slow, so it is done only for the jobs that may be near a limit.
     soon, fastest = now + HOLD_AHEAD / 2, burns([job.pk for job in found], now + HOLD_AHEAD)
 
@@ -75,7 +74,7 @@ def grace_periods(jobs: Iterable[Job], now: datetime) -> dict[int, float]:
         periods[job.pk], budget = full, _hard_budget(job)
         if amounts := [it for it in (job.max_cost, budget.amount_at(now) if budget else None) if it is not None]:
             limits[job.pk] = min(amounts)
-    for job_id, burn in burns(limits, _gone_by(now)).items():
+    for job_id, burn in burns(limits, _gone_by(now)).items() if limits else ():
         if burn.per_hour:
             paid_s = limits[job_id] * _MOST_SPENT_ON_STOPPING * 3600 / burn.per_hour
             periods[job_id] = min(full, max(_SHORTEST_GRACE_S, round(paid_s)))
@@ -195,3 +194,11 @@ def _gone_by(now: datetime) -> datetime:
 @transaction.atomic
 def _stop(job_id: int, reason: Reason, message: str) -> None:
     stop_job(lock_jobs([job_id])[job_id], reason, message)
+
+
+@prepared
+def _watched() -> QuerySet[Any]:
+    limited = Q(max_cost__isnull=False) | Q(budget__hard=True)
+    renewing = Q(ceiling=None) & (UNDER_HARD_BUDGET | Q(funded_to__isnull=False))
+    jobs = Job.objects.filter(_UNDER_WAY, limited | renewing).select_related("budget").defer("spec", "needs")
+    return jobs.annotate(renewing=renewing)

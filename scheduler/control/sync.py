@@ -1,15 +1,18 @@
 """The server's half of an agent's sync: take its reports, and answer with what its node should hold."""
 
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from agents.protocol import VERSION, Action, Door, Ending, Launch, MemberReport, Order, Phase, SyncReply, SyncRequest
 from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Invalid, NotFound
+from projects.sql.reads import first, prepared
+from projects.sql.writes import update
 from scheduler import nudges
 from scheduler.control.attempts import Change, apply_changes, is_news, lost
 from scheduler.control.faults import record_faults
@@ -80,7 +83,7 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
     node.last_seen_at, node.sequence = now if reachable else node.last_seen_at, request.sequence
     node.telemetry = request.telemetry.model_dump(exclude_none=True) if request.telemetry else {}
     node.door = _door(node, request.door)
-    node.save(update_fields=["last_seen_at", "sequence", "lost", "telemetry", "door"])
+    update(node, "last_seen_at", "sequence", "lost", "telemetry", "door")
     keys = door_keys(agent.pk) if request.door else None
     recuts = advance_recuts(node, request.recuts)
     filters = held and node.filters_traffic and not agent.kubernetes
@@ -110,7 +113,7 @@ def _locked_node(agent: Agent, request: SyncRequest) -> Node:
     if request.inventory:
         node = record_inventory(agent, request.node, request.inventory)
     else:
-        node = Node.objects.filter(agent=agent, name=request.node, retired=False).select_for_update(no_key=True).first()
+        node = first(_lock_node(agent.pk, request.node))
     if node is None:
         raise InventoryNeeded(f"The node {request.node} is not in the pool. Send its inventory.")
     if request.sequence <= node.sequence:
@@ -123,6 +126,12 @@ def _has_strays(request: SyncRequest, held: list[_Held]) -> bool:
     return any(report.phase != Phase.EXITED and report.id not in wanted for report in request.members)
 
 
+@prepared
+def _lock_node(agent_id: int, name: str) -> QuerySet[Node]:
+    node = Node.objects.filter(agent=agent_id, name=name, retired=False).order_by()
+    return node.defer("telemetry", "links", "mig_cards", "rdma", "volume_features").select_for_update(no_key=True)
+
+
 def _door(node: Node, door: Door | None) -> str:
     if door is None:
         return ""
@@ -131,12 +140,16 @@ def _door(node: Node, door: Door | None) -> str:
 
 
 def _held_by(node: Node) -> list[_Held]:
-    members = Member.objects.filter(node=node, released=False).exclude(phase=Phase.EXITED).order_by("id")
-    rows = members.values_list(
+    return list(map(_Held._make, _held_rows(node.pk)))
+
+
+@prepared
+def _held_rows(node_id: int) -> QuerySet[Member, Any]:
+    members = Member.objects.filter(node=node_id, released=False).exclude(phase=Phase.EXITED).order_by("id")
+    return members.values_list(
         *("id", "phase", "attempt", "attempt__job", "attempt__task__state", "exited_at", "pulling"),
         *("attempt__deadline", "attempt__job__project"),
     )
-    return [_Held(*row) for row in rows]
 
 
 def _change(node: Node, member: _Held, report: MemberReport | None, now: datetime) -> Change | None:
@@ -163,8 +176,7 @@ def _orders(held: list[_Held], launches: dict[int, Launch]) -> list[Order]:
     starting = [member for member in held if member.task_state == State.STARTING]
     unready: set[int] = set()
     if starting:
-        gangs = Member.objects.filter(attempt__in=[member.attempt_id for member in starting]).order_by()
-        phases = list(gangs.values_list("attempt", "rank", "phase"))
+        phases = _phases_in([member.attempt_id for member in starting])
         unready = {attempt_id for attempt_id, _, phase in phases if phase in (Member.ASSIGNED, Phase.PREPARING)}
         unready &= {attempt_id for attempt_id, rank, _ in phases if rank > 0}  # A lone member waits for nobody.
 
@@ -178,3 +190,8 @@ def _orders(held: list[_Held], launches: dict[int, Launch]) -> list[Order]:
         Order(id=it.id, action=action(it), launch=launches.get(it.id), time_left_s=(it.deadline - now).total_seconds())
         for it in held
     ]
+
+
+@prepared
+def _phases_in(attempt_ids: list[int]) -> QuerySet[Member, tuple[int, int, str]]:
+    return Member.objects.filter(attempt__in=attempt_ids).order_by().values_list("attempt", "rank", "phase")

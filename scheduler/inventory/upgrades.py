@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from agents.protocol import RELEASE
@@ -14,6 +14,7 @@ from projects.access import require_operator
 from projects.actor import SYSTEM, Actor
 from projects.audit import record
 from projects.errors import InUse, Invalid
+from projects.sql.reads import prepared
 from scheduler.errors import AlreadyEnded
 from scheduler.inventory.models import Node, RollingDrain
 from scheduler.inventory.queries import parse_driver
@@ -85,10 +86,9 @@ def cancel_rolling_drain(*, actor: Actor, roll: RollingDrain) -> None:
 
 
 def advance_rolling_drains() -> None:
-    live = RollingDrain.objects.filter(ended_at=None)
-    for roll_id in list(live.values_list("id", flat=True)):
+    for roll_id in _rolling():
         with transaction.atomic():
-            if roll := live.filter(pk=roll_id).select_for_update().first():
+            if roll := RollingDrain.objects.filter(pk=roll_id, ended_at=None).select_for_update().first():
                 _advance(roll)
 
 
@@ -112,3 +112,8 @@ def _advance(roll: RollingDrain) -> None:
         roll.ended_at = timezone.now()
         record(SYSTEM, "rolling_drain.done", target=roll)
     roll.save()
+
+
+@prepared
+def _rolling() -> QuerySet[RollingDrain, int]:
+    return RollingDrain.objects.filter(ended_at=None).values_list("id", flat=True)

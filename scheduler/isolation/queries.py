@@ -4,6 +4,7 @@ from django.db.models import Exists, Q, QuerySet
 
 from agents.protocol import comes_from, repository_of
 from projects.models import Project
+from projects.sql.reads import first, prepared
 from projects.wording import first_few
 from scheduler.inventory.models import Node
 from scheduler.isolation.models import Egress, EgressPolicy, Isolation
@@ -12,7 +13,12 @@ _LIMITS = (Egress.LIST, Egress.NONE)
 
 
 def isolation() -> Isolation:
-    return Isolation.objects.first() or Isolation()
+    return first(_stored_isolation()) or Isolation()
+
+
+@prepared
+def _stored_isolation() -> QuerySet[Isolation]:
+    return Isolation.objects.order_by("pk")[:1]
 
 
 def egress_policy(project: Project) -> EgressPolicy:

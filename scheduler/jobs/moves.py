@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from projects import changes
+from projects.sql.reads import prepared
+from projects.sql.writes import insert, update
 from scheduler import nudges
 from scheduler.jobs.announcing import announce_move
 from scheduler.jobs.arrays import count_states
@@ -23,7 +26,12 @@ _SERVICE_ENDS: dict[str, State] = {
 
 def lock_jobs(ids: Iterable[int]) -> dict[int, Job]:
     """Locks are taken in one order, so that none can deadlock: a node, then jobs by id, then devices."""
-    return {job.pk: job for job in Job.objects.filter(pk__in=list(ids)).order_by("id").select_for_update(no_key=True)}
+    return {job.pk: job for job in _locked(list(ids))}
+
+
+@prepared
+def _locked(ids: list[int]) -> QuerySet[Job]:
+    return Job.objects.filter(pk__in=ids).order_by("id").select_for_update(no_key=True)
 
 
 def move_task(job: Job, task: Task, *, to: State, reason: str, message: str, at: datetime | None = None) -> None:
@@ -31,7 +39,7 @@ def move_task(job: Job, task: Task, *, to: State, reason: str, message: str, at:
     if to not in NEXT_STATES[task.state]:
         raise IllegalMove(f"{task} of {job} cannot go from {task.state} to {to}")
     task.state, task.reason, task.message = to, reason, message
-    task.save()
+    update(task)
     log_turn(job, to, reason, message, task=task.index, attempt=task.attempt_count or None)
     if job.is_service:
         _follow_replica(job, to, at)
@@ -123,8 +131,8 @@ def _move_job(
         job.started_at = job.started_at or now
     if state in ENDED:
         job.ended_at, job.exit_code = ended_at or now, exit_code
-    job.save(update_fields=["state", "reason", "message", "held", "start_by", "started_at", "ended_at", "exit_code"])
-    JobEvent.objects.create(job=job, at=now, state=state, reason=reason, message=message)
+    update(job, "state", "reason", "message", "held", "start_by", "started_at", "ended_at", "exit_code")
+    insert(JobEvent(job=job, at=now, state=state, reason=reason, message=message))
     if job.is_service or job.task_count > 1:  # A plain job has just told the same of its one task.
         log_turn(job, state, reason, message)
     announce_move(job)

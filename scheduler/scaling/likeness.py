@@ -6,11 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from django.db.models import QuerySet
 from pydantic import TypeAdapter, ValidationError
 
 from agents.protocol import VolumeFeature
 from billing.gpu_names import matches
 from projects.models import Storage
+from projects.sql.reads import prepared
 from scheduler.core import types as core
 from scheduler.inventory.models import Agent, Node
 from scheduler.inventory.queries import parse_cuda
@@ -40,8 +42,13 @@ def templates_of(pools: Sequence[NodePool]) -> dict[NodePool, core.Node]:
 
 def automatic_pools() -> dict[NodePool, core.Node]:
     """The cheapest first."""
+    return templates_of(_automatic())
+
+
+@prepared
+def _automatic() -> QuerySet[NodePool]:
     pools = NodePool.objects.filter(mode=Mode.AUTOMATIC, max_nodes__gt=0).select_related("cluster")
-    return templates_of(list(pools.order_by("hourly_cost", "name")))
+    return pools.order_by("hourly_cost", "name")
 
 
 def nodes_to_come(pools: Mapping[NodePool, core.Node]) -> dict[NodePool, list[core.Node]]:

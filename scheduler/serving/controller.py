@@ -6,12 +6,15 @@ from datetime import UTC, datetime
 from functools import partial
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from projects.actor import SYSTEM
 from projects.audit import record
 from projects.events import publish
 from projects.notices.services import notify
+from projects.sql.reads import prepared
 from scheduler.gateway.models import Endpoint
+from scheduler.jobs.models import Job
 from scheduler.jobs.moves import add_event, lock_jobs, move_service, move_task
 from scheduler.jobs.states import Reason, State
 from scheduler.jobs.stopping import stop_attempt, stop_job
@@ -35,6 +38,8 @@ _WHY = {
 
 def steer_services(now: datetime) -> None:
     """Most ticks change nothing, so a service is locked and read again only once a first look has found work."""
+    if not _any_service():
+        return
     live = Service.objects.filter(job__is_service=True, job__ended_at=None, job__held=False)
     live = live.exclude(job__state=State.STOPPING)
     for glance in survey(live, now):
@@ -157,3 +162,8 @@ def _why_unhealthy(live: LiveReplica) -> str:
         return f"The agent of {live.nodes[0]} reported no health check. Ask an operator to upgrade it."
     allowance = format_duration(settings_of(revision.spec).start_within)
     return f"It passed no health check within {allowance}. {replica.health} If it is slow, raise service.start_within."
+
+
+@prepared
+def _any_service() -> QuerySet[Job, tuple[int]]:
+    return Job.objects.filter(is_service=True, ended_at=None).values_list("id")[:1]

@@ -5,7 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 
+from projects.sql.reads import prepared
 from scheduler import nudges
 from scheduler.core.types import Booking, Maintenance, Snapshot, Wait
 from scheduler.jobs.models import Task
@@ -18,8 +20,7 @@ _SLACK_S = 30
 
 
 def record_replica_waits(waits: Mapping[int, Wait], snapshot: Snapshot, now: datetime) -> None:
-    waiting = Task.objects.filter(state=State.QUEUED, job__is_service=True, job__ended_at=None)
-    for task in waiting.select_related("job__project", "revision"):
+    for task in _waiting_replicas() if waits else ():
         if (wait := waits.get(task.pk)) is None:
             continue
         changes: dict[str, object] = {"reason": wait.code, "message": f"{wait.message[:1].upper()}{wait.message[1:]}."}
@@ -50,3 +51,9 @@ def _until(task: Task, wait: Wait, snapshot: Snapshot, now: datetime) -> datetim
         limit = current or (None if task.job.open_ended else now + timedelta(seconds=task.job.time_limit_s))
         return max((end for end in ends if end > shortest and (limit is None or end < limit)), default=current)
     return current
+
+
+@prepared
+def _waiting_replicas() -> QuerySet[Task]:
+    waiting = Task.objects.filter(state=State.QUEUED, job__is_service=True, job__ended_at=None)
+    return waiting.select_related("job__project", "revision")

@@ -3,11 +3,14 @@
 from collections import defaultdict
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 
 from django.conf import settings
+from django.db.models import QuerySet
 from pydantic import TypeAdapter
 
 from projects.models import Project, Team
+from projects.sql.reads import prepared
 from scheduler.core import types as core
 from scheduler.jobs.needs import models_matching
 from scheduler.sharing.models import Maintenance, Quota, QuotaResource, Reservation, Share, not_over
@@ -37,11 +40,11 @@ def load_policy() -> core.Policy:
 def load_accounts(models: frozenset[str]) -> tuple[dict[str, core.Project], dict[str, core.Team]]:
     """Every project and team, by slug. `models` are the pool's GPU models."""
     quotas: dict[tuple[int | None, int | None], list[core.Quota]] = defaultdict(list)
-    for quota in Quota.objects.order_by("id"):
+    for quota in _quotas():
         quotas[quota.team_id, quota.project_id].append(_core_quota(quota, models))
     weights: dict[tuple[int | None, int | None], float] = {}
     user_weights: dict[int | None, dict[str, float]] = defaultdict(dict)
-    for team_id, project_id, user, weight in Share.objects.values_list("team", "project", "user__username", "weight"):
+    for team_id, project_id, user, weight in _shares():
         if user:
             user_weights[project_id][user] = float(weight)
         else:
@@ -53,11 +56,10 @@ def load_accounts(models: frozenset[str]) -> tuple[dict[str, core.Project], dict
             quotas=tuple(quotas[None, pk]),
             user_weights=user_weights[pk],
         )
-        for pk, slug, team in Project.objects.values_list("id", "slug", "team__slug")
+        for pk, slug, team in _projects()
     }
     teams = {
-        slug: core.Team(weight=weights.get((pk, None), 1), quotas=tuple(quotas[pk, None]))
-        for pk, slug in Team.objects.values_list("id", "slug")
+        slug: core.Team(weight=weights.get((pk, None), 1), quotas=tuple(quotas[pk, None])) for pk, slug in _teams()
     }
     return projects, teams
 
@@ -70,14 +72,13 @@ def load_bookings(now: datetime) -> dict[Reservation, core.Booking]:
             reservation.ends_at.timestamp(),
             PLACEMENTS.validate_python(reservation.placements),
         )
-        for reservation in Reservation.objects.filter(not_over(now)).select_related("project").order_by("id")
+        for reservation in _reservations(now)
     }
 
 
 def load_maintenance(now: datetime) -> tuple[core.Maintenance, ...]:
     nodes: dict[tuple[datetime, datetime], set[str]] = defaultdict(set)
-    windows = Maintenance.objects.filter(not_over(now)).order_by("id")
-    for starts_at, ends_at, node in windows.values_list("starts_at", "ends_at", "nodes__name"):
+    for starts_at, ends_at, node in _windows(now):
         nodes[starts_at, ends_at].add(node)
     return tuple(
         core.Maintenance(frozenset(names), starts_at.timestamp(), ends_at.timestamp())
@@ -97,3 +98,33 @@ def _core_quota(quota: Quota, models: frozenset[str]) -> core.Quota:
         from_s=quota.starts_at.timestamp() if quota.starts_at else None,
         until_s=quota.ends_at.timestamp() if quota.ends_at else None,
     )
+
+
+@prepared
+def _quotas() -> QuerySet[Quota]:
+    return Quota.objects.order_by("id")
+
+
+@prepared
+def _shares() -> QuerySet[Share, Any]:
+    return Share.objects.values_list("team", "project", "user__username", "weight")
+
+
+@prepared
+def _projects() -> QuerySet[Project, Any]:
+    return Project.objects.values_list("id", "slug", "team__slug")
+
+
+@prepared
+def _teams() -> QuerySet[Team, tuple[int, str]]:
+    return Team.objects.values_list("id", "slug")
+
+
+@prepared
+def _reservations(now: datetime) -> QuerySet[Reservation]:
+    return Reservation.objects.filter(not_over(now)).select_related("project").order_by("id")
+
+
+@prepared
+def _windows(now: datetime) -> QuerySet[Maintenance, Any]:
+    return Maintenance.objects.filter(not_over(now)).order_by("id").values_list("starts_at", "ends_at", "nodes__name")
