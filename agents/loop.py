@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 MAX_THREADS = 8
 PAUSE_AFTER_BUG_S = 2
+# A few syncs may follow each other at once. In a longer run they keep apart, so that one tells of many members.
+SYNCS_AT_ONCE, SYNCS_APART_S = 5, 0.15
 
 
 class SyncLoop:
@@ -20,6 +22,7 @@ class SyncLoop:
         self._due: dict[str, float] = {}
         self._queue: list[tuple[float, str]] = []  # an entry that differs from `_due` is out of date
         self._syncing: set[str] = set()
+        self._rested_at: dict[str, float] = {}
         self._changed = threading.Condition()
         self._stopped = False
         self._threads = 0
@@ -43,6 +46,7 @@ class SyncLoop:
                 return False
             del self._nodes[name]
             self._due.pop(name, None)
+            self._rested_at.pop(name, None)
             return True
 
     def stop(self) -> None:
@@ -51,9 +55,10 @@ class SyncLoop:
             self._changed.notify_all()
 
     def wake(self, name: str, at: float | None = None) -> None:
-        """Has the node sync no later than `at`, or now. A wake-up during a sync causes another."""
+        """Has the node sync by `at`, or now, unless it has just synced often. One during a sync causes another."""
         at = clock.now() if at is None else at
         with self._changed:
+            at = max(at, self._rested_at.get(name, -math.inf) - (SYNCS_AT_ONCE - 1) * SYNCS_APART_S)
             if name in self._nodes and at < self._due.get(name, math.inf):
                 self._due[name] = at
                 if name not in self._syncing:
@@ -91,6 +96,7 @@ class SyncLoop:
                     heapq.heappop(self._queue)
                     del self._due[name]
                     self._syncing.add(name)
+                    self._rested_at[name] = max(self._rested_at.get(name, at), clock.now()) + SYNCS_APART_S
                     self._changed.notify()  # Another thread must now watch the head of the queue.
                     return self._nodes[name]
         return None

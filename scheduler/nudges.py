@@ -5,6 +5,7 @@ Every receiver also looks by itself on a timer, so a hint may be lost.
 
 import asyncio
 from contextlib import suppress
+from itertools import compress
 
 from channels.layers import get_channel_layer
 from redis import RedisError, ResponseError
@@ -68,10 +69,15 @@ def _deliver_one(hint: _Hint) -> None:
 
 
 def _wake_readers(job_ids: set[int], loop: asyncio.AbstractEventLoop) -> None:
-    for job_id in job_ids:
-        loop.run_until_complete(get_channel_layer().group_send(job_group(job_id), {"type": "job.changed"}))
+    """Few jobs have a reader, and asking about them all at once costs less than one message."""
+    layer, groups = get_channel_layer(), list(map(job_group, job_ids))
+    asked = broker.connection().pipeline(transaction=False)
+    for group in groups:
+        asked.exists(f"{layer.prefix}:group:{group}")
+    for group in compress(groups, asked.execute()):
+        loop.run_until_complete(layer.group_send(group, {"type": "job.changed"}))
 
 
 _after_commit = Courier(_deliver).post_after_commit
 # A courier of its own, so that a printed line never waits behind the hints for a thousand nodes.
-_tell_readers = Courier(_wake_readers).post_after_commit
+_tell_readers = Courier(_wake_readers, rest_s=0.03).post_after_commit

@@ -1,3 +1,5 @@
+import threading
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
@@ -119,6 +121,25 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     def to_representation(self, instance: Job) -> dict[str, Any]:
         shown = super().to_representation(instance)
         return shown if instance.task_count == 1 else shown | {"attempts": None}
+
+
+class _Kept(threading.local):
+    """Making a serializer's fields takes longer than showing ten jobs with them, so each thread keeps one."""
+
+    def __init__(self) -> None:
+        self.serializer = JobSerializer(context={})
+
+
+_kept = _Kept()
+
+
+def show_jobs(jobs: Iterable[Job], **context: Any) -> list[dict[str, Any]]:
+    serializer = _kept.serializer
+    serializer.context.update(context)
+    try:
+        return list(map(serializer.to_representation, jobs))
+    finally:
+        serializer.context.clear()
 
 
 class JobQuery(serializers.Serializer[Any]):

@@ -38,7 +38,7 @@ class JobView(View):
         job = self.shown_jobs().filter(pk=job_id).first() or get_job(self.actor, job_id)
         if self.request.method == "GET":
             add_missing_forecast(job)
-        return Response(shapes.JobSerializer(job, context={"request": self.request}).data, status=status)
+        return Response(shapes.show_jobs([job], request=self.request)[0], status=status)
 
 
 class Jobs(JobView):
@@ -52,15 +52,18 @@ class Jobs(JobView):
         jobs = owned_by(self.shown_jobs(), username=query.pop("owner")) if "owner" in query else self.shown_jobs()
         lookups = {"project": "project", "state": "state__in", "search": "name__icontains"}
         shown = self.paginate_queryset(jobs.filter(**{lookups[name]: value for name, value in query.items()})) or []
-        context = {"request": request, "task_counts": task_counts_of(shown)}
-        return self.get_paginated_response(shapes.JobSerializer(shown, many=True, context=context).data)
+        return self.get_paginated_response(shapes.show_jobs(shown, request=request, task_counts=task_counts_of(shown)))
 
     @extend_schema(
         summary="Submit a job", parameters=[shapes.OrderQuery], request=JobSpec, responses={201: shapes.JobSerializer}
     )
     def post(self, request: Request) -> Response:
-        job = place_order(actor=self.actor, document=request.data, **self.read_query(shapes.OrderQuery))
-        return self.show(job.pk, status=201)
+        query = self.read_query(shapes.OrderQuery) if request.query_params else {}
+        job = place_order(actor=self.actor, document=request.data, **query)
+        # A new job has neither attempts nor a forecast, so nothing need be read back.
+        job.listed_attempts = []  # type: ignore[attr-defined]
+        Job.forecast.related.set_cached_value(job, None)
+        return Response(shapes.show_jobs([job], request=request)[0], status=201)
 
 
 class JobCheck(View):

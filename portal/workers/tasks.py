@@ -39,10 +39,10 @@ from scheduler.scaling.decisions import forget_old_decisions
 from scheduler.serving.tidying import tidy_services
 from scheduler.telemetry import sampling
 
-# Under load, a short rest lets changes gather, so that one tick serves many.
-_REST_S = 0.05
+# A few ticks may follow each other at once. In a longer run they keep apart, so that one serves many changes.
+_TICKS_AT_ONCE, _TICKS_APART_S = 3, 0.15
 _REST_PER_S = 1  # of a slow tick's CPU time, which leaves the machine to the syncs
-_next_tick_at = 0.0
+_next_tick_at = _rested_at = 0.0
 
 
 @task_prerun.connect
@@ -52,13 +52,14 @@ def _check_connection(**_: Any) -> None:
 
 @app.task(name=nudges.TICK_TASK)
 def run_tick() -> None:
-    global _next_tick_at
+    global _next_tick_at, _rested_at
     time.sleep(max(0, _next_tick_at - time.monotonic()))
-    began = time.thread_time()
+    began, _rested_at = time.thread_time(), max(_rested_at, time.monotonic()) + _TICKS_APART_S
     nudges.tick_begins()
     if not tick():
         nudges.ask_for_tick()  # The tick under way may have read the queue before the change that asked for this one.
-    _next_tick_at = time.monotonic() + min(max(_REST_S, _REST_PER_S * (time.thread_time() - began)), 1)
+    rest_s = min(_REST_PER_S * (time.thread_time() - began), 1)
+    _next_tick_at = max(time.monotonic() + rest_s, _rested_at - (_TICKS_AT_ONCE - 1) * _TICKS_APART_S)
 
 
 @app.task(name="chores.meter")

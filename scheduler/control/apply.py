@@ -6,12 +6,15 @@ from datetime import timedelta
 from itertools import groupby
 
 from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from agents import journal
 from projects.actor import SYSTEM
 from projects.audit import record, signed_record
 from projects.models import AuditRecord
+from projects.sql.reads import prepared
+from projects.sql.writes import insert
 from scheduler import nudges
 from scheduler.control.checkpoints import Storages
 from scheduler.control.funding import Holds
@@ -67,18 +70,16 @@ def _evict(beneficiary: int, causes: Mapping[int, Cause], job_of: Mapping[int, i
 @transaction.atomic
 def _start(batch: Sequence[Start], job_of: Mapping[int, int]) -> None:
     jobs = lock_jobs({job_of[start.id] for start in batch})
-    tasks = Task.objects.filter(state=State.QUEUED).in_bulk([start.id for start in batch])
+    tasks = {task.pk: task for task in _queued([start.id for start in batch])}
     wanted = [placement for start in batch for placement in start.placements]
-    open_nodes = Node.objects.filter(takes_jobs()).select_related("agent__cluster")
-    nodes = open_nodes.in_bulk({placement.node for placement in wanted}, field_name="name")
-    devices = Device.objects.filter(USABLE, uuid__in={uuid for placement in wanted for uuid in placement.gpus})
-    device_ids = {(node, uuid): device_id for node, uuid, device_id in devices.values_list("node__name", "uuid", "id")}
+    nodes = {node.name: node for node in _open_nodes(list({placement.node for placement in wanted}))}
+    devices = _usable_devices(list({uuid for placement in wanted for uuid in placement.gpus}))
+    device_ids = {(node, uuid): device_id for node, uuid, device_id in devices}
 
     holds = Holds(jobs.values())
     storages = Storages()
     gangs = {job_of[start.id] for start in batch if len(start.placements) > 1}
-    granted = Job.objects.filter(pk__in=gangs, project__host_network=True, simulated=False)
-    on_host_network = set(granted.values_list("id", flat=True))
+    on_host_network = set(_on_host_network(list(gangs)) if gangs else ())
 
     now = timezone.now()
     attempts: list[Attempt] = []
@@ -124,7 +125,28 @@ def _start(batch: Sequence[Start], job_of: Mapping[int, int]) -> None:
             {"attempt": task.attempt_count, "task": task.index} | placed_on(start.placements) | things_used(job, task)
         )
         records.append(signed_record(SYSTEM, "job.placed", job, job.project_id, used))
-    Attempt.objects.bulk_create(attempts)
-    Member.objects.bulk_create(members)
-    Claim.objects.bulk_create(claims)
-    AuditRecord.objects.bulk_create(records)
+    insert(*attempts)
+    insert(*members)
+    insert(*claims)
+    insert(*records)
+
+
+@prepared
+def _queued(task_ids: list[int]) -> QuerySet[Task]:
+    return Task.objects.filter(pk__in=task_ids, state=State.QUEUED)
+
+
+@prepared
+def _open_nodes(names: list[str]) -> QuerySet[Node]:
+    nodes = Node.objects.filter(takes_jobs(), name__in=names).order_by()
+    return nodes.select_related("agent__cluster").only("name", "agent__cluster__name")
+
+
+@prepared
+def _usable_devices(uuids: list[str]) -> QuerySet[Device, tuple[str, str, int]]:
+    return Device.objects.filter(USABLE, uuid__in=uuids).order_by().values_list("node__name", "uuid", "id")
+
+
+@prepared
+def _on_host_network(job_ids: list[int]) -> QuerySet[Job, int]:
+    return Job.objects.filter(pk__in=job_ids, project__host_network=True, simulated=False).values_list("id", flat=True)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 
-from django.db.models import Count, Q
+from django.db.models import Count, Q, QuerySet
 
+from projects.sql.reads import prepared
 from scheduler.budgets.alerts import OVER_BUDGET
 from scheduler.budgets.balances import Balance, balances, projects_under
 from scheduler.budgets.ceilings import HOLD_AHEAD, Tariff
@@ -28,8 +29,7 @@ def with_budgets(
     if not (slugs := {request.project for request in snapshot.waiting}):
         return snapshot, {}
     teams = {snapshot.projects[slug].team for slug in slugs & snapshot.projects.keys()}
-    concerned = Budget.objects.filter(Q(project__slug__in=slugs) | Q(team__slug__in=teams - {""}), hard=True)
-    if not (found := balances(concerned.select_related("project", "team"), now)):
+    if not (found := balances(_hard_budgets(list(slugs), list(teams - {""})), now)):
         return snapshot, {}
 
     projects, teams_now = dict(snapshot.projects), dict(snapshot.teams)
@@ -112,3 +112,9 @@ def _over_budget(needed: Decimal, balance: Balance) -> Wait:
     if balance.renews_at and needed <= balance.budget.amount:
         return Wait(OVER_BUDGET, f"{lacks}; it waits until that renews on {day(balance.renews_at)}, or is raised")
     return Wait(OVER_BUDGET, f"{lacks}, and cannot start unless that is raised. Ask for more, or cancel it")
+
+
+@prepared
+def _hard_budgets(projects: list[str], teams: list[str]) -> QuerySet[Budget]:
+    concerned = Budget.objects.filter(Q(project__slug__in=projects) | Q(team__slug__in=teams), hard=True)
+    return concerned.select_related("project", "team")

@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Case, Count, F, Q, Value, When
 from django.utils import timezone
 
 from agents import journal
 from projects.actor import SYSTEM
 from projects.audit import record
+from projects.sql.running import run
 from scheduler.control.attempts import Change, apply_changes, lost
 from scheduler.control.models import Heartbeat
 from scheduler.inventory.models import Node
@@ -23,13 +23,20 @@ METERING, ACCOUNTING, ALERTS = "metering", "accounting", "alerts"
 BREAK = timedelta(seconds=20)
 _LONGEST_BLACKOUT = timedelta(hours=1)
 _MANY_LATE, _SHARE_LATE = 10, 0.1
+_BEAT = """
+    INSERT INTO scheduler_heartbeat AS last (name, at, since) VALUES ($1, $2, $2)
+    ON CONFLICT (name) DO UPDATE SET at = $2, since = CASE WHEN last.at < $3 THEN $2 ELSE last.since END
+"""
+_HEARD = """
+    SELECT count(*) FILTER (WHERE last_seen_at >= least($1, $2)), count(*) FILTER (WHERE last_seen_at > $2),
+        coalesce(array_agg(id ORDER BY name) FILTER (WHERE NOT lost AND last_seen_at < $1), '{}')
+    FROM scheduler_node
+"""
 
 
 def note_working(part: str) -> None:
     now = timezone.now()
-    since = Case(When(at__lt=now - BREAK, then=Value(now)), default=F("since"))
-    if not Heartbeat.objects.filter(name=part).update(at=now, since=since):
-        Heartbeat.objects.bulk_create([Heartbeat(name=part, at=now, since=now)], ignore_conflicts=True)
+    run(_BEAT, part, now, now - BREAK)
 
 
 def is_working(part: str) -> bool:
@@ -47,16 +54,16 @@ def why_not_ready() -> str | None:
 
 def declare_silent_nodes_lost(now: datetime) -> None:
     cutoff = now - timedelta(seconds=settings.GPUYARD_NODE_LOST_AFTER_S)
-    silent = Node.objects.filter(lost=False, last_seen_at__lt=cutoff)
-    recent = Node.objects.filter(last_seen_at__gte=min(cutoff, now - BREAK))
-    heard = recent.aggregate(all=Count("id"), lately=Count("id", filter=Q(last_seen_at__gt=now - BREAK)))
+    [(recent, lately, silent_ids)] = run(_HEARD, cutoff, now - BREAK)
     # When many nodes are late, we are probably too slow to hear them all, and some may not get through at all.
-    if heard["lately"] and heard["all"] - heard["lately"] < max(_MANY_LATE, heard["all"] * _SHARE_LATE):
+    if lately and recent - lately < max(_MANY_LATE, recent * _SHARE_LATE):
         note_working(AGENTS)
-    silent_ids = list(silent.values_list("id", flat=True))
+    if not silent_ids:
+        return
+    silent = Node.objects.filter(lost=False, last_seen_at__lt=cutoff)
     # After our own outage every node looks silent, so only the time that we were listening counts.
     unbroken = Heartbeat.objects.filter(at__gt=now - BREAK, since__lt=cutoff)
-    if not silent_ids or not unbroken.filter(name=WEB).exists():
+    if not unbroken.filter(name=WEB).exists():
         return
     # When several hosts all fall silent, the fault is more likely in our proxy or network, and there is nowhere to
     # run their jobs again anyway.

@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 from django.contrib.postgres.aggregates import ArrayAgg
 from django.db.models import BigIntegerField, Func, QuerySet
 
+from projects.sql.reads import prepared
+
 # Up to here, reading all the rows is quicker than first asking which have changed.
 FEW_ROWS = 200
 
@@ -20,19 +22,19 @@ class _Digest(Func):
 class KnownRows(Generic[Value]):
     """What was made of each row, by a digest of its values. The database computes those, so no writer need tell."""
 
-    def __init__(self, *fields: Any) -> None:
-        self._fields = "id", *fields
+    def __init__(self, choose: Callable[..., QuerySet[Any]], *fields: Any) -> None:
+        """`choose` gives the rows, under the rules of a prepared query."""
+        self._choose, self._fields = choose, ("id", *fields)
+        self._read_all = prepared(self._whole)
         self._known: tuple[Hashable, dict[int, Value]] = None, {}  # Replaced whole, as threads share it.
 
-    def read(
-        self, rows: QuerySet[Any], make: Callable[[list[Any]], Sequence[Value]], given: Hashable = None
-    ) -> list[Value]:
+    def read(self, make: Callable[[list[Any]], Sequence[Value]], given: Hashable = None, *values: Any) -> list[Value]:
         """In order of id. `make` gets rows of the id and the fields, and may depend on nothing else but `given`."""
-        digest, (earlier, known) = _Digest(*self._fields), self._known
-        whole = rows.order_by("id").values_list(digest, *self._fields)
+        earlier, known = self._known
         if len(known) <= FEW_ROWS or given != earlier:
-            known = _made(list(whole), make)
+            known = _made(self._read_all(*values), make)
         else:
+            rows, whole, digest = self._choose(*values), self._whole(*values), _Digest(*self._fields)
             arrays = rows.aggregate(ids=ArrayAgg("id", default=[]), digests=ArrayAgg(digest, default=[]))
             listed = dict(zip(arrays["ids"], arrays["digests"], strict=True))
             if changed := [pk for pk, its in listed.items() if its not in known]:
@@ -43,6 +45,9 @@ class KnownRows(Generic[Value]):
             known = {its: known[its] for pk in sorted(listed) if (its := listed[pk]) in known}
         self._known = given, known
         return list(known.values())
+
+    def _whole(self, *values: Any) -> QuerySet[Any, Any]:
+        return self._choose(*values).order_by("id").values_list(_Digest(*self._fields), *self._fields)
 
 
 def _made(rows: list[Any], make: Callable[[list[Any]], Sequence[Value]]) -> dict[int, Value]:

@@ -2,16 +2,20 @@
 
 import logging
 import uuid
+from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from pydantic import TypeAdapter, ValidationError
 
+from projects.sql.reads import first, prepared
+from projects.sql.running import run
 from scheduler.control.models import Memory
-from scheduler.control.requests import load_runs
+from scheduler.control.requests import load_ended_runs
 from scheduler.core.history import History
 from scheduler.core.types import Policy, Promise
 from scheduler.inventory.models import Device
-from scheduler.jobs.models import Attempt, UnlearnedAttempt, UnlearnedJob
+from scheduler.jobs.models import UnlearnedAttempt, UnlearnedJob
 from scheduler.jobs.needs import shape_of
 from scheduler.jobs.states import Reason
 
@@ -20,6 +24,14 @@ log = logging.getLogger(__name__)
 _HISTORY, _PROMISES = "history", "promises"
 _PROMISE_LIST = TypeAdapter(tuple[Promise, ...])
 _LESSONS_PER_TICK = 2000
+_FORGET = """
+    WITH jobs AS (DELETE FROM scheduler_unlearnedjob WHERE job_id = ANY($1))
+    DELETE FROM scheduler_unlearnedattempt WHERE attempt_id = ANY($2)
+"""
+_STORE = """
+    INSERT INTO scheduler_memory (name, json, revision) VALUES ($1, $2, $3)
+    ON CONFLICT (name) DO UPDATE SET json = excluded.json, revision = excluded.revision
+"""
 # How long such an attempt lasted says nothing of how long its program runs.
 INTERRUPTED = (
     Reason.PREEMPTED,
@@ -37,23 +49,22 @@ _parsed: dict[uuid.UUID | None, History] = {}
 
 def learn(policy: Policy) -> History:
     """The history, brought up to date with each new job and ended attempt exactly once. Only the tick calls it."""
-    revision = Memory.objects.filter(name=_HISTORY).values_list("revision", flat=True).first()
+    revision = first(_column(_HISTORY, column="revision"))
     history = (revision and _parsed.get(revision)) or load_history()
     _parsed.clear()  # If the lessons below are not stored, this copy is ahead of the database.
-    jobs = dict(UnlearnedJob.objects.order_by("job").values_list("job", "job__needs")[:_LESSONS_PER_TICK])
-    attempts = list(UnlearnedAttempt.objects.order_by("attempt").values_list("attempt", flat=True)[:_LESSONS_PER_TICK])
+    jobs = dict(_unlearned_jobs(most=_LESSONS_PER_TICK))
+    attempts = _unlearned_attempts(most=_LESSONS_PER_TICK)
     if jobs or attempts:
-        models = frozenset(Device.objects.filter(present=True).order_by().values_list("model", flat=True).distinct())
+        models = frozenset(_gpu_models())
         for needs in jobs.values():
             history.note_submitted(shape_of(needs, models))
-        for run in load_runs(Attempt.objects.filter(pk__in=attempts).order_by("ended_at"), models):
-            assert run.ended_at is not None
-            interrupted = run.is_replica or run.reason in INTERRUPTED
-            history.note_ended(run.running, run.ended_at.timestamp(), policy, interrupted=interrupted)
+        for ended in load_ended_runs(attempts, models):
+            assert ended.ended_at is not None
+            interrupted = ended.is_replica or ended.reason in INTERRUPTED
+            history.note_ended(ended.running, ended.ended_at.timestamp(), policy, interrupted=interrupted)
         with transaction.atomic():
             revision = _store(_HISTORY, history.to_json())
-            UnlearnedJob.objects.filter(job__in=jobs).delete()
-            UnlearnedAttempt.objects.filter(attempt__in=attempts).delete()
+            run(_FORGET, list(jobs), attempts)
     _parsed[revision] = history
     return history
 
@@ -82,10 +93,29 @@ def remember_promises(promises: tuple[Promise, ...]) -> None:
 
 
 def _stored(name: str) -> str | None:
-    return Memory.objects.filter(name=name).values_list("json", flat=True).first()
+    return first(_column(name, column="json"))
 
 
 def _store(name: str, text: str) -> uuid.UUID:
-    memory = Memory(name=name, json=text, revision=uuid.uuid4())
-    memory.save()
-    return memory.revision
+    run(_STORE, name, text, revision := uuid.uuid4())
+    return revision
+
+
+@prepared
+def _column(name: str, *, column: str) -> QuerySet[Memory, Any]:
+    return Memory.objects.filter(name=name).values_list(column, flat=True)
+
+
+@prepared
+def _unlearned_jobs(*, most: int) -> QuerySet[UnlearnedJob, tuple[int, str]]:
+    return UnlearnedJob.objects.order_by("job").values_list("job", "job__needs")[:most]
+
+
+@prepared
+def _unlearned_attempts(*, most: int) -> QuerySet[UnlearnedAttempt, int]:
+    return UnlearnedAttempt.objects.order_by("attempt_id").values_list("attempt", flat=True)[:most]
+
+
+@prepared
+def _gpu_models() -> QuerySet[Device, str]:
+    return Device.objects.filter(present=True).order_by().values_list("model", flat=True).distinct()

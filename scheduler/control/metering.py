@@ -5,15 +5,18 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db import transaction
-from django.db.models import F, QuerySet, prefetch_related_objects
+from django.db.models import QuerySet
 
 from agents.protocol import Ending
 from billing.ledger import Account, Usage, post_usage, price_usage
 from billing.models import Meter
 from billing.pricing import gpu_sku, seconds_between, share_of_gpu
+from projects.sql.reads import prepared
+from projects.sql.running import run
+from projects.sql.writes import update
 from scheduler import nudges
 from scheduler.budgets.waivers import waive_excess
 from scheduler.core.types import WHOLE
@@ -21,7 +24,7 @@ from scheduler.costs.accounts import account_of
 from scheduler.costs.bookings import booked_gpus, bookings_since
 from scheduler.costs.cadence import period
 from scheduler.costs.counts import USED_UP, note_counts, take_busy_and_idle, take_used
-from scheduler.jobs.models import Claim, Job, Member
+from scheduler.jobs.models import Claim, Job, Member, Queue
 from scheduler.jobs.moves import lock_jobs
 from scheduler.jobs.states import Reason
 from scheduler.sharing.models import Reservation
@@ -63,12 +66,12 @@ def meter(until: Mapping[Member, datetime], *, last: bool = False) -> None:
         costs[charge.reference] += charge.amount
     for job in {member.attempt.job for member in until}:
         if cost := costs[job.reference]:
-            Job.objects.filter(pk=job.pk).update(cost=F("cost") + cost)
+            run("UPDATE scheduler_job SET cost = cost + $2 WHERE id = $1", job.pk, cost)
             nudges.announce_job(job.pk)
     waive_excess(charges)
     for member, moment in until.items():
         member.metered_until = max(member.metered_until, moment)
-    Member.objects.bulk_update(until, ["metered_until", "counted", "counts_posted"])
+        update(member, "metered_until", "counted", "counts_posted")
 
 
 def unposted_costs(jobs: QuerySet[Job], now: datetime) -> dict[str, Decimal]:
@@ -97,12 +100,11 @@ def _vouched_for(members: list[Member]) -> dict[Member, datetime]:
 def _usages(until: Mapping[Member, datetime], *, last: bool = False) -> Iterator[Usage]:
     """It moves the marks of the members' counts, in memory."""
     claims: dict[int, list[_Claimed]] = defaultdict(list)
-    rows = Claim.objects.filter(member__in=list(until)).order_by("id")
-    for member_id, *claim in rows.values_list(
-        "member", "device__uuid", "device__model", "device__mig_profile", "milli"
-    ):
+    for member_id, *claim in _claims_of([member.pk for member in until]):
         claims[member_id].append(_Claimed._make(claim))
-    prefetch_related_objects([member.attempt.job for member in until], "queue")
+    queues = {queue.pk: queue for queue in _queues()}
+    for member in until:
+        member.attempt.job.queue = queues[member.attempt.job.queue_id]
     bookings = []
     if claims:
         projects, start = {it.attempt.job.project_id for it in until}, min(it.metered_until for it in until)
@@ -150,3 +152,12 @@ def _used_up(account: Account, member: Member, start: datetime, end: datetime) -
     for meter_name in USED_UP:
         if taken := take_used(member, meter_name):
             yield Usage(account, str(member), meter_name, start, end, used_before=taken[0], used=taken[1])
+
+
+_queues = prepared(Queue.objects.all)
+
+
+@prepared
+def _claims_of(member_ids: list[int]) -> QuerySet[Claim, Any]:
+    claims = Claim.objects.filter(member__in=member_ids).order_by("id")
+    return claims.values_list("member", "device__uuid", "device__model", "device__mig_profile", "milli")

@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from projects.sql.reads import prepared
 from scheduler.control.known_rows import KnownRows
 from scheduler.core.types import ENDLESS_S, Placement, Request, Running
 from scheduler.isolation.queries import limited_projects
@@ -58,18 +59,34 @@ class Run(NamedTuple):
     is_replica: bool = False
 
 
+def _waiting_tasks(now: datetime) -> QuerySet[Task]:
+    # The job's state changes nothing, but lets the database keep away from the jobs that have ended.
+    live = Task.objects.filter(job__held=False, job__state__in=(State.QUEUED, *ON_NODES))
+    return live.filter(Q(not_before=None) | Q(not_before__lte=now), state=State.QUEUED)
+
+
 _waiting: KnownRows[Waiting] = KnownRows(
-    "checkpoint_storage__name", "job__project", "job__state", "job__started_at", "job__ceiling", *_JOB_FIELDS
+    _waiting_tasks,
+    "checkpoint_storage__name",
+    "job__project",
+    "job__state",
+    "job__started_at",
+    "job__ceiling",
+    *_JOB_FIELDS,
 )
-_live: KnownRows[Run] = KnownRows(*_RUN_FIELDS)
+_live: KnownRows[Run] = KnownRows(lambda: Attempt.objects.filter(ended_at=None), *_RUN_FIELDS)
 
 
 def waiting_tasks() -> QuerySet[Task]:
-    return Task.objects.filter(state=State.QUEUED, job__held=False).exclude(not_before__gt=timezone.now())
+    return _waiting_tasks(timezone.now())
+
+
+def some_task_waits() -> bool:
+    return bool(_one_waiting(timezone.now()))
 
 
 def load_waiting(models: frozenset[str]) -> list[Waiting]:
-    now, limited = timezone.now(), frozenset(limited_projects().values_list("slug", flat=True))
+    now, limited = timezone.now(), frozenset(_limited_slugs())
 
     def waiting(row: Any) -> Waiting:
         task_id, storage, project_id, state, started_at, ceiling, job_id, *job = row
@@ -78,16 +95,13 @@ def load_waiting(models: frozenset[str]) -> list[Waiting]:
         costed = replace(request, cost=ceiling) if is_new and ceiling is not None else None
         return Waiting(job_id, request, project_id, is_new, costed, until=job[-1])
 
-    # The job's state changes nothing, but lets the database keep away from the jobs that have ended.
-    tasks = waiting_tasks().filter(job__state__in=(State.QUEUED, *ON_NODES))
-    found = _waiting.read(tasks, lambda rows: list(map(waiting, rows)), (models, limited, settings.GPUYARD_GRACE_S))
+    found = _waiting.read(lambda rows: list(map(waiting, rows)), (models, limited, settings.GPUYARD_GRACE_S), now)
     return [_shortened(it, it.until, now) if it.until else it for it in found]
 
 
 def load_live_runs(models: frozenset[str]) -> list[Run]:
     """An attempt's members and claims never change, so its own row says whether it must be read again."""
-    live = Attempt.objects.filter(ended_at=None)
-    return _live.read(live, partial(_runs, models), (models, settings.GPUYARD_GRACE_S))
+    return _live.read(partial(_runs, models), (models, settings.GPUYARD_GRACE_S))
 
 
 def load_requests(tasks: QuerySet[Task], models: frozenset[str]) -> list[Request]:
@@ -99,6 +113,11 @@ def load_requests(tasks: QuerySet[Task], models: frozenset[str]) -> list[Request
 def load_runs(attempts: QuerySet[Attempt], models: frozenset[str]) -> list[Run]:
     """The attempts are chosen once, so that one that ends meanwhile is still read whole."""
     return _runs(models, list(attempts.values_list("id", *_RUN_FIELDS)))
+
+
+def load_ended_runs(attempt_ids: list[int], models: frozenset[str]) -> list[Run]:
+    """In the order of their ends."""
+    return _runs(models, _ended(attempt_ids)) if attempt_ids else []
 
 
 def _runs(models: frozenset[str], rows: list[Any]) -> list[Run]:
@@ -184,14 +203,36 @@ def _request(
 def _placements(attempt_ids: list[int]) -> dict[int, list[Placement]]:
     gpus: dict[int, list[str]] = defaultdict(list)
     milli_per_gpu: dict[int, int] = {}
-    claims = Claim.objects.filter(member__attempt__in=attempt_ids)
-    for member_id, uuid, milli in claims.values_list("member", "device__uuid", "milli"):
+    for member_id, uuid, milli in _claims_in(attempt_ids):
         gpus[member_id].append(uuid)
         milli_per_gpu[member_id] = milli
     placements: dict[int, list[Placement]] = defaultdict(list)
-    members = Member.objects.filter(attempt__in=attempt_ids)
-    for member_id, attempt_id, node, *host in members.values_list(
-        "id", "attempt", "node__name", "cpu_milli", "memory_mib"
-    ):
+    for member_id, attempt_id, node, *host in _members_in(attempt_ids):
         placements[attempt_id].append(Placement(node, tuple(gpus[member_id]), milli_per_gpu.get(member_id, 0), *host))
     return placements
+
+
+@prepared
+def _one_waiting(now: datetime) -> QuerySet[Task, Any]:
+    return _waiting_tasks(now).values_list("id")[:1]
+
+
+@prepared
+def _limited_slugs() -> QuerySet[Any, str]:
+    return limited_projects().values_list("slug", flat=True)
+
+
+@prepared
+def _ended(attempt_ids: list[int]) -> QuerySet[Attempt, Any]:
+    return Attempt.objects.filter(pk__in=attempt_ids).order_by("ended_at").values_list("id", *_RUN_FIELDS)
+
+
+@prepared
+def _claims_in(attempt_ids: list[int]) -> QuerySet[Claim, Any]:
+    return Claim.objects.filter(member__attempt__in=attempt_ids).values_list("member", "device__uuid", "milli")
+
+
+@prepared
+def _members_in(attempt_ids: list[int]) -> QuerySet[Member, Any]:
+    members = Member.objects.filter(attempt__in=attempt_ids)
+    return members.values_list("id", "attempt", "node__name", "cpu_milli", "memory_mib")

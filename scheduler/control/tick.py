@@ -9,7 +9,7 @@ from scheduler.control.egress import stop_unguarded_attempts
 from scheduler.control.lock import only_tick
 from scheduler.control.memory import learn, remember_promises
 from scheduler.control.moving import apply_moves, settle_moves
-from scheduler.control.requests import waiting_tasks
+from scheduler.control.requests import some_task_waits
 from scheduler.control.snapshot import load_snapshot
 from scheduler.control.spending import watch_spending
 from scheduler.control.tick_times import timed_tick
@@ -41,7 +41,7 @@ def tick() -> bool:
             steer_services(now)
             policy = load_policy()
             history = learn(policy)
-            if waiting_tasks().exists() or some_job_may_migrate():
+            if some_task_waits() or some_job_may_migrate():
                 loaded = load_snapshot(now, history=history)
                 plan = decide(loaded.snapshot, policy, _kept)
                 apply_starts(plan.starts, loaded.job_of)

@@ -7,9 +7,11 @@ from datetime import datetime
 from typing import TypeVar
 
 from django.db import connection
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from projects import changes
+from projects.sql.reads import prepared
 from scheduler.control.known_rows import KnownRows
 from scheduler.core.types import Wait
 from scheduler.jobs.models import Job
@@ -30,16 +32,17 @@ FROM unnest(%s::bigint[], %s::text[], %s::text[], %s::timestamptz[]) told (id, r
 WHERE scheduler_job.id = told.id AND scheduler_job.id = ANY(ARRAY(
   SELECT id FROM scheduler_job WHERE id = ANY(%s) AND state = 'queued' AND NOT held FOR NO KEY UPDATE SKIP LOCKED))
 """
-_shown: KnownRows[tuple[int, int, _Wording]] = KnownRows("project", "reason", "message", "start_by")
+_shown: KnownRows[tuple[int, int, _Wording]] = KnownRows(
+    lambda: Job.objects.filter(state=State.QUEUED, held=False), "project", "reason", "message", "start_by"
+)
 
 
 def record_waits(waits: Mapping[int, Wait], job_of: Mapping[int, int]) -> None:
     """Write each queued job's reason, where it has changed. An array takes that of its first waiting task."""
     wanted = {job_of[task_id]: waits[task_id] for task_id in sorted(waits, reverse=True)}
     wordings = {key: _wording(wait) for key, wait in {id(wait): wait for wait in wanted.values()}.items()}
-    queued = Job.objects.filter(state=State.QUEUED, held=False)
     first, new_reasons, new_words = [], [], []
-    for job_id, project_id, shown in _shown.read(queued, lambda rows: [(*row[:2], row[2:]) for row in rows]):
+    for job_id, project_id, shown in _shown.read(lambda rows: [(*row[:2], row[2:]) for row in rows]):
         if (wait := wanted.get(job_id)) and (wording := wordings[id(wait)]) != shown:
             if shown[0] in _NOT_YET_TOLD or shown[2] or wording[2]:
                 first.append((job_id, project_id, *wording))
@@ -52,12 +55,16 @@ def record_waits(waits: Mapping[int, Wait], job_of: Mapping[int, int]) -> None:
             cursor.execute(_TELL, [job_ids, *columns, job_ids])
         changes.announce(changes.POOL, *map(changes.project_topic, project_ids), *map(changes.job_topic, job_ids))
     # An array runs as soon as one task does, and its owner still wants to know why the others do not.
-    arrays = Job.objects.filter(state=State.RUNNING, task_count__gt=1)
-    for job_id, task_count, message_shown in arrays.values_list("id", "task_count", "message"):
+    for job_id, task_count, message_shown in _running_arrays():
         wait = wanted.get(job_id)
         message = f"Some of its tasks wait. {wordings[id(wait)][1]}" if wait else under_way(task_count)
         if message != message_shown:
-            arrays.filter(pk=job_id).update(message=message)
+            Job.objects.filter(pk=job_id, state=State.RUNNING).update(message=message)
+
+
+@prepared
+def _running_arrays() -> QuerySet[Job, tuple[int, int, str]]:
+    return Job.objects.filter(state=State.RUNNING, task_count__gt=1).values_list("id", "task_count", "message")
 
 
 def _some(jobs: list[_Told], most: int) -> list[_Told]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from django.db import connection
 from django.db.models import BooleanField, ExpressionWrapper, QuerySet
 
+from projects.sql.running import run
 from scheduler.inventory.models import USABLE, Device, Node, takes_jobs
 from scheduler.inventory.reach import told_paths, ways_to_storages
 
@@ -44,15 +45,12 @@ class Tables(NamedTuple):
 
 def read_tables(*, unless: str, watch_loads: bool) -> tuple[str, Tables | None]:
     """Their digest, and the rows unless that is the one given."""
-    sql, values = _statement(watch_loads)
-    with connection.cursor() as cursor:
-        cursor.execute(sql, [*values, unless])
-        digest, tables = cursor.fetchone()
+    [(digest, tables)] = run(_statement(watch_loads), unless)
     return digest, tables and Tables(*(rows or [] for rows in tables))
 
 
 @cache
-def _statement(watch_loads: bool) -> tuple[str, list[Any]]:
+def _statement(watch_loads: bool) -> str:
     nodes = Node.objects.filter(retired=False).order_by()
     devices = Device.objects.filter(present=True, node__retired=False).order_by()
     usable, is_open = (ExpressionWrapper(it, BooleanField()) for it in (USABLE, takes_jobs()))
@@ -79,5 +77,5 @@ def _statement(watch_loads: bool) -> tuple[str, list[Any]]:
         shown = _LOADS if name == "loads" else columns
         lists.append(f"(SELECT json_agg(json_build_array({shown}) ORDER BY {order}) FROM {name})")
     parts.append(f"mark AS MATERIALIZED (SELECT concat_ws(' ', {', '.join(sums)}) AS digest)")
-    wanted = f"CASE WHEN digest <> %s THEN json_build_array({', '.join(lists)}) END"
-    return f"WITH {', '.join(parts)} SELECT digest, {wanted} FROM mark", values
+    wanted = f"CASE WHEN digest <> $1 THEN json_build_array({', '.join(lists)}) END"
+    return connection.ops.compose_sql(f"WITH {', '.join(parts)} SELECT digest, {wanted} FROM mark", values)  # type: ignore[attr-defined]

@@ -10,6 +10,7 @@ from projects.access import require_user
 from projects.actor import Actor
 from projects.crypto import digest
 from projects.errors import NotFound, Unauthenticated, quoted, suggest
+from projects.sql.reads import first, prepared
 from scheduler.core import types as core
 from scheduler.inventory.models import Agent, Device, Node
 from scheduler.inventory.pool_tables import NodeRow, Tables, read_tables
@@ -31,7 +32,7 @@ _copy = _Copy()
 
 
 def agent_for_token(token: str) -> Agent:
-    if agent := Agent.objects.filter(token_digest=digest(token), revoked_at=None).first():
+    if agent := first(_enrolled(digest(token))):
         return agent
     raise Unauthenticated("The agent's token is wrong or revoked. Enrol this host again.")
 
@@ -145,3 +146,8 @@ def parse_cuda(version: str | None) -> tuple[int, int] | None:
         return None
     major, _, minor = version.partition(".")
     return int(major), int(minor or 0)
+
+
+@prepared
+def _enrolled(token_digest: str) -> QuerySet[Agent]:
+    return Agent.objects.filter(token_digest=token_digest, revoked_at=None).order_by()

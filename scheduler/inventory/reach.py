@@ -12,6 +12,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from projects.models import Storage
+from projects.sql.reads import prepared
 from scheduler.inventory.models import Agent
 
 
@@ -20,7 +21,7 @@ class Reach:
 
     def __init__(self, rows: tuple[Iterable[Any], Iterable[Any]] | None = None) -> None:
         """`rows` are those of `ways_to_storages` by id and of `told_paths`, if the caller has them."""
-        ways, told = rows or (ways_to_storages().order_by("id"), told_paths())
+        ways, told = rows or (found := _ordered_ways(), _told() if found else ())
         self._names: dict[int, str] = {}
         self._everywhere: set[int] = set()
         self._listed: dict[int, set[int]] = defaultdict(set)  # by storage, its agents
@@ -70,10 +71,19 @@ def told_paths() -> QuerySet[Agent, Any]:
     return Agent.objects.filter(storage_paths__isnull=False, revoked_at=None).values_list("id", "storage_paths")
 
 
+_ordered_ways = prepared(lambda: ways_to_storages().order_by("id"))
+_told = prepared(told_paths)
+
+
+@prepared
+def _declared_for(agent_id: int, cluster_id: int) -> QuerySet[Storage]:
+    declared = Storage.objects.filter(Q(everywhere=True) | Q(agent=agent_id) | Q(clusters=cluster_id))
+    return declared.distinct().order_by("-everywhere", "id")
+
+
 def storages_of(agent: Agent) -> list[Storage]:
-    declared = Storage.objects.filter(Q(everywhere=True) | Q(agent=agent) | Q(clusters=agent.cluster_id))
     own = agent.storage_paths
-    found = declared.distinct().order_by("-everywhere", "id")
+    found = _declared_for(agent.pk, agent.cluster_id)
     return [storage for storage in found if own is None or posixpath.normpath(storage.path) in own]
 
 
