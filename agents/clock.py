@@ -1,12 +1,19 @@
 import time
 from collections.abc import Iterator
 
-_EPOCH = time.time() - time.monotonic()
+_epoch = time.time() - time.monotonic()
 
 
 def now() -> float:
     """Unix time that does not jump while the agent runs, and still has a meaning after a restart."""
-    return _EPOCH + time.monotonic()
+    return _epoch + time.monotonic()
+
+
+def adopt_scale(epoch: float | None) -> float:
+    """Makes `now` go on from an earlier agent of this boot, and gives what a later one needs for that."""
+    global _epoch
+    _epoch = _epoch if epoch is None else epoch
+    return _epoch
 
 
 def from_wall(unix_time: float) -> float:

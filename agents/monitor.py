@@ -61,6 +61,7 @@ class Monitor:
         self._lock = threading.Lock()  # guards `_health`
         self._reading = threading.Lock()  # An energy counter that was read out of turn would seem to have begun again.
         self._shape: object = None
+        self._containers: list[int] | None = None
         self._inventory_at = self._looked_at = clock.now()
         self._findings: Findings
 
@@ -98,6 +99,7 @@ class Monitor:
                 _log(fault)
 
     def look(self) -> None:
+        self._containers = self._driver.members_present()  # A busy engine is slow to list, and no start waits for it.
         with self._reading:
             self._look()
 
@@ -165,6 +167,7 @@ class Monitor:
             disk_mib=disk[2] if disk else None,
             gpus=gpus,
             members=self._members.read(holdings, cards, gpus, processes),
+            containers=self._containers,
         )
 
     def _note_ecc_errors(self, cards: list[Card]) -> None:

@@ -16,6 +16,7 @@ from agents.loop import SyncLoop
 from agents.monitor import Monitor
 from agents.node import Hardware, Node, SimulatedHardware
 from agents.options import Options
+from agents.probes.host import boot_id
 from agents.protocol import Credentials, Inventory, RuntimeName
 from agents.runtimes.base import Runtime
 from agents.runtimes.docker.driver import DockerDriver
@@ -26,7 +27,7 @@ from agents.runtimes.process import ProcessDriver
 from agents.runtimes.simulated import SimulatedRuntime
 from agents.server import Server
 from agents.signals import keep_ignoring_to_ourselves
-from agents.state import write_private
+from agents.state import keep_clock, write_private
 from agents.surveys import Surveyor
 from agents.volumes.keeper import Keeper
 from agents.worker import consume_forever
@@ -48,6 +49,7 @@ def choose_runtime(wanted: str) -> RuntimeName:
 
 def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options: Options) -> None:
     keep_ignoring_to_ourselves()
+    keep_clock(state, boot_id())
     runtime = _runtime_for(state, wanted_runtime)
     options = replace(options, server=credentials.server)
     docker = DockerDriver(state, credentials.name, options) if runtime == "docker" else None
@@ -92,13 +94,14 @@ def run_fleet(state: Path, credentials: Credentials, inventories: dict[str, Inve
 def _runtime_for(state: Path, wanted: str) -> RuntimeName:
     """Keeps to the last runtime while it has members, since another would take them for lost as they ran on."""
     marker = state / "runtime"
-    if marker.exists() and any((state / "members").glob("*")):
-        last = marker.read_text()
+    last = marker.read_text() if marker.exists() else ""
+    if last and any((state / "members").glob("*")):
         if wanted not in ("auto", last):
             raise AgentError(f"Jobs of the {last} runtime remain in {state}. Let them end with --runtime {last} first.")
         wanted = last
     runtime = choose_runtime(wanted)
-    write_private(marker, runtime, flush=True)
+    if runtime != last:  # An agent must be able to start on a full disk.
+        write_private(marker, runtime, flush=True)
     return runtime
 
 

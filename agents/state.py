@@ -3,11 +3,13 @@
 import fcntl
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from agents import clock
 from agents.errors import AgentError
 from agents.protocol import Credentials
 
@@ -49,6 +51,22 @@ def write_private(path: Path, text: str, *, flush: bool = False) -> None:
     draft.replace(path)
 
 
+def write_or_spare(path: Path, spare: Path, text: str) -> None:
+    """While the disk is full, the text is kept at `spare`, in memory."""
+    try:
+        write_private(path, text)
+    except OSError:
+        write_private(spare, text)
+    else:
+        spare.unlink(missing_ok=True)
+
+
+def read_or_spare(path: Path, spare: Path) -> str:
+    with suppress(FileNotFoundError):
+        return spare.read_text(encoding="utf-8")
+    return path.read_text(encoding="utf-8")
+
+
 class Kept(Generic[Value]):
     """A value that outlives the agent if it can. Neither a damaged file nor a full disk stops the agent."""
 
@@ -64,6 +82,20 @@ class Kept(Generic[Value]):
             write_private(self._path, self.value.model_dump_json())
         except OSError as error:
             log.warning("Cannot write %s: %s", self._path, error.strerror)
+
+
+class _Scale(BaseModel):
+    boot: str = ""
+    epoch: float | None = None
+
+
+def keep_clock(folder: Path, boot: str) -> None:
+    """Or a restart after the host's clock was set would move the deadline of every member."""
+    kept = Kept(folder / "clock.json", _Scale)
+    scale = _Scale(boot=boot, epoch=clock.adopt_scale(kept.value.epoch if boot and kept.value.boot == boot else None))
+    if scale != kept.value:
+        kept.value = scale
+        kept.save()
 
 
 def save_credentials(folder: Path, credentials: Credentials) -> None:

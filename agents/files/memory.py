@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from agents.files.workspace import Workspace
+from agents.logs.spool import SPARE
+from agents.state import read_or_spare
 
 MEMORY = "/dev/shm"
 _LINK = "memory"
@@ -37,6 +39,23 @@ def secrets_folder(workspace: Workspace) -> Path:
     folder.mkdir(exist_ok=True)
     folder.chmod(0o755)
     return folder
+
+
+def make_spare(workspace: Workspace) -> None:
+    """Room for the member's log and record while the disk is full. It is linked now, while there is room for that."""
+    (memory_of(workspace) / SPARE).mkdir(exist_ok=True)
+    with suppress(FileExistsError):
+        (workspace.log / SPARE).symlink_to(f"../{_LINK}/{SPARE}")
+
+
+def spare_record(workspace: Workspace) -> Path:
+    return workspace.log / SPARE / workspace.record.name
+
+
+def read_record(workspace: Workspace) -> str:
+    if find_memory(workspace):
+        return read_or_spare(workspace.record, spare_record(workspace))
+    return workspace.record.read_text(encoding="utf-8")
 
 
 def release_memory(workspace: Workspace) -> None:

@@ -16,7 +16,7 @@ from agents.logs.masking import Masker
 from agents.protocol import MAX_BATCH_LINES, LogBatch, LogLine, Stream
 from agents.sealing import Seal
 from agents.server import Server, ServerError
-from agents.state import write_private
+from agents.state import read_or_spare, write_or_spare
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ class LogShipper:
         self._server = server
         self._member_id = member_id
         self._folder = folder
+        self._progress_files = (folder / "progress.json", folder / spool.SPARE / "progress.json")
         self._masker = Masker(secrets)
         self._previews: dict[int, LineAssembler] = {}
         self._preview_lock = threading.Lock()
@@ -182,7 +183,7 @@ class LogShipper:
 
     def _load_progress(self) -> Progress:
         try:
-            text = (self._folder / "progress.json").read_text(encoding="utf-8")
+            text = read_or_spare(*self._progress_files)
             # It may hold the beginning of a secret, so it is sealed, unless an older agent wrote it.
             return Progress.model_validate_json(text if text.startswith("{") else self._seal.open(bytes.fromhex(text)))
         except (FileNotFoundError, ValueError):
@@ -190,7 +191,7 @@ class LogShipper:
 
     def _save_progress(self, progress: Progress) -> bool:
         try:
-            write_private(self._folder / "progress.json", self._seal.close(progress.model_dump_json().encode()).hex())
+            write_or_spare(*self._progress_files, self._seal.close(progress.model_dump_json().encode()).hex())
         except OSError:
             return False
         return True

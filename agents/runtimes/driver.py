@@ -95,6 +95,9 @@ class Driver(Protocol):
     def faults(self) -> list[Fault]:
         """What keeps it from running jobs now."""
 
+    def members_present(self) -> list[int] | None:
+        """Those that have a container, running or not. None if that cannot be told."""
+
     def prune_images(self, keep_s: float, needs_room: Callable[[], bool]) -> None: ...
 
     def container(self, member_id: int, launch: Launch, workspace: Workspace, log: LogShipper) -> Container: ...

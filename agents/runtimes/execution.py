@@ -1,6 +1,9 @@
 """The life of one real member, on a thread of its own. Every step can be taken again after the agent is killed."""
 
+import errno
 import logging
+import os
+import shutil
 import signal
 import socket
 import threading
@@ -13,6 +16,7 @@ from typing import Any
 
 from agents import clock, member_ids
 from agents.errors import CannotStart
+from agents.files.memory import make_spare, spare_record
 from agents.files.outputs import record_working_folder, send_outputs
 from agents.files.storage import drop_unused_checkpoint, has_shared_checkpoint, prepare_storage
 from agents.files.upload import fetch_upload
@@ -26,13 +30,15 @@ from agents.runtimes.driver import AUTHORITY_FILE, Driver, Exit, Visit
 from agents.runtimes.life import Course, Life, Stop, describe_stop, own_ending
 from agents.sealing import Seal, hidden_values, keep_key, seal_launch
 from agents.server import Server
-from agents.state import write_private
+from agents.state import write_or_spare, write_private
 from agents.volumes.members import unlock
 from agents.volumes.vaults import Vaults
 
 log = logging.getLogger(__name__)
 
 SIGNAL_EVERY_S = 1.0
+FULL_DISK_BYTES = 64 * 2**20
+CLOSED_WITHIN_S = 7  # The monitor has then seen a full disk, and the same sync closes the node.
 
 
 @dataclass(frozen=True)
@@ -74,14 +80,15 @@ class Execution(Life):
             try:
                 self._workspace.create()
                 keep_key(self._workspace, self._launch)
+                make_spare(self._workspace)
                 write_private(self._workspace.record, self._record.as_stored())
             except OSError as error:
-                self._fail(Ending.START_FAILED, f"The node cannot write to its disk: {error.strerror}.")
-                self._enter(Phase.EXITED)
+                threading.Thread(target=self._give_up, args=[error], name=f"member-{self._id}", daemon=True).start()
                 return
         else:
             with suppress(OSError):  # The key is new after a reboot, and for a record that an older agent wrote.
                 keep_key(self._workspace, self._launch)
+                make_spare(self._workspace)
                 self._save()
         self._log.start()
         threading.Thread(target=self._live, name=f"member-{self._id}", daemon=True).start()
@@ -129,6 +136,19 @@ class Execution(Life):
             self._discarded.set()
             self._changed.notify_all()
         return False
+
+    def _give_up(self, error: OSError) -> None:
+        self._fail(Ending.START_FAILED, f"The node cannot write to its disk: {error.strerror}.")
+        self._enter(Phase.EXITED)
+
+    def _fail(self, ending: Ending, detail: str) -> None:
+        """A full disk is not the job's fault, so it is queued again, as from a node that was lost."""
+        with suppress(OSError):
+            had_no_room = ending is Ending.START_FAILED and os.strerror(errno.ENOSPC).lower() in detail.lower()
+            if had_no_room and shutil.disk_usage(self._workspace.root.parent).free < FULL_DISK_BYTES:
+                ending, detail = Ending.VANISHED, "It could not start, because its node's disk was full."
+                self._discarded.wait(CLOSED_WITHIN_S)
+        super()._fail(ending, detail)
 
     def _live(self) -> None:
         if self._record.outcome is None:
@@ -254,7 +274,7 @@ class Execution(Life):
         # A full disk must not keep a job from being stopped or reported.
         try:
             with self._changed:
-                write_private(self._workspace.record, self._record.as_stored())
+                write_or_spare(self._workspace.record, spare_record(self._workspace), self._record.as_stored())
         except OSError as error:
             log.warning(
                 "Cannot record the state of member %s: %s", self._id, error, extra=member_ids.of_member(self._id)

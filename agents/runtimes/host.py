@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agents import clock
-from agents.files.memory import release_memory
+from agents.files.memory import read_record, release_memory
 from agents.files.workspace import Workspace, remove_tree
 from agents.probes.usage import Holding
 from agents.protocol import Action, Launch
@@ -91,7 +91,7 @@ class HostRuntime:
         return self._executions.copy()
 
     def _read_record(self, member_id: int, workspace: Workspace) -> Record:
-        record = Record.model_validate_json(workspace.record.read_bytes())
+        record = Record.model_validate_json(read_record(workspace))
         record.launch = open_launch(record.launch, record.sealed, workspace, self._host.server, member_id)
         return record
 

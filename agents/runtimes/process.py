@@ -60,6 +60,9 @@ class ProcessDriver:
     def faults(self) -> list[Fault]:
         return []
 
+    def members_present(self) -> list[int] | None:
+        return None
+
     def prune_images(self, keep_s: float, needs_room: Callable[[], bool]) -> None:
         pass
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import socket
+import time
 from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from functools import partial
@@ -38,6 +39,8 @@ from agents.runtimes.driver import Container, Exit, Visit
 from agents.runtimes.inside import SHELL
 from agents.runtimes.ports import connect_to_loopback
 
+JUST_NOW_S = 2
+
 
 class DockerDriver:
     name: RuntimeName = "docker"
@@ -67,6 +70,21 @@ class DockerDriver:
         except ENGINE_ERRORS:
             return [Fault(code="engine_down", detail="The Docker engine does not answer. Restart it.")]
         return self.firewall.faults() if self.firewall else []
+
+    def members_present(self) -> list[int] | None:
+        try:
+            listed = self._impatient_api.containers(all=True, filters={"label": f"{OWNER_LABEL}={self.agent_id}"})
+        except ENGINE_ERRORS:
+            return None
+        labels = (container["Labels"].get(MEMBER_LABEL, "") for container in listed)
+        return sorted(int(label) for label in labels if re.fullmatch("[0-9]{1,18}", label))[:5_000]
+
+    def moment_of(self, stamp: str) -> float:
+        """A past time of the engine's, on the scale of `clock.now`. One in a virtual machine has its own clock."""
+        then = parse_time_ns(stamp) / 1e9
+        if not 0 <= (age_s := time.time() - then) < JUST_NOW_S:
+            age_s = parse_time_ns(self.api.info()["SystemTime"]) / 1e9 - then
+        return clock.now() - max(0.0, age_s)
 
     def prune_images(self, keep_s: float, needs_room: Callable[[], bool]) -> None:
         self.images.prune(keep_s, needs_room)
@@ -171,7 +189,7 @@ class DockerContainer:
         if state["Running"]:
             raise ConnectionError("The engine stopped waiting for a container that still runs.")
         code = state["ExitCode"]
-        ended_at = clock.from_wall(parse_time_ns(state["FinishedAt"]) / 1e9)
+        ended_at = self._driver.moment_of(state["FinishedAt"])
         return Exit(code if 0 <= code <= 255 else None, ended_at, state["OOMKilled"])
 
     def usage(self) -> Usage | None:
