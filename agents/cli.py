@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import click
 from pydantic import TypeAdapter, ValidationError
 
-from agents import service
+from agents import journal, service
 from agents.cli_parts import checked_url, leave, own_address, show_verdicts
 from agents.doctor import examine
 from agents.enrolment import enrol_with
@@ -125,9 +125,22 @@ class Commands(click.Group):
 
 
 @click.group(cls=Commands)
-def main() -> None:
+@click.option(
+    "--log-format",
+    type=click.Choice(journal.FORMATS, case_sensitive=False),
+    default="text",
+    envvar="GPUYARD_LOG_FORMAT",
+    show_default=True,
+    show_envvar=True,
+    help="Of the agent's own log.",
+)
+def main(log_format: str) -> None:
     """Runs GPUyard's jobs on this host, or in a Kubernetes cluster."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    stderr = logging.StreamHandler()
+    stderr.setFormatter(journal.Formatter(log_format))
+    logging.basicConfig(handlers=[stderr], level=logging.WARNING)
+    if log_format == "json":
+        journal.log_crashes()
     logging.getLogger("agents").setLevel(logging.INFO)
     logging.getLogger("urllib3").setLevel(logging.ERROR)
 

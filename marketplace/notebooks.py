@@ -10,14 +10,18 @@ from projects.errors import Invalid
 from scheduler.gateway.notebook_files import pack_files
 from scheduler.gateway.queries import is_notebook
 from scheduler.jobs.dependencies import without_conditions
+from scheduler.jobs.expiry import require_outputs
 from scheduler.jobs.models import Job
-from scheduler.jobs.uploads import store_upload
+from scheduler.jobs.uploads import hold_upload, store_upload
 
 
 def reopen_notebook(*, actor: Actor, job: Job) -> tuple[Job, int]:
     """The new notebook, and how many of the old one's files were too large to take along."""
     if not (is_notebook(job) and job.has_ended):
         raise Invalid(f"Job {job.pk} is not a notebook that has ended.")
+    require_outputs(job)
+    if job.upload:
+        hold_upload(job.upload)
     document = without_conditions(job.spec)
     check_order(actor=actor, document=document, project=job.project.slug)
     # Packing adds a little to files that do not shrink.

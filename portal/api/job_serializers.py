@@ -13,6 +13,7 @@ from portal.api.progress_views import ProgressSerializer
 from portal.api.quote_serializers import ForecastSerializer
 from projects.errors import quoted, suggest
 from scheduler.gateway.queries import job_url
+from scheduler.jobs.expiry import expiries_of
 from scheduler.jobs.log_chunks import MAX_SEARCH_CHARS
 from scheduler.jobs.logs import MAX_PAGE_LINES
 from scheduler.jobs.models import Attempt, Job, JobEvent, Member, Output, Upload
@@ -69,6 +70,19 @@ class AskedResourcesSerializer(serializers.Serializer[Any]):
     memory_mib = serializers.IntegerField(allow_null=True)
 
 
+class ExpirySerializer(serializers.Serializer[Any]):
+    kept_days = serializers.IntegerField(allow_null=True, help_text="After the job ends. Null is for ever.")
+    expires_at = serializers.DateTimeField(allow_null=True, help_text="At the earliest. Null until the job ends.")
+    expired_at = serializers.DateTimeField(allow_null=True)
+
+
+class RetentionSerializer(serializers.Serializer[Any]):
+    log = ExpirySerializer()
+    outputs = ExpirySerializer()
+    upload = ExpirySerializer()
+    job = ExpirySerializer()
+
+
 class JobSerializer(serializers.ModelSerializer[Job]):
     project = serializers.CharField(source="project.slug")
     owner = serializers.CharField(source="owner.username")
@@ -81,6 +95,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     resources = serializers.SerializerMethodField()
     time_limit_s = serializers.SerializerMethodField(help_text="Null for a service with none.")
     tasks = serializers.SerializerMethodField()
+    retention = serializers.SerializerMethodField()
     forecast = serializers.SerializerMethodField()
     attempts = AttemptSerializer(source="listed_attempts", many=True, allow_null=True)
 
@@ -89,7 +104,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         fields = [
             *("id", "name", "project", "owner", "queue", "simulated", "state", "reason", "message", "exit_code"),
             *("cost", "currency", "url", "submitted_at", "started_at", "ended_at", "resources", "time_limit_s"),
-            "service_url",
+            *("service_url", "retention"),
             *("ceiling", "preemptible", "start_by", "forecast", "spec", "tasks", "retry_of", "attempts"),
         ]
         read_only_fields = fields
@@ -114,6 +129,10 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     def get_forecast(self, job: Job) -> dict[str, Any] | None:
         forecast = current_forecast(job)
         return ForecastSerializer(forecast).data if forecast else None
+
+    @extend_schema_field(RetentionSerializer)
+    def get_retention(self, job: Job) -> dict[str, Any]:
+        return {part: expiry._asdict() for part, expiry in expiries_of(job).items()}
 
     def get_tasks(self, job: Job) -> dict[str, int]:
         return dict(self.context.get("task_counts", {}).get(job.pk) or task_counts(job))
@@ -234,3 +253,4 @@ class LogPageSerializer(serializers.Serializer[Any]):
     last_seq = serializers.IntegerField(help_text="The log's last line so far.")
     capped = serializers.BooleanField()
     complete = serializers.BooleanField()
+    expired_at = serializers.DateTimeField(allow_null=True, help_text="Once set, one system line says so.")

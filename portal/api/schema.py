@@ -17,6 +17,7 @@ _PROBLEM = {
         "status": {"type": "integer"},
         "code": _TEXT,
         "detail": _TEXT,
+        "request_id": _TEXT,
         "errors": {"type": "array", "items": {"type": "object", "properties": {"field": _TEXT, "message": _TEXT}}},
     },
 }

@@ -34,6 +34,7 @@ _EVERY_S = {
     "chores.link_audit": 5,
     "chores.remind_of_reviews": 3600,
     "chores.tidy": 60,
+    "chores.apply_retention": 600,
 }
 
 # A message expires by the clock of beat, and is judged by that of a worker, which may be on another machine.

@@ -8,6 +8,7 @@ import environ
 from portal.config.connections import PATIENCE, application_name, verifying_redis_url
 from portal.config.cursors import QuickCursor
 from portal.config.files import file_storage
+from portal.config.keeping import days_by_part, telemetry_days
 from portal.config.logs import logging_for
 
 django_stubs_ext.monkeypatch()
@@ -45,6 +46,8 @@ GPUYARD_MAX_LOG_LINES = env.int("GPUYARD_MAX_LOG_LINES", default=2_000_000)
 GPUYARD_MAX_UPLOAD_BYTES = env.int("GPUYARD_MAX_UPLOAD_MIB", default=500) * 2**20
 GPUYARD_MAX_OUTPUT_BYTES = env.int("GPUYARD_MAX_OUTPUT_MIB", default=20_480) * 2**20
 GPUYARD_MAX_OUTPUT_FILES = env.int("GPUYARD_MAX_OUTPUT_FILES", default=10_000)
+GPUYARD_KEEP_DAYS = days_by_part(env.ENVIRON)
+GPUYARD_KEEP_TELEMETRY_DAYS = telemetry_days(env.ENVIRON)
 GPUYARD_AGENT_REDIS_ADDRESS = env.str("GPUYARD_AGENT_REDIS_ADDRESS", default="")
 GPUYARD_PROVIDER_DIR = env.str("GPUYARD_PROVIDER_DIR", default="")
 GPUYARD_PROVIDER_TIMEOUT_S = env.int("GPUYARD_PROVIDER_TIMEOUT_S", default=120)

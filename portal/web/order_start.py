@@ -41,6 +41,9 @@ def start_of(request: HttpRequest, actor: Actor, slug: str, stock: Sequence[Stoc
         document, notes = with_advice(job, document, request.GET.get("advice", ""))
         summary = "The same job, with the same files. Change what you like."
         start = Start(f"Run job {job.pk} again", summary, kind_of(document), document, job.project.slug)
+        if job.upload and not job.upload.file:
+            expired = "Its uploaded files have expired. Add them again before you submit it."
+            return replace(start, summary="The same job, without its files.", notes=[expired, *notes])
         return replace(start, upload=str(job.upload_id or ""), notes=notes)
     if template_id := _number(request, "template", "template"):
         saved = get_template(actor, template_id)

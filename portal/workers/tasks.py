@@ -13,6 +13,7 @@ from portal.identity.passwords import forget_old_tries
 from portal.identity.terminal_logins import forget_old_logins
 from portal.sign_on.standing import lapse_unconfirmed
 from portal.workers import outbox
+from portal.workers.retention import start_retention
 from portal.workers.scaling import start_scaling
 from portal.workers.volumes import start_visits
 from projects.notices.services import forget_old_notices
@@ -172,6 +173,11 @@ def link_audit() -> None:
 @app.task(name="chores.remind_of_reviews")
 def remind_of_access_reviews() -> None:
     remind_of_reviews()
+
+
+@app.task(name="chores.apply_retention")
+def apply_retention() -> None:
+    start_retention()
 
 
 @app.task(name="chores.tidy")

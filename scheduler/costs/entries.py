@@ -34,9 +34,17 @@ def correct_costs(
     require_finance(actor)
     account = Account(project_id=project.pk, reference="correction")
     if job is not None:
-        if not (named := project.jobs.filter(pk=job).first()):
-            raise Invalid(f"{project} has no job {job}.", field="job")
-        if not named.has_ended:
-            raise Invalid(f"Job {job} has not ended, so its cost is not final yet.", field="job")
-        account = account_of(named)
+        account = _account_of_ended(project, job)
     return post_correction(actor=actor, account=account, amount=amount, reason=reason, month=month)
+
+
+def _account_of_ended(project: Project, job_id: int) -> Account:
+    if job := project.jobs.filter(pk=job_id).first():
+        if not job.has_ended:
+            raise Invalid(f"Job {job_id} has not ended, so its cost is not final yet.", field="job")
+        return account_of(job)
+    # The ledger remembers a job that retention has deleted.
+    columns = ("project_id", "reference", "user_id", "job_name", "scenario", "queue", "preemptible", "simulated")
+    if line := Charge.objects.filter(project=project, reference=f"job:{job_id}").values(*columns).first():
+        return Account(**line)
+    raise Invalid(f"{project} has no job {job_id}.", field="job")

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
 
@@ -19,6 +19,7 @@ from agents.protocol import LogBatch, LogReceipt
 from projects.sealing.keys import CannotOpen
 from scheduler import nudges
 from scheduler.jobs.error_lines import error_places
+from scheduler.jobs.expiry import log_notice
 from scheduler.jobs.log_chunks import EVERY_LINE, Line, Only, open_chunk, read_lines, scan
 from scheduler.jobs.models import Attempt, Job, JobLog, LogChunk, Member
 from scheduler.jobs.sealed_lines import seal_rows
@@ -41,6 +42,7 @@ class Page:
     state: str
     cursor: int  # the last line that was looked at, wanted or not
     last_seq: int
+    expired_at: datetime | None = None
 
     @property
     def complete(self) -> bool:
@@ -55,6 +57,7 @@ class Page:
             "last_seq": self.last_seq,
             "capped": self.capped,
             "complete": self.complete,
+            "expired_at": self.expired_at and self.expired_at.isoformat(),
         }
 
 
@@ -131,6 +134,9 @@ def cap_notice() -> str:
 
 def read_page(job: Job, *, after: int, limit: int, only: Only = EVERY_LINE, before: int | None = None) -> Page:
     """The first wanted lines after `after`, or with `before` the last ones between the two."""
+    if job.log_expired_at:  # One line says so, whatever was asked for, so that every reader shows it.
+        notice = Line(1, 0, None, "system", log_notice(job.log_expired_at))
+        return Page([notice] * (after < 1 and before != 1), False, [], False, job.state, 1, 1, job.log_expired_at)
     # The state and the last number are read together, so that an ended job's page can miss no line.
     log = JobLog.objects.values_list("job__state", "last_seq", "capped", "dropped").get(job=job)
     state, last_seq, capped, after = *log[:3], max(after, log[3])
@@ -166,6 +172,8 @@ def last_lines(attempt: Attempt, member: Member) -> list[str]:
 
 def log_text(job: Job, only: Only = EVERY_LINE) -> Iterator[str]:
     """The whole log in pieces. A line names its task and rank where the job has several."""
+    if job.log_expired_at:
+        return iter([f"[gpuyard] {log_notice(job.log_expired_at)}\n"])
     is_gang = job.spec.get("resources", {}).get("nodes", 1) > 1
 
     def render(line: Line) -> str:

@@ -11,6 +11,7 @@ from django.db import transaction
 from django.db.models import Count, Sum
 
 from projects.errors import Invalid, NotFound, TooLarge, quoted
+from scheduler.jobs.expiry import require_outputs
 from scheduler.jobs.models import Job, Member, Output
 from scheduler.jobs.moves import lock_jobs
 from scheduler.jobs.receiving import Readable, received
@@ -43,6 +44,7 @@ def store_output(member: Member, path: str, stream: Readable, size: int) -> None
 def get_output(job: Job, path: str) -> Output:
     if "\0" not in path and (output := job.outputs.filter(path=path).first()):
         return output
+    require_outputs(job)
     raise NotFound(f"Job {job.pk} has no output {quoted(path)}.")
 
 

@@ -8,7 +8,9 @@ from projects.access import allowed_projects
 from projects.actor import SYSTEM, Actor
 from projects.errors import Invalid, NotFound
 from projects.models import User
+from scheduler.jobs.expiry import JobDeleted
 from scheduler.jobs.models import Attempt, Claim, Job, Member, Task
+from scheduler.jobs.remains import DeletedJob
 from scheduler.jobs.spec import Resources
 
 
@@ -43,6 +45,9 @@ def task_counts_of(jobs: Iterable[Job]) -> dict[int, dict[str, int]]:
 def get_job(actor: Actor, job_id: int) -> Job:
     if job := visible_jobs(actor).filter(pk=job_id).first():
         return job
+    deleted = DeletedJob.objects.filter(pk=job_id)
+    if remains := (deleted if actor.is_operator else deleted.filter(project__in=allowed_projects(actor))).first():
+        raise JobDeleted(remains)
     raise NotFound(f"There is no job {job_id} in your projects.")
 
 

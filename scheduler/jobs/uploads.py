@@ -6,13 +6,12 @@ import tarfile
 import uuid
 import zlib
 from datetime import timedelta
-from functools import partial
 from typing import IO, Any
 
 from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import default_storage
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
@@ -21,6 +20,8 @@ from projects.actor import SYSTEM, Actor
 from projects.audit import record
 from projects.errors import Invalid, TooLarge, quoted
 from projects.models import Project
+from scheduler.jobs.discarding import discard
+from scheduler.jobs.expiry import Expired
 from scheduler.jobs.models import Upload
 from scheduler.jobs.receiving import Readable, received
 
@@ -48,11 +49,25 @@ def store_upload(*, actor: Actor, project: Project, stream: Readable, size: int)
 
 def find_upload(project: Project, upload_id: str) -> Upload:
     try:
-        return project.uploads.get(pk=uuid.UUID(upload_id))
+        upload = project.uploads.get(pk=uuid.UUID(upload_id))
     except (ValueError, Upload.DoesNotExist):
         raise Invalid(
             f"{project} has no upload {quoted(upload_id)}. Upload the folder again.", field="upload"
         ) from None
+    hold_upload(upload)
+    return upload
+
+
+def hold_upload(upload: Upload) -> None:
+    """Refuses one that has expired. In a transaction, retention cannot take it until that ends."""
+    is_there = bool(upload.file)
+    if is_there and connection.in_atomic_block and upload.created_at < timezone.now() - _UNUSED_LASTS:
+        is_there = bool(Upload.objects.filter(pk=upload.pk).exclude(file="").select_for_update(no_key=True))
+    if not is_there:
+        raise Expired(
+            "The job's uploaded folder has expired, under the pool's retention policy. Upload the folder again.",
+            field="upload",
+        )
 
 
 @transaction.atomic
@@ -61,8 +76,9 @@ def delete_unused_uploads() -> None:
     pointers = (it.related_model._base_manager.filter(**{it.field.name: OuterRef("pk")}) for it in _relations())
     unused = Upload.objects.filter(*(~Exists(rows) for rows in pointers), created_at__lt=timezone.now() - _UNUSED_LASTS)
     for upload in unused.select_related("project").select_for_update(skip_locked=True, of=["self"])[:500]:
-        record(SYSTEM, "upload.expired", target=upload, project=upload.project)
-        transaction.on_commit(partial(default_storage.delete, str(upload.file)))
+        if upload.file:
+            record(SYSTEM, "upload.expired", target=upload, project=upload.project)
+            discard([str(upload.file)])
         upload.delete()
 
 

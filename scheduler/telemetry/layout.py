@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, TypeVar
 
+from django.conf import settings
+
 _T = TypeVar("_T")
 
 
@@ -17,7 +19,7 @@ TIERS = (
     Tier(15, timedelta(hours=1)),
     Tier(60, timedelta(hours=12)),
     Tier(600, timedelta(days=4)),
-    Tier(3600, timedelta(days=35)),
+    Tier(3600, timedelta(days=settings.GPUYARD_KEEP_TELEMETRY_DAYS)),
 )
 FINEST = TIERS[0]
 

@@ -1,7 +1,7 @@
 """Writes samples, rolls them up and expires them. The number of statements does not grow with the pool."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -53,9 +53,16 @@ def roll_up(now: datetime) -> None:
                 _average(model, finer, coarser, mark.until, due)
                 model.objects.filter(step_s=finer.step_s, at__lt=min(due, now - finer.kept)).delete()
                 if coarser == TIERS[-1]:
-                    model.objects.filter(step_s=coarser.step_s, at__lt=now - coarser.kept).delete()
+                    _expire_oldest_day(model, coarser, now)
             mark.until = due
             mark.save()
+
+
+def _expire_oldest_day(model: type[Sample], tier: Tier, now: datetime) -> None:
+    """After the period has been shortened, months may be due at once."""
+    expired = model._default_manager.filter(step_s=tier.step_s, at__lt=now - tier.kept)
+    if oldest := expired.order_by("at").values_list("at", flat=True).first():
+        expired.filter(at__lt=oldest + timedelta(days=1)).delete()
 
 
 def _average(model: type[Sample], finer: Tier, coarser: Tier, start: datetime, end: datetime) -> None:

@@ -3,6 +3,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 
+from billing.queries import visible_charges
 from portal.web.arrays import progress_of
 from portal.web.job_advice import advice_context
 from portal.web.job_charges import job_charges
@@ -19,6 +20,7 @@ from projects.access import Right, may
 from projects.actor import Actor
 from scheduler.clusters.queries import cluster_names
 from scheduler.errors import AlreadyEnded
+from scheduler.jobs.expiry import JobDeleted, expiries_of, require_outputs
 from scheduler.jobs.log_chunks import MAX_SEARCH_CHARS, count_errors
 from scheduler.jobs.logs import cap_notice
 from scheduler.jobs.models import Attempt, Job, JobLog
@@ -34,7 +36,11 @@ _READINGS_EVERY_S = 15
 
 @page("GET")
 def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
-    job = get_job(actor, job_id)
+    try:
+        job = get_job(actor, job_id)
+    except JobDeleted as gone:
+        has_charges = visible_charges(actor).filter(reference=str(gone.remains)).exists()
+        return render(request, "jobs/deleted.html", {"job": gone.remains, "has_charges": has_charges}, status=410)
     charges, latest = job_charges(actor, job), list(with_waits(_attempts(job))[:_ROWS])
     several = len(cluster_names()) > 1
     context = {
@@ -62,6 +68,7 @@ def job_page(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
         "outputs": job.outputs.all()[:_ROWS],
         "output_count": job.outputs.count(),
         "charges": charges,
+        "retention": expiries_of(job),
         "log": JobLog.objects.get(job=job),
         "error_count": count_errors(job.pk),
         "max_search_chars": MAX_SEARCH_CHARS,
@@ -83,6 +90,7 @@ def readings(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
 @page("GET")
 def outputs(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
     job = get_job(actor, job_id)
+    require_outputs(job)
     return render(request, "jobs/outputs.html", {"job": job, "page": paginate(request, job.outputs.all())})
 
 
