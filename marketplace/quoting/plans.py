@@ -1,6 +1,7 @@
 """Forward plans: made from the database, stored by the worker, and read by quotes."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -39,6 +40,8 @@ STALE_AFTER_S = 120
 # Up to here, playing forward takes about as long as reading plans does.
 _FEW_TASKS, _FEW_NODES = 30, 50
 _STEPS_IN_A_REQUEST = 70
+# Past this many waiting tasks, a step is dear and starts few of them, so the backlog's estimate takes over sooner.
+_LONG_QUEUE = 2000
 
 
 class Mark(NamedTuple):
@@ -95,8 +98,9 @@ def world_mark() -> Mark:
 def make_plans(experience: Experience, *, by_worker: bool) -> tuple[Planned, dict[int, int]]:
     """With the job of each task. It takes no lock and opens no transaction, so nothing waits for it."""
     began, now, mark = time.monotonic(), timezone.now(), world_mark()
-    steps = MAX_STEPS if by_worker else _STEPS_IN_A_REQUEST
     loaded = load_snapshot(now, history=load_history())
+    share = min(_LONG_QUEUE / max(len(loaded.snapshot.waiting), 1), 1) ** 2
+    steps = math.ceil(share * (MAX_STEPS if by_worker else _STEPS_IN_A_REQUEST))
     plans = plan_forward(loaded.snapshot, load_policy(), experience, dict(_progress(now)), steps=steps)
     return Planned(plans, now, time.monotonic() - began, mark, by_worker), loaded.job_of
 

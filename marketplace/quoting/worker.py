@@ -23,7 +23,8 @@ _LOCK = 0x6770_7566
 _LOOK_EVERY_S = 1
 # With no news, plans still age, and running jobs report progress.
 _BUSY_REFRESH, _IDLE_REFRESH = timedelta(seconds=10), timedelta(seconds=60)
-_UNQUOTED_PER_ROUND = 100
+_UNQUOTED_PER_ROUND, _UNQUOTED_FOR_S = 100, 2
+_LONG_ROUND_S = 2
 
 
 class Worker:
@@ -73,14 +74,21 @@ class Worker:
                 began = time.process_time()
                 if self.is_due():
                     self.refresh()
-                time.sleep(max(_LOOK_EVERY_S, time.process_time() - began))  # so it takes at most half a core
+                time.sleep(_rest_after(time.process_time() - began))
+
+
+def _rest_after(worked_s: float) -> float:
+    """It takes at most half a core. In a large pool, whose syncs and ticks need the machine, it takes a fifth."""
+    return max(_LOOK_EVERY_S, worked_s, 5 * (worked_s - _LONG_ROUND_S))
 
 
 def _note_unquoted_jobs(planned: Planned, *, after: int) -> None:
     """What a quote would have said of each, from plans that were made before it came. It costs a submit nothing."""
     new = Job.objects.filter(pk__gt=after, submitted_at__gt=planned.made_at, outcome=None)
-    outcomes = []
+    outcomes, until_s = [], time.thread_time() + _UNQUOTED_FOR_S
     for job in new.select_related("project", "owner", "queue").order_by("id")[:_UNQUOTED_PER_ROUND]:
+        if time.thread_time() > until_s:
+            break
         submission = None if any(earlier_ids(job.spec)) else submission_of(job)
         if submission and (timing := planned.timer.timing(submission, job.owner.username, job.submitted_at)):
             outcome = Outcome(

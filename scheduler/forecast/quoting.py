@@ -70,11 +70,19 @@ class Quoter:
         request = replace(request, id=self._unused_id, submitted_s=max(request.submitted_s, self._plans.made_s))
         return self._state.routes.routed(request) if self._state.routes else request
 
+    def _might_evict(self, request: Request) -> bool:
+        state = self._state
+        return bool(state.preemptible) and (
+            any(run.request.priority < request.priority for run in state.preemptible.values())
+            or any(state.quotas.unused_guarantees(request.project))
+            or any(window.project == request.project for window in state.windows)
+        )
+
     def _next_pass(self, request: Request) -> Start | Promise | None:
         """The start that a real pass gives it: now, or once its victims have left. The state is then put back."""
         state, now_s = self._state, request.submitted_s
         need = state.needs.of(replace(request.shape, waits_in=None) if state.routes else request.shape)
-        if not state.preemptible and not Room(state.pool, state.pool.claims.left).fits(need, request.project):
+        if not (Room(state.pool, state.pool.claims.left).fits(need, request.project) or self._might_evict(request)):
             return None
         promises, evictable = state.promises, {key: run.running for key, run in state.preemptible.items()}
         moves = dict(state.moves)
