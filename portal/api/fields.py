@@ -1,4 +1,3 @@
-import math
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -6,7 +5,7 @@ from typing import Any
 from rest_framework import serializers
 
 from projects.errors import quoted
-from scheduler.jobs.units import MAX_DURATION_S, parse_duration_s
+from scheduler.jobs.units import MAX_DURATION_S, parse_whole_seconds
 
 
 class Money(serializers.DecimalField):
@@ -44,7 +43,7 @@ class Seconds(serializers.IntegerField):
         if not isinstance(data, str):
             return super().to_internal_value(data)
         try:
-            return 0 if data.strip() == "0" else math.ceil(parse_duration_s(data))
+            return parse_whole_seconds(data)
         except ValueError as error:
             raise serializers.ValidationError(str(error)) from None
 

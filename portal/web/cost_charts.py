@@ -12,6 +12,7 @@ from django.utils import timezone
 from billing.fleet.report import FleetReport
 from billing.reports.report import Report
 from portal.web.charts import Chart, Series
+from portal.web.formats import day_label
 
 _MOST_DAYS = 93
 _NAMED_SERIES = 5
@@ -38,7 +39,7 @@ def running_total(report: Report) -> Chart | None:
     per_day = (report.outlook.expected - report.outlook.spent) / max((last_day - today).days, 1)
     ahead = [report.outlook.expected - per_day * (last_day - day).days if day >= today else None for day in report.days]
     series = [Series("Spent", spent, "line"), Series("Forecast", ahead, "dashes", "grey")]
-    return Chart("Running total", list(map(_day_label, report.days)), series, settings.GPUYARD_CURRENCY)
+    return Chart("Running total", list(map(day_label, report.days)), series, settings.GPUYARD_CURRENCY)
 
 
 def fleet_by_time(report: FleetReport) -> Chart:
@@ -56,14 +57,10 @@ def fleet_by_time(report: FleetReport) -> Chart:
 def _by_time(days: Mapping[date, Mapping[str, Decimal]]) -> tuple[list[str], str, dict[str, list[Decimal]]]:
     """Labels, what they are, and a column for each name. A long period is drawn by month."""
     by_month = len(days) > _MOST_DAYS
-    label_of = {day: f"{day:%b %Y}" if by_month else _day_label(day) for day in days}
+    label_of = {day: f"{day:%b %Y}" if by_month else day_label(day) for day in days}
     places = {label: place for place, label in enumerate(dict.fromkeys(label_of.values()))}
     columns: dict[str, list[Decimal]] = defaultdict(lambda: [_ZERO] * len(places))
     for day, values in days.items():
         for name, value in values.items():
             columns[name][places[label_of[day]]] += value
     return list(places), "Month" if by_month else "Day", columns
-
-
-def _day_label(day: date) -> str:
-    return f"{day.day} {day:%b}"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import date, datetime
 from decimal import ROUND_HALF_UP, Decimal
 from itertools import pairwise
 
@@ -54,6 +54,10 @@ def period(start: datetime, end: datetime) -> str:
     zone = "" if start.tzname() == end.tzname() else f" {start:%Z}"
     day = "" if start.date() == end.date() else f"{end:%Y-%m-%d} "
     return f"{start:%Y-%m-%d %H:%M}{zone} to {day}{end:%H:%M %Z}"
+
+
+def day_label(day: date) -> str:
+    return f"{day.day} {day:%b}"
 
 
 def size(mib: int) -> str:

@@ -106,3 +106,8 @@ def paginate(request: HttpRequest, rows: QuerySet[Any] | Sequence[Any]) -> Page[
 
 def server_url(request: HttpRequest) -> str:
     return request.build_absolute_uri("/").rstrip("/")
+
+
+def is_on_loopback(request: HttpRequest) -> bool:
+    """No other host could use the address by which it came."""
+    return request.get_host().startswith(("127.", "localhost", "[::1]"))

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from projects.actor import Actor
 from scheduler.control import health
-from scheduler.gateway.access import may_enter
 from scheduler.gateway.notebooks import idle_timeout_s, stops_at
 from scheduler.gateway.queries import is_notebook, job_url, live_endpoints, serves
 from scheduler.jobs.models import Job
+from scheduler.jobs.services import may_cancel
 from scheduler.jobs.states import State
 
 
@@ -28,7 +28,7 @@ class Reach:
 
 def reach_of(actor: Actor, job: Job) -> Reach:
     runs = job.state == State.RUNNING and not job.simulated
-    allowed = (runs or is_notebook(job)) and may_enter(actor, job)
+    allowed = (runs or is_notebook(job)) and may_cancel(actor, job)
     if not serves(job):
         return Reach(allowed, has_shell=runs and allowed)
     endpoints = list(live_endpoints().filter(job=job)) if runs else []

@@ -13,7 +13,7 @@ from billing.months import month_of
 from billing.reports.report import GROUP_MEASURES, Group
 from billing.reports.sums import Selection, add_up
 from portal.web.charts import Chart, Series
-from portal.web.formats import percent
+from portal.web.formats import day_label, percent
 from projects.models import Project
 
 _ZERO = Decimal(0)
@@ -61,7 +61,7 @@ def daily_chart(projects: QuerySet[Project], unit: str) -> Chart:
     idle = [rows[day]["idle_cost"] if day in rows else None for day in days]
     rest = [rows[day]["cost"] - (lost or 0) if day in rows else None for day, lost in zip(days, idle, strict=True)]
     series = [Series("Other spend", rest, tone="blue"), Series("Idle GPUs", idle, tone="amber")]
-    return Chart("Spend by day", [f"{day.day} {day:%b}" for day in days], series, unit)
+    return Chart("Spend by day", list(map(day_label, days)), series, unit)
 
 
 def _widths(spend: Group, most: Decimal) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Sums that several pages show, each in a fixed number of queries."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -18,8 +17,8 @@ from billing.reports.sums import Selection
 from projects.access import require_user
 from projects.actor import Actor
 from projects.models import Project
-from scheduler.core.amounts import gpu_fraction
 from scheduler.inventory.models import USABLE, Device, Node, takes_jobs
+from scheduler.inventory.slices import slice_weights
 from scheduler.jobs.models import Attempt, Job
 from scheduler.jobs.states import Reason
 
@@ -64,22 +63,18 @@ def gpu_stock(actor: Actor) -> list[Stock]:
 
 
 def gpu_totals(actor: Actor, stock: Sequence[Stock]) -> dict[str, float]:
-    """The slices of a card add up to one GPU, each by its part of their compute."""
     parts: list[tuple[bool, float, float]] = [(it.simulated, it.free, it.total) for it in stock if not it.mig_profile]
     if len(parts) < len(stock):
         slices = Device.objects.filter(present=True, node__in=_pool(actor)).exclude(mig_profile="")
-        rows = slices.annotate(is_free=_IS_FREE).values_list("node", "index", "node__runtime", "mig_profile", "is_free")
-        cards = defaultdict(list)
-        for node, index, runtime, profile, is_free in rows:
-            cards[node, index, runtime].append((gpu_fraction(profile), is_free))
-        for (_, _, runtime), card in cards.items():
-            size_free, size_all = sum(size for size, is_free in card if is_free), sum(size for size, _ in card)
-            whole = 1 if runtime == "kubernetes" else size_all  # Kubernetes does not say which card a slice is of.
-            parts.append((runtime == "simulated", size_free / whole, size_all / whole))
+        columns = "node", "index", "node__runtime", "mig_profile", "is_free"
+        rows = list(slices.annotate(is_free=_IS_FREE).values_list(*columns))
+        cards = [(None if runtime == "kubernetes" else (node, index), mig) for node, index, runtime, mig, _ in rows]
+        for (_, _, runtime, _, is_free), weight in zip(rows, slice_weights(cards), strict=True):
+            parts.append((runtime == "simulated", weight * is_free, weight))
     return {
         "free": round(sum(free for _, free, _ in parts), 3),
         "total": round(sum(total for _, _, total in parts), 3),
-        "free_simulated": sum(free for simulated, free, _ in parts if simulated),
+        "free_simulated": round(sum(free for simulated, free, _ in parts if simulated), 3),
     }
 
 

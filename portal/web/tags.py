@@ -18,6 +18,7 @@ from marketplace.quoting.words import span
 from portal.web import formats
 from projects.authority import pin_options
 from projects.models import User
+from scheduler.jobs import error_lines
 
 register = template.Library()
 for plain in (formats.price, formats.quantity, formats.size, formats.duration, formats.in_words):
@@ -215,7 +216,7 @@ def blank(content: str, symbol: str, title: str) -> str:
 @register.filter
 def as_plain_text(log_lines: list[str]) -> str:
     """Without colour codes, which only the live log can show."""
-    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", "\n".join(log_lines))
+    return error_lines.plain("\n".join(log_lines))
 
 
 @register.filter

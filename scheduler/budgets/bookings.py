@@ -47,7 +47,7 @@ def priced(reservations: Sequence[Reservation]) -> list[Booked]:
     found = []
     for reservation, own in zip(reservations, uuids, strict=True):
         start = reservation.metered_until or reservation.starts_at
-        end = min(reservation.ends_at, reservation.cancelled_at or reservation.ends_at)
+        end = reservation.over_at
         counts = Counter(kinds[uuid] for uuid in own if uuid in kinds)
         holdings = (
             Holding(model, profile, Decimal(count), cluster=cluster)

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from scheduler.budgets.balances import ZERO, Balance, balances, budgets_over, projects_under
 from scheduler.budgets.bookings import booked_costs, priced
+from scheduler.budgets.models import Budget
 from scheduler.budgets.periods import period_of
 from scheduler.budgets.wording import day, money
 from scheduler.errors import BudgetExceeded
@@ -17,8 +18,7 @@ class Purse:
     """The hard budgets over some projects, locked until the transaction ends. Every hold is taken from one."""
 
     def __init__(self, projects: Iterable[int]) -> None:
-        hard = budgets_over(list(projects)).filter(hard=True).order_by("id")
-        budgets = list(hard.select_for_update(no_key=True, of=["self"]))
+        budgets = _locked_hard_budgets(list(projects))
         self._left = {balance: balance.headroom for balance in balances(budgets)}
         covered = projects_under(budgets)
         self._over: dict[int, list[Balance]] = {}
@@ -73,8 +73,7 @@ def require_affordable(submission: Submission) -> None:
 
 def require_bookable(reservation: Reservation) -> None:
     """Call it before the reservation is saved. Each period that it touches must be able to pay for its part."""
-    hard = budgets_over([reservation.project_id]).filter(hard=True).order_by("id")
-    if not (budgets := list(hard.select_for_update(no_key=True, of=["self"]))):
+    if not (budgets := _locked_hard_budgets([reservation.project_id])):
         return
     [wanted] = priced([reservation])
     covered = projects_under(budgets)
@@ -97,6 +96,10 @@ def require_bookable(reservation: Reservation) -> None:
                     needed,
                     left,
                 )
+
+
+def _locked_hard_budgets(projects: list[int]) -> list[Budget]:
+    return list(budgets_over(projects).filter(hard=True).order_by("id").select_for_update(no_key=True, of=["self"]))
 
 
 def _exceeded(message: str, balance: Balance, needed: Decimal, left: Decimal) -> BudgetExceeded:

@@ -4,6 +4,7 @@ from django.db.models import Q, QuerySet
 
 from projects.access import Right, allowed_projects, costed_projects, costed_teams, managed_teams, may, require_user
 from projects.actor import Actor
+from projects.errors import NotFound
 from projects.models import Project, Team, User
 from projects.notices.audience import bookkeepers, managers_of, operators
 from scheduler.budgets.models import Budget, Level, LimitRequest
@@ -20,6 +21,12 @@ def visible_budgets(actor: Actor) -> QuerySet[Budget]:
     return Budget.objects.filter(seen).select_related("team", "project__team", "job__project__team").order_by("id")
 
 
+def get_budget(actor: Actor, budget_id: int) -> Budget:
+    if budget := visible_budgets(actor).filter(pk=budget_id).first():
+        return budget
+    raise NotFound(f"There is no budget {budget_id} that you can see.")
+
+
 def budget_of(owner: Owner) -> QuerySet[Budget]:
     return Budget.objects.filter(**{str(owner._meta.model_name): owner})
 
@@ -30,6 +37,12 @@ def visible_requests(actor: Actor) -> QuerySet[LimitRequest]:
     requests = LimitRequest.objects.filter(seen | Q(budget__isnull=False) if actor.keeps_books else seen)
     related = ("project", "asked_by", "quota", "budget__team", "budget__project__team", "budget__job__project__team")
     return requests.select_related(*related).order_by("-id")
+
+
+def get_request(actor: Actor, request_id: int) -> LimitRequest:
+    if found := visible_requests(actor).filter(pk=request_id).first():
+        return found
+    raise NotFound(f"There is no request {request_id} that you can see.")
 
 
 def project_of(owner: Owner) -> Project | None:

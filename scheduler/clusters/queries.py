@@ -56,7 +56,7 @@ class Overview:
 
     @property
     def cards(self) -> Held:
-        """A slice counts as its part of a GPU, as it does on the GPU map."""
+        """A slice counts as its part of a whole card's compute."""
         parts = [(gpu_fraction(profile), it) for (_, profile), it in self.models.items()]
         held, total = sum(size * it.held for size, it in parts), sum(size * it.total for size, it in parts)
         return Held(round(held, 3), round(total, 3))

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from projects.actor import Actor
 from projects.audit import record
-from projects.errors import Forbidden, Invalid
+from projects.errors import Invalid
 from scheduler import nudges
 from scheduler.budgets.ceilings import Tariff
 from scheduler.budgets.guard import Purse
@@ -22,7 +22,7 @@ from scheduler.errors import AlreadyEnded, CannotExtend
 from scheduler.inventory.models import Node
 from scheduler.jobs.models import Attempt, Job
 from scheduler.jobs.moves import add_event, lock_jobs
-from scheduler.jobs.services import may_cancel
+from scheduler.jobs.services import require_control
 from scheduler.jobs.states import ENDED, State
 from scheduler.jobs.stopping import nudge_members
 from scheduler.jobs.units import MAX_DURATION_S, format_duration
@@ -46,8 +46,7 @@ def is_extendable(job: Job) -> bool:
 @transaction.atomic
 def extend_job(*, actor: Actor, job: Job, more_s: int) -> Job:
     """The longer limit is for every attempt of the job, those to come too."""
-    if not may_cancel(actor, job):
-        raise Forbidden(f"Only the member who submitted it, or a manager of {job.project}, can give it more time.")
+    require_control(actor, job, to="give it more time")
     if more_s <= 0:
         raise Invalid("Say how much longer it should run, such as 2h.", field="by")
     pause_ticks()

@@ -125,12 +125,8 @@ def cancel_window(*, actor: Actor, window: Reservation | Maintenance) -> None:
         _record(actor, f"{kind}.cancelled", window)
 
 
-def jobs_in_the_way(window: Maintenance) -> list[int]:
-    """The running jobs whose time limits reach into the window. Nothing stops them, so an operator must decide."""
-    return jobs_in_the_way_of([window])[window.pk]
-
-
 def jobs_in_the_way_of(windows: Sequence[Maintenance]) -> dict[int, list[int]]:
+    """The running jobs whose time limits reach into each window. Nothing stops them, so an operator must decide."""
     found: dict[int, list[int]] = {window.pk: [] for window in windows}
     reaching = Member.objects.filter(
         released=False,

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from scheduler.core.amounts import Load, Tally, gpu_fraction
-from scheduler.core.fairshare import FairShare, totals_of
+from scheduler.core.fairshare import FairShare
 from scheduler.core.history import History
-from scheduler.core.pool import Pool
 from scheduler.core.quotas import Account, Quotas
 from scheduler.core.types import Policy, Project, Resource, Snapshot, Team
 from scheduler.core.usage import Rates
@@ -46,13 +45,6 @@ class Tenant(NamedTuple):
     project: str
     started_s: float
     load: Load
-
-
-def standings(snapshot: Snapshot, policy: Policy) -> Standings:
-    """For every team and project that the snapshot names. It does not look at `waiting`."""
-    pool = Pool(snapshot.nodes)
-    tenants = [Tenant(it.request.project, it.started_s, pool.run_of(it).load) for it in snapshot.running]
-    return standings_of(tenants, totals_of(pool), snapshot, policy)
 
 
 def standings_of(tenants: Sequence[Tenant], totals: Rates, snapshot: Snapshot, policy: Policy) -> Standings:

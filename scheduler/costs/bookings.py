@@ -43,7 +43,7 @@ def meter_reservation(reservation_id: int, until: datetime, *, wait_for_jobs: bo
     reservation = _unsettled().filter(pk=reservation_id).select_for_update(no_key=True).first()
     if reservation is None:
         return
-    start, end = reservation.metered_until or reservation.starts_at, min(until, _end_of(reservation))
+    start, end = reservation.metered_until or reservation.starts_at, min(until, reservation.over_at)
     booked = Device.objects.filter(uuid__in=booked_gpus(reservation))
     claims = Claim.objects.filter(device__in=booked).order_by()
     if wait_for_jobs:
@@ -66,11 +66,7 @@ def booked_gpus(reservation: Reservation) -> set[str]:
 def bookings_since(project_ids: set[int], start: datetime, end: datetime) -> list[tuple[Reservation, datetime]]:
     """The projects' reservations that reach into the period, each with its real end."""
     found = Reservation.objects.filter(project__in=project_ids, starts_at__lt=end, ends_at__gt=start).order_by("id")
-    return [(reservation, _end_of(reservation)) for reservation in found if _end_of(reservation) > start]
-
-
-def _end_of(reservation: Reservation) -> datetime:
-    return min(reservation.ends_at, reservation.cancelled_at or reservation.ends_at)
+    return [(reservation, reservation.over_at) for reservation in found if reservation.over_at > start]
 
 
 def _unsettled() -> QuerySet[Any]:

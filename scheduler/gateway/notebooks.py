@@ -16,8 +16,8 @@ from scheduler.gateway.access import require_entry
 from scheduler.gateway.doors import Doorway
 from scheduler.gateway.models import Endpoint
 from scheduler.gateway.queries import is_notebook, live_endpoints, wanted_endpoints
-from scheduler.jobs.models import Job, JobEvent
-from scheduler.jobs.moves import lock_jobs
+from scheduler.jobs.models import Job
+from scheduler.jobs.moves import add_event, lock_jobs
 from scheduler.jobs.states import Reason
 from scheduler.jobs.stopping import stop_attempt
 from scheduler.jobs.units import format_duration, parse_duration_s
@@ -79,7 +79,7 @@ def _warn_or_stop(job_id: int, now: datetime) -> None:
     if endpoint.warned_at is None:
         if Endpoint.objects.filter(pk=endpoint.pk, active_at=endpoint.active_at).update(warned_at=now):
             message = f"It is idle, and stops in {format_duration(_warning(job).total_seconds())} unless it is used."
-            JobEvent.objects.create(job=job, state=job.state, reason=Reason.IDLE, message=message)
+            add_event(job, Reason.IDLE, message)
             body = f"{message} Run a cell, or choose Keep it running on its page. Its saved files are kept either way."
             notify([job.owner], f"Your notebook {job.name} is about to stop", body, link)
     elif now >= due:

@@ -41,10 +41,6 @@ def stopped(actor: Actor, since: datetime | None = None) -> QuerySet[IdleWatch]:
     return stops.filter(stopped_at__gte=since) if since else stops
 
 
-def won_back_gpu_hours(actor: Actor, since: datetime | None = None) -> float:
-    return savings(actor, since).won_gpu_hours
-
-
 def savings(actor: Actor, since: datetime | None = None) -> Savings:
     """By the stops since then."""
     sums = stopped(actor, since).aggregate(

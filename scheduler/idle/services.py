@@ -8,7 +8,7 @@ from django.utils import timezone
 from projects.access import require_operator
 from projects.actor import Actor
 from projects.audit import record
-from projects.errors import Forbidden, Invalid, Refusal
+from projects.errors import Invalid, Refusal
 from projects.services.records import delete_setting, save_setting
 from scheduler.idle import terms
 from scheduler.idle.activity import activities
@@ -16,7 +16,7 @@ from scheduler.idle.models import IdleAction, IdlePolicy, IdleWatch
 from scheduler.idle.watching import open_watches, watched_attempts
 from scheduler.jobs.models import Job, Queue
 from scheduler.jobs.moves import add_event, lock_jobs
-from scheduler.jobs.services import may_cancel
+from scheduler.jobs.services import require_control
 from scheduler.jobs.states import Reason
 from scheduler.jobs.units import format_duration
 
@@ -61,8 +61,7 @@ def keep_idle_job(*, actor: Actor, job: Job, for_s: int | None = None) -> list[I
 
     It may be asked ahead of a quiet stretch. Operators are not held to the policy's bounds.
     """
-    if not may_cancel(actor, job):
-        raise Forbidden(f"Only the member who submitted it, or a manager of {job.project}, can ask for more time.")
+    require_control(actor, job, to="ask for more time")
     job, now = lock_jobs([job.pk])[job.pk], timezone.now()
     policy = IdlePolicy.objects.filter(queue=job.queue_id).first()
     if policy is None or terms.action_for(job, policy) != IdleAction.STOP:

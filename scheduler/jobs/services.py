@@ -97,10 +97,15 @@ def may_cancel(actor: Actor, job: Job) -> bool:
     return may(actor, Right.SUBMIT if is_owner else Right.MANAGE, job.project)
 
 
+def require_control(actor: Actor, job: Job, *, to: str) -> None:
+    """Whoever may cancel a job may also change it and enter it. `to` ends the refusal."""
+    if not may_cancel(actor, job):
+        raise Forbidden(f"Only the member who submitted it, or a manager of {job.project}, can {to}.")
+
+
 @transaction.atomic
 def cancel_job(*, actor: Actor, job: Job) -> Job:
-    if not may_cancel(actor, job):
-        raise Forbidden(f"Only the member who submitted it, or a manager of {job.project}, can cancel this job.")
+    require_control(actor, job, to="cancel this job")
     locked = lock_jobs([job.pk])[job.pk]
     if locked.reason == Reason.CANCELLED or locked.state == State.CANCELLED:
         return locked

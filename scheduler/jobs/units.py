@@ -58,6 +58,11 @@ def parse_duration_s(value: object) -> float:
     return round(float(seconds), 3)
 
 
+def parse_whole_seconds(text: str) -> int:
+    """For a setting, where a bare 0 needs no unit."""
+    return 0 if text.strip() == "0" else math.ceil(parse_duration_s(text))
+
+
 def format_duration(seconds: float) -> str:
     milliseconds, parts = round(seconds * 1000), []
     for unit, size in (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000)):

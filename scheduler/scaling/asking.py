@@ -4,10 +4,11 @@ A machine's row comes first, and its request stays due until the answer is writt
 hears the same request again, with the same id and token.
 """
 
+import logging
 from datetime import timedelta
 
 from django.conf import settings
-from django.db import transaction
+from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
@@ -15,6 +16,7 @@ from projects import changes
 from projects.actor import SYSTEM
 from projects.authority import pin_options
 from projects.crypto import decrypt, encrypt
+from projects.errors import Refusal
 from scheduler.control.lock import only_one
 from scheduler.inventory.models import EnrolmentToken
 from scheduler.inventory.services import create_enrolment_token
@@ -24,6 +26,8 @@ from scheduler.scaling.decisions import note
 from scheduler.scaling.following import give_up
 from scheduler.scaling.models import PRESENT, Joining, Machine, Mode, NodePool, Stage, Step
 from scheduler.scaling.providers import Ask, ProviderFailed, provider_of
+
+log = logging.getLogger(__name__)
 
 _LOCKS = 0x7072_6F76 << 24
 _TRIES_TO_ADD = 3
@@ -43,6 +47,12 @@ def send_requests(pool_id: int) -> None:
                     provider(ask)
             except ProviderFailed as failed:
                 failure = failed
+            except (OperationalError, InterfaceError):
+                raise  # Nothing can be written now, and the request stays due.
+            except Exception as error:
+                log.exception("The provider of the node pool %s could not be asked", due.pool)
+                fix = str(error) if isinstance(error, Refusal) else "The chores worker's log has the cause."
+                failure = ProviderFailed(f"GPUyard failed as it asked the provider ({type(error).__name__}).", fix)
             _finish(due, failure)
 
 

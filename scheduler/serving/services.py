@@ -6,12 +6,12 @@ from django.db import transaction
 
 from projects.actor import Actor
 from projects.audit import record
-from projects.errors import Forbidden, Invalid, quoted, suggest
+from projects.errors import Invalid, quoted, suggest
 from scheduler import nudges
 from scheduler.errors import AlreadyEnded
 from scheduler.jobs.models import Job
 from scheduler.jobs.moves import add_event, lock_jobs
-from scheduler.jobs.services import Submission, may_cancel
+from scheduler.jobs.services import Submission, require_control
 from scheduler.jobs.spec import parse_spec
 from scheduler.jobs.states import Reason, State
 from scheduler.serving.models import Revision, Service
@@ -83,8 +83,7 @@ def roll_back_service(*, actor: Actor, job: Job, number: int | None = None) -> N
 
 def require_change(actor: Actor, job: Job) -> None:
     require_service(job)
-    if not may_cancel(actor, job):
-        raise Forbidden(f"Only the member who submitted it, or a manager of {job.project}, can change this service.")
+    require_control(actor, job, to="change this service")
     if job.has_ended or job.state == State.STOPPING:
         raise AlreadyEnded(f"Service {job.pk} has been stopped. Submit it again.")
 

@@ -203,6 +203,10 @@ class Window(models.Model):
         ]
 
     @property
+    def over_at(self) -> datetime:
+        return min(self.ends_at, self.cancelled_at or self.ends_at)
+
+    @property
     def state(self) -> str:
         now = timezone.now()
         if self.cancelled_at:

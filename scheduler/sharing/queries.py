@@ -7,7 +7,7 @@ from projects.actor import Actor
 from projects.errors import NotFound, quoted, suggest
 from projects.models import Project
 from scheduler.jobs.models import Queue
-from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation, Share
+from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation
 
 
 def pool_policy() -> PoolPolicy:
@@ -33,11 +33,8 @@ def get_queue(actor: Actor, name: str) -> Queue:
 
 
 def visible_quotas(actor: Actor) -> QuerySet[Quota]:
-    return Quota.objects.filter(_owned_by_visible(actor)).select_related("team", "project").order_by("id")
-
-
-def visible_shares(actor: Actor) -> QuerySet[Share]:
-    return Share.objects.filter(_owned_by_visible(actor)).select_related("team", "project", "user").order_by("id")
+    owned = Q(project__in=allowed_projects(actor)) | Q(team__in=visible_teams(actor))
+    return Quota.objects.filter(owned).select_related("team", "project").order_by("id")
 
 
 def visible_reservations(actor: Actor) -> QuerySet[Reservation]:
@@ -52,10 +49,6 @@ def visible_maintenance(actor: Actor) -> QuerySet[Maintenance]:
 def _open_to(projects: QuerySet[Project]) -> QuerySet[Queue]:
     allowed = Q(teams=None, projects=None) | Q(projects__in=projects) | Q(teams__projects__in=projects)
     return Queue.objects.filter(pk__in=Queue.objects.filter(allowed).values("pk"))
-
-
-def _owned_by_visible(actor: Actor) -> Q:
-    return Q(project__in=allowed_projects(actor)) | Q(team__in=visible_teams(actor))
 
 
 def _require_person(actor: Actor) -> None:

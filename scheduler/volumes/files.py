@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from agents.protocol import FileEntry, FileReply
 from projects.access import Right, may, require, require_operator
@@ -11,6 +11,7 @@ from projects.audit import record
 from projects.data_sets import get_data_set
 from projects.errors import Invalid, quoted
 from projects.models import Volume
+from scheduler.jobs.receiving import Readable
 from scheduler.volumes import usage
 from scheduler.volumes.errors import FileDenied, StorageUnreachable
 from scheduler.volumes.hosts import Errand, ask
@@ -22,10 +23,6 @@ MAX_NAME_BYTES = 255
 MAX_DEPTH = 100
 BLOCK_BYTES = 2**18
 DISK_BLOCK = 4_096
-
-
-class Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
 
 
 @dataclass(frozen=True)

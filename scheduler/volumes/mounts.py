@@ -15,6 +15,7 @@ from projects.errors import NotFound, quoted
 from projects.models import DataSet, Project, Volume
 from scheduler.inventory.reach import storages_of
 from scheduler.jobs.models import Member
+from scheduler.volumes.queries import volumes_of
 from scheduler.volumes.usage import ask_for_visit
 
 Source = Volume | DataSet
@@ -26,8 +27,7 @@ class CannotMount(Exception):
 
 def sources_of(project: Project) -> dict[str, Source]:
     """A project's own volume hides a data set that is later published under its name."""
-    volumes = project.volumes.filter(deleted_at=None).select_related("storage")
-    sources: list[Source] = [*data_sets_of([project]), *volumes]
+    sources: list[Source] = [*data_sets_of([project]), *volumes_of(project)]
     return {source.name: source for source in sources}
 
 

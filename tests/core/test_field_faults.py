@@ -5,9 +5,8 @@ from dataclasses import replace
 import pytest
 
 from scheduler.core.decide import decide
-from scheduler.core.standing import standings
 from scheduler.core.types import Project
-from tests.core.world import HOUR, World, gpu_quota, node, nodes, with_gpus
+from tests.core.world import HOUR, World, gpu_quota, node, nodes, standings, with_gpus
 
 
 def test_a_stream_of_small_jobs_does_not_overtake_a_large_urgent_one():

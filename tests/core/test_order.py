@@ -4,9 +4,8 @@ from collections import Counter
 
 import pytest
 
-from scheduler.core.standing import standings
 from scheduler.core.types import Project, Team
-from tests.core.world import DAY, HOUR, World, node, nodes
+from tests.core.world import DAY, HOUR, World, node, nodes, standings
 
 
 def test_a_higher_priority_goes_first_however_long_it_runs():

@@ -2,9 +2,8 @@ from decimal import Decimal
 
 import pytest
 
-from scheduler.core.standing import standings
 from scheduler.core.types import Project, Quota, Resource, Team
-from tests.core.world import GIB, HOUR, World, gpu_quota, node, nodes, with_gpus
+from tests.core.world import GIB, HOUR, World, gpu_quota, node, nodes, standings, with_gpus
 
 
 def submit_many(world, count, gpus=1, **settings):

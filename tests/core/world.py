@@ -4,7 +4,10 @@ from dataclasses import fields, replace
 
 from scheduler.core.booking import book
 from scheduler.core.decide import decide
+from scheduler.core.fairshare import totals_of
 from scheduler.core.history import History
+from scheduler.core.pool import Pool
+from scheduler.core.standing import Tenant, standings_of
 from scheduler.core.types import (
     Booking,
     Gpu,
@@ -22,6 +25,12 @@ from tests.core.checker import check_plan
 
 HOUR, DAY = 3600, 86_400
 GIB = 1024
+
+
+def standings(snapshot, policy):
+    pool = Pool(snapshot.nodes)
+    tenants = [Tenant(it.request.project, it.started_s, pool.run_of(it).load) for it in snapshot.running]
+    return standings_of(tenants, totals_of(pool), snapshot, policy)
 
 
 def node(name, gpus=8, model="H100", *, cpus=64, memory_gib=512, gpu=None, **settings):

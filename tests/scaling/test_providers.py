@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from projects.webhooks.models import Destination
-from scheduler.scaling.models import NodePool
+from scheduler.scaling.models import Machine, NodePool
 from scheduler.scaling.providers import Ask, ProviderFailed, provider_of
 from tests.scaling.cloud import TERMS
 from tests.support.stack import ROOT, wait_until
@@ -119,6 +119,18 @@ def test_a_wrong_pool_is_refused(api, cloud, host, changes, fault):
     refused = api.operator.post("/node-pools", TERMS | {"name": "burst"} | changes)
     assert (refused.status_code, fault in refused.json()["detail"]) == (400, True), refused.json()
     assert not NodePool.objects.exists()
+
+
+def test_operators_see_a_failure_of_the_server_s_own(cloud):
+    cloud.pool(min_nodes=1)
+    cloud.fail("add", "no capacity")
+    cloud.round()
+    Machine.objects.update(ciphertext="under a key that has gone")
+    cloud.round(60)
+    [problem] = cloud.state()["problems"]
+    assert "KeyMissing" in problem["cause"]
+    assert "GPUYARD_ENCRYPTION_KEYS" in problem["fix"]
+    assert len(cloud.asked("add")) == 1
 
 
 def test_with_no_folder_no_program_runs(api, cloud, settings):

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from portal.web.cluster.survey import IDLE_BELOW, Gpu, Host, Owner
+from portal.web.cluster.survey import Gpu, Host, Owner
+from scheduler.idle.activity import BUSY_FROM
 
 PALETTE = 8
-_LOADS = (IDLE_BELOW, 0.25, 0.5, 0.75)
+_LOADS = (BUSY_FROM, 0.25, 0.5, 0.75)
 HOT_C = 85
 _TEMPERATURES_C = (45, 60, 75, HOT_C)
 

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
-from portal.web.cluster.survey import IDLE_BELOW, Host
+from portal.web.cluster.survey import Host
 from portal.web.formats import percent
+from scheduler.idle.activity import BUSY_FROM
 
 JOB_SIZES = (1, 2, 4, 8)
 # With less than this left on a node, no job is likely to reach its free GPUs.
@@ -32,10 +33,6 @@ class Use:
     @property
     def closed(self) -> float:
         return round(self.unavailable - self.taken, 3)
-
-    @property
-    def allocated_share(self) -> float:
-        return self.allocated / self.total if self.total else 0
 
     @property
     def used_share(self) -> float | None:
@@ -79,7 +76,7 @@ def use_by_model(hosts: Sequence[Host]) -> dict[tuple[bool, str], Use]:
             if held and gpu.load is not None:
                 use.measured += held
                 use.used += min(gpu.load * gpu.weight, held)
-                use.idle += held * (gpu.load < IDLE_BELOW)
+                use.idle += held * (gpu.load < BUSY_FROM)
     return dict(sorted(found.items()))
 
 

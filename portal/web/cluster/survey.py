@@ -10,13 +10,12 @@ from django.utils import timezone
 
 from projects.access import allowed_projects, require_user
 from projects.actor import Actor
-from scheduler.core.amounts import gpu_fraction
 from scheduler.core.types import WHOLE
+from scheduler.idle.activity import BUSY_FROM
 from scheduler.inventory.models import Device, Node, NodeState, state_of
+from scheduler.inventory.slices import slice_weights
 from scheduler.inventory.telemetry import FRESH_FOR
 from scheduler.jobs.models import Claim, Member
-
-IDLE_BELOW = 0.05
 
 
 class Owner(NamedTuple):
@@ -56,7 +55,7 @@ class Gpu:
 
     @property
     def is_idle(self) -> bool:
-        return self.held > 0 and self.load is not None and self.load < IDLE_BELOW
+        return self.held > 0 and self.load is not None and self.load < BUSY_FROM
 
 
 @dataclass(slots=True)
@@ -184,14 +183,10 @@ def _on(path: str, node_id: int | None) -> dict[str, int]:
 
 
 def _weigh_slices(host: Host) -> None:
-    """A card's slices add up to one GPU, each by its part of their compute."""
     slices = [gpu for gpu in host.gpus if gpu.mig_profile]
-    cards: dict[int, float] = defaultdict(float)
-    for gpu in slices:
-        gpu.weight = gpu_fraction(gpu.mig_profile)
-        cards[gpu.index] += gpu.weight
-    for gpu in slices:
-        gpu.weight /= 1 if host.has_slots else cards[gpu.index]
+    weights = slice_weights([(None if host.has_slots else gpu.index, gpu.mig_profile) for gpu in slices])
+    for gpu, weight in zip(slices, weights, strict=True):
+        gpu.weight = weight
 
 
 def _in_natural_order(name: str) -> str:

@@ -6,10 +6,9 @@ from typing import Any, cast
 from django import forms
 from django.db.models import Q
 
-from portal.web.forms.text import optional
+from portal.web.forms.text import Duration, optional
 from projects.models import Storage
 from scheduler.clusters.queries import Overview, cluster_names
-from scheduler.jobs.units import format_duration, parse_duration_s
 
 
 def offer_clusters(form: forms.BaseForm, field: str, any_label: str, names: Sequence[str] | None = None) -> None:
@@ -19,18 +18,6 @@ def offer_clusters(form: forms.BaseForm, field: str, any_label: str, names: Sequ
         form.fields[field].widget.choices = [("", any_label), *zip(names, names, strict=True)]
     else:
         del form.fields[field]
-
-
-class _Span(forms.CharField):
-    def prepare_value(self, value: Any) -> Any:
-        return (format_duration(value) if value else "0") if isinstance(value, int) else value
-
-    def clean(self, value: Any) -> int:
-        text = super().clean(value)
-        try:
-            return 0 if text == "0" else round(parse_duration_s(text))
-        except ValueError as error:
-            raise forms.ValidationError(str(error)) from None
 
 
 def _percentage(label: str, help_text: str) -> forms.IntegerField:
@@ -57,11 +44,11 @@ class NewClusterForm(forms.Form):
 class ClusterForm(NewClusterForm):
     takes_moves = forms.BooleanField(label="Other clusters' thresholds may move jobs to it", required=False)
     move_waiting_at = _percentage("At a load of", "Jobs that wait for it may start in a less loaded cluster.")
-    move_waiting_after_s = _Span(label="After a wait of", help_text="Such as 10m.")
+    move_waiting_after_s = Duration(label="After a wait of", help_text="Such as 10m.")
     migrate_at = _percentage("At a load of", "They migrate to a cluster that stays less loaded.")
     migrate_to_save = _percentage("To save", "They migrate to where they cost this much less.")
-    min_run_s = _Span(label="Minimum run", help_text="No job migrates sooner after its start.")
-    cool_down_s = _Span(label="Cool-down", help_text="No job migrates sooner after its last move.")
+    min_run_s = Duration(label="Minimum run", help_text="No job migrates sooner after its start.")
+    cool_down_s = Duration(label="Cool-down", help_text="No job migrates sooner after its last move.")
 
     def __init__(self, data: Any, *, initial: dict[str, Any]) -> None:
         super().__init__(data, initial=initial)

@@ -1,12 +1,11 @@
 """The filters of the audit trail and of the access review."""
 
-from datetime import date
 from typing import Any
 
 from django import forms
-from django.core.validators import MaxValueValidator, MinValueValidator
 
 from billing.days import ONE_DAY, start_of
+from portal.web.forms.text import day_field
 from projects.models import PlatformRole
 
 
@@ -16,11 +15,6 @@ def _text(label: str, placeholder: str) -> forms.CharField:
     )
 
 
-def _day(label: str) -> forms.DateField:
-    limits = [MinValueValidator(date(1970, 1, 2)), MaxValueValidator(date(8999, 1, 1))]
-    return forms.DateField(label=label, required=False, widget=forms.TextInput({"type": "date"}), validators=limits)
-
-
 class AuditForm(forms.Form):
     text = _text("Search", "job:12, a GPU, a secret")
     actor = _text("Who", "Anyone")
@@ -28,8 +22,8 @@ class AuditForm(forms.Form):
     refused = forms.NullBooleanField(
         label="Outcome", widget=forms.Select(choices=[("", "All"), ("false", "Done"), ("true", "Refused")])
     )
-    first = _day("First day")
-    last = _day("Last day")
+    first = day_field("First day", required=False)
+    last = day_field("Last day", required=False)
 
     def __init__(self, data: Any, projects: list[str] | None) -> None:
         """Without `projects` it is one project's."""

@@ -5,8 +5,7 @@ from typing import Any
 from django import forms
 from django.conf import settings
 
-from portal.web.forms.text import choice, optional
-from portal.web.forms.watching import Duration
+from portal.web.forms.text import Duration, choice, optional
 from scheduler.scaling.models import Joining, Mode, NodePool
 from scheduler.scaling.providers import programs
 

@@ -1,11 +1,9 @@
 """The period and the filters of a report, and the file of an import."""
 
 import base64
-from datetime import date
 from typing import Any
 
 from django import forms
-from django.core.validators import MaxValueValidator, MinValueValidator
 from django.utils import timezone
 
 from billing.days import ONE_DAY, start_of
@@ -13,13 +11,9 @@ from billing.fleet.report import DEFAULT_TARGET_PERCENT
 from billing.months import next_month
 from billing.reports.report import GROUPINGS, MAX_DAYS
 from portal.imports.sheet import ANSWERS, MAX_BYTES
+from portal.web.forms.text import day_field
 
 FILTERS = ("team", "project", "user", "gpu_model", "scenario")
-
-
-def _day(label: str) -> forms.DateField:
-    limits = [MinValueValidator(date(1970, 1, 2)), MaxValueValidator(date(8999, 1, 1))]
-    return forms.DateField(label=label, widget=forms.TextInput({"type": "date"}), validators=limits)
 
 
 def _hidden(label: str) -> forms.CharField:
@@ -29,8 +23,8 @@ def _hidden(label: str) -> forms.CharField:
 class PeriodForm(forms.Form):
     """Both days count. What the address leaves out is filled in, so that the form shows what the page shows."""
 
-    first = _day("First day")
-    last = _day("Last day")
+    first = day_field("First day")
+    last = day_field("Last day")
 
     def __init__(self, given: Any) -> None:
         month = timezone.localdate().replace(day=1)

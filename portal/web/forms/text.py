@@ -1,7 +1,11 @@
 from collections.abc import Sequence
+from datetime import date
 from typing import Any
 
 from django import forms
+from django.core.validators import MaxValueValidator, MinValueValidator
+
+from scheduler.jobs.units import format_duration, parse_whole_seconds
 
 
 class TextArea(forms.CharField):
@@ -15,6 +19,19 @@ class TextArea(forms.CharField):
         return (super().to_python(value) or "").replace("\r\n", "\n")
 
 
+class Duration(forms.CharField):
+    """Seconds, typed as in a job file."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return format_duration(value) if isinstance(value, int) else value
+
+    def clean(self, value: Any) -> int:
+        try:
+            return parse_whole_seconds(super().clean(value))
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+
 def optional(label: str, placeholder: str = "", help_text: str = "") -> forms.CharField:
     widget = forms.TextInput({"placeholder": placeholder, "spellcheck": "false", "autocapitalize": "none"})
     return forms.CharField(label=label, required=False, help_text=help_text, widget=widget)
@@ -23,3 +40,8 @@ def optional(label: str, placeholder: str = "", help_text: str = "") -> forms.Ch
 def choice(label: str, choices: Sequence[tuple[str, str]] = (), help_text: str = "") -> forms.CharField:
     """Taken as text, so that the service is the one to say what is wrong with it."""
     return forms.CharField(label=label, required=False, help_text=help_text, widget=forms.Select(choices=choices))
+
+
+def day_field(label: str, *, required: bool = True) -> forms.DateField:
+    limits = [MinValueValidator(date(1970, 1, 2)), MaxValueValidator(date(8999, 1, 1))]
+    return forms.DateField(label=label, required=required, widget=forms.TextInput({"type": "date"}), validators=limits)

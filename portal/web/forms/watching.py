@@ -1,25 +1,10 @@
-import math
 from typing import Any
 
 from django import forms
 
+from portal.web.forms.text import Duration
 from scheduler.alerts.models import AlertRule
 from scheduler.idle.models import IdleAction
-from scheduler.jobs.units import format_duration, parse_duration_s
-
-
-class Duration(forms.CharField):
-    """Seconds, typed as in a job file."""
-
-    def prepare_value(self, value: Any) -> Any:
-        return format_duration(value) if isinstance(value, int) else value
-
-    def clean(self, value: Any) -> int:
-        text = super().clean(value)
-        try:
-            return 0 if text == "0" else math.ceil(parse_duration_s(text))
-        except ValueError as error:
-            raise forms.ValidationError(str(error)) from None
 
 
 class SilenceForm(forms.Form):

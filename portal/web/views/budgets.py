@@ -14,6 +14,7 @@ from billing.days import day_of
 from billing.reports.sums import Selection, add_up
 from portal.web.budget_bars import budget_bars
 from portal.web.charts import Chart, Series
+from portal.web.formats import day_label
 from portal.web.forms.budgets import BudgetForm, ExtensionForm, NewBudgetForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
 from projects.access import (
@@ -28,17 +29,17 @@ from projects.access import (
     may,
 )
 from projects.actor import Actor
-from projects.errors import Forbidden, NotFound
+from projects.errors import Forbidden
 from projects.models import Project
 from scheduler.budgets.alerts import OVER_BUDGET
 from scheduler.budgets.balances import Balance, balance_of, balances, balances_for, holding_jobs, projects_under
 from scheduler.budgets.models import Budget, Period
-from scheduler.budgets.queries import budget_of, level_over, may_change, visible_budgets
+from scheduler.budgets.queries import budget_of, get_budget, level_over, may_change, visible_budgets
 from scheduler.control.budgets import delete_budget, set_budget
 from scheduler.control.extending import extend_job, is_extendable
 from scheduler.jobs.models import Job
 from scheduler.jobs.queries import get_job
-from scheduler.jobs.services import may_cancel
+from scheduler.jobs.services import require_control
 from scheduler.jobs.states import Reason, State
 from scheduler.jobs.units import format_duration
 
@@ -73,7 +74,7 @@ def budget_list(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page("GET", "POST")
 def budget_page(request: HttpRequest, actor: Actor, budget_id: int) -> HttpResponse:
-    budget = _get_budget(actor, budget_id)
+    budget = get_budget(actor, budget_id)
     changeable = may_change(actor, budget)
     if request.method == "POST" and not changeable:
         raise Forbidden(f"This budget was set by {budget.get_level_display()}. Ask for more instead.")
@@ -106,7 +107,7 @@ def budget_page(request: HttpRequest, actor: Actor, budget_id: int) -> HttpRespo
 
 @page("POST")
 def remove(request: HttpRequest, actor: Actor, budget_id: int) -> HttpResponse:
-    budget = _get_budget(actor, budget_id)
+    budget = get_budget(actor, budget_id)
     delete_budget(actor=actor, owner=budget.owner)
     messages.success(request, f"The {budget} is removed.")
     return redirect("budgets")
@@ -116,8 +117,7 @@ def remove(request: HttpRequest, actor: Actor, budget_id: int) -> HttpResponse:
 def job_limits(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
     """More time, and a budget of the job's own."""
     job = get_job(actor, job_id)
-    if not may_cancel(actor, job):
-        raise Forbidden(f"A job's limits are changed by the member who submitted it, or by a manager of {job.project}.")
+    require_control(actor, job, to="change this job's limits")
     extending = "by" in request.POST
     own = budget_of(job).first()
     time_form = ExtensionForm(posted(request) if extending else None)
@@ -143,12 +143,6 @@ def job_limits(request: HttpRequest, actor: Actor, job_id: int) -> HttpResponse:
     return render_form(request, "budgets/job.html", time_form if extending else form, **context)
 
 
-def _get_budget(actor: Actor, budget_id: int) -> Budget:
-    if budget := visible_budgets(actor).filter(pk=budget_id).first():
-        return budget
-    raise NotFound(f"There is no budget {budget_id} that you can see.")
-
-
 def _saved(request: HttpRequest, budget: Budget) -> HttpResponse:
     messages.success(request, f"The {budget} is set.")
     return redirect("budget", budget.pk)
@@ -166,5 +160,5 @@ def _chart(balance: Balance, projects: list[int], forecast: Decimal | None) -> C
         rising = [spent[-1] + (forecast - spent[-1]) * n / ahead for n in range(ahead + 1)]
         series.append(Series("Forecast", [None] * (len(spent) - 1) + rising, "dashes", "amber"))
     series.append(Series("Budget", [balance.amount] * len(days), "dashes", "red"))
-    labels = [f"{day.day} {day:%b}" for day in days]
+    labels = list(map(day_label, days))
     return Chart(f"Spent so far this {balance.budget.period}", labels, series, unit=settings.GPUYARD_CURRENCY)

@@ -13,7 +13,7 @@ from billing.pricing import Item, price_at
 from billing.queries import load_prices
 from portal.web.forms.clusters import ClusterForm, JoinForm, NewClusterForm
 from portal.web.node_pools import pools_context
-from portal.web.pages import page, posted, refusals_on, render_form, server_url
+from portal.web.pages import is_on_loopback, page, posted, refusals_on, render_form, server_url
 from projects import changes
 from projects.access import require_operator
 from projects.actor import Actor
@@ -99,7 +99,7 @@ def join(request: HttpRequest, actor: Actor, name: str) -> HttpResponse:
         "token": token,
         "is_host": is_host,
         "command": (join_command if is_host else kubernetes_command)(server_url(request), value),
-        "is_local": request.get_host().startswith(("127.", "localhost", "[::1]")),
+        "is_local": is_on_loopback(request),
     }
     return render(request, "clusters/join.html", context)
 

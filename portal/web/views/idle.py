@@ -13,6 +13,7 @@ from billing.reports.sums import Selection, add_up
 from marketplace.resuming import resume_job
 from portal.idempotency import once
 from portal.web.charts import Chart, Series
+from portal.web.formats import day_label
 from portal.web.forms.watching import IdlePolicyForm
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
 from projects import changes
@@ -57,7 +58,7 @@ def idle_page(request: HttpRequest, actor: Actor) -> HttpResponse:
         "idle_s": idle_s if measured else None,
         "idle_share": float(idle_s / held_s) if held_s else 0,
         "savings": queries.savings(actor, since),
-        "chart": (measured or won) and Chart("By day", [f"{it.day} {it:%b}" for it in days], series, "GPU-hours"),
+        "chart": (measured or won) and Chart("By day", list(map(day_label, days)), series, "GPU-hours"),
         "stops": stops.order_by("-stopped_at")[:_STOPS_LISTED],
         "queues": visible_queues(actor).select_related("idle_policy"),
         "live": [changes.MY_PROJECTS],

@@ -9,12 +9,19 @@ from portal.web.forms.budgets import AnswerForm, AskForm, plain
 from portal.web.pages import page, paginate, posted, refusals_on, render_form
 from projects.access import Right, allowed_projects
 from projects.actor import Actor
-from projects.errors import Forbidden, NotFound
+from projects.errors import Forbidden
 from projects.models import Project
 from scheduler.budgets import requests
 from scheduler.budgets.balances import balances
 from scheduler.budgets.models import Budget, LimitRequest
-from scheduler.budgets.queries import decidable_requests, may_decide, project_of, visible_budgets, visible_requests
+from scheduler.budgets.queries import (
+    decidable_requests,
+    get_request,
+    may_decide,
+    project_of,
+    visible_budgets,
+    visible_requests,
+)
 from scheduler.sharing.models import Quota
 from scheduler.sharing.queries import visible_quotas
 
@@ -36,7 +43,7 @@ def request_list(request: HttpRequest, actor: Actor) -> HttpResponse:
 
 @page("POST")
 def answer(request: HttpRequest, actor: Actor, request_id: int) -> HttpResponse:
-    asked = _get_request(actor, request_id)
+    asked = get_request(actor, request_id)
     form = AnswerForm(request.POST, auto_id=f"request-{request_id}-%s")
     if not may_decide(actor, asked):
         raise Forbidden(f"Only someone who can change the {asked.limit_name} answers this.")
@@ -59,7 +66,7 @@ def answer(request: HttpRequest, actor: Actor, request_id: int) -> HttpResponse:
 @page("POST")
 def withdraw(request: HttpRequest, actor: Actor, request_id: int) -> HttpResponse:
     try:
-        requests.withdraw_request(actor=actor, request=_get_request(actor, request_id))
+        requests.withdraw_request(actor=actor, request=get_request(actor, request_id))
     except requests.AlreadyDecided as refusal:
         messages.error(request, str(refusal))
     return redirect("limit-requests")
@@ -110,9 +117,3 @@ def _limits(actor: Actor) -> dict[str, tuple[Budget | Quota, Project]]:
 def _ask_form(data: Any, limits: dict[str, tuple[Budget | Quota, Project]], chosen: str = "") -> AskForm:
     names = {key: str(limit) for key, (limit, _) in limits.items()}
     return AskForm(data, [(key, name[0].upper() + name[1:]) for key, name in names.items()], chosen)
-
-
-def _get_request(actor: Actor, request_id: int) -> LimitRequest:
-    if found := visible_requests(actor).filter(pk=request_id).first():
-        return found
-    raise NotFound(f"There is no request {request_id} that you can see.")

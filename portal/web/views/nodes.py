@@ -9,7 +9,7 @@ from django.shortcuts import render
 from billing.queries import gpu_prices
 from portal.web.forms.clusters import offer_clusters
 from portal.web.forms.text import choice, optional
-from portal.web.pages import page, paginate, posted, render_form, server_url
+from portal.web.pages import is_on_loopback, page, paginate, posted, render_form, server_url
 from portal.web.summaries import unisolated_nodes
 from projects import changes
 from projects.access import require_operator
@@ -67,7 +67,7 @@ def add_host(request: HttpRequest, actor: Actor) -> HttpResponse:
     context = {
         "token": token,
         "command": join_command(server_url(request), value),
-        "is_local": request.get_host().startswith(("127.", "localhost", "[::1]")),
+        "is_local": is_on_loopback(request),
     }
     return render(request, "nodes/add.html", context)
 

@@ -16,7 +16,7 @@ from projects.actor import Actor
 from projects.models import Membership
 from scheduler.budgets.balances import balances
 from scheduler.budgets.queries import visible_budgets
-from scheduler.idle.queries import won_back_gpu_hours
+from scheduler.idle.queries import savings
 from scheduler.inventory.models import Node, takes_jobs
 from scheduler.jobs.queries import listed_jobs
 from scheduler.jobs.states import ON_NODES, State
@@ -44,7 +44,7 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
         "month": month,
         "spenders": month.spenders[:_SPENDERS],
         "chart": daily_chart(projects, settings.GPUYARD_CURRENCY) if oversees and month.spenders else None,
-        "won_back": won_back_gpu_hours(actor, month.start) if oversees else 0,
+        "won_back": savings(actor, month.start).won_gpu_hours if oversees else 0,
         "budgets": bars[:_BUDGETS],
         "budget_count": len(bars),
         "steps": next_steps(actor, bars, month, oversees=oversees),

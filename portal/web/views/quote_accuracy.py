@@ -3,6 +3,7 @@ from django.shortcuts import render
 
 from marketplace.quoting.accuracy import LEEWAY, accuracy, visible_outcomes
 from portal.web.charts import Chart, Series
+from portal.web.formats import day_label
 from portal.web.pages import page, paginate
 from projects.actor import Actor
 
@@ -34,7 +35,7 @@ def accuracy_page(request: HttpRequest, actor: Actor) -> HttpResponse:
             ("Finish, of jobs that succeeded", figures.finishes),
         ],
         "chart": days
-        and Chart("Starts of jobs that were to wait", [f"{day.day:%-d %b}" for day in days], series, "jobs"),
+        and Chart("Starts of jobs that were to wait", [day_label(day.day) for day in days], series, "jobs"),
         "page": paginate(request, visible_outcomes(actor)),
     }
     return render(request, "quotes/accuracy.html", context)
