@@ -52,7 +52,7 @@ OF_THE_POOL = (
     Rule(
         LEFT_OVER,
         """
-        SELECT 'job:' || a.job_id, format('Member %%s still holds CPUs and memory on %%s, though %%s.', m.id, n.name, why)
+        SELECT 'job:' || a.job_id, format('Member %%s still holds its share of %%s, though %%s.', m.id, n.name, why)
         FROM scheduler_member m JOIN scheduler_node n ON n.id = m.node_id
         JOIN scheduler_attempt a ON a.id = m.attempt_id JOIN scheduler_task t ON t.id = a.task_id,
         LATERAL (SELECT CASE

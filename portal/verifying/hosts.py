@@ -1,6 +1,10 @@
 """No container is left over, by the word of the hosts: each Docker agent reports what its engine lists."""
 
 import time
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
 
 from portal.verifying.rules import Finding, Kind, rows
 
@@ -11,7 +15,7 @@ LEFT_OVER = Kind(
 )
 
 _LOOK_EVERY_S = 1
-_IN_TOUCH = "NOT retired AND last_seen_at > statement_timestamp() - interval '30 s'"
+_IN_TOUCH = "NOT retired AND last_seen_at > %(lately)s"
 # A lost node that syncs again stays lost for as long as it lists a member that it should not have.
 _SUSPECTS = f"""
 SELECT name, listed FROM scheduler_node n, jsonb_array_elements_text(telemetry -> 'containers') AS listed
@@ -26,11 +30,11 @@ class Census:
     """A host's word is some seconds old, so a container counts only if it is still listed after a wait."""
 
     def __init__(self) -> None:
-        self._began, self._suspects = time.monotonic(), set(rows(_SUSPECTS))
+        self._began, self._suspects = time.monotonic(), set(_ask(_SUSPECTS))
 
     def findings(self, patience_s: float) -> list[Finding]:
         while self._suspects:
-            self._suspects &= set(rows(_SUSPECTS))
+            self._suspects &= set(_ask(_SUSPECTS))
             if not self._suspects or time.monotonic() >= self._began + patience_s:
                 break
             time.sleep(_LOOK_EVERY_S)
@@ -43,8 +47,12 @@ def who_has_spoken() -> tuple[int, list[str]]:
         SELECT name, {_IN_TOUCH} AND telemetry ? 'containers' FROM scheduler_node
         WHERE NOT retired AND runtime <> 'simulated' ORDER BY name
     """
-    nodes = rows(query)
+    nodes = _ask(query)
     return sum(spoke for _, spoke in nodes), [name for name, spoke in nodes if not spoke]
+
+
+def _ask(query: str) -> list[tuple[Any, ...]]:
+    return rows(query, {"lately": timezone.now() - timedelta(seconds=30)})
 
 
 def _describe(member_id: str) -> str:

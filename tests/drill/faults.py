@@ -3,8 +3,6 @@
 Each waits for its own proof, so one that does not bite fails the drill, and a slow machine only makes it longer.
 """
 
-import errno
-import shutil
 import signal
 import time
 from dataclasses import dataclass
@@ -13,10 +11,9 @@ import psycopg
 import redis
 import requests
 
+from tests.drill.host_parts import DAY_S
 from tests.drill.pool import DrillHost, Pool, until
 from tests.drill.testimony import Sentinel
-
-DAY_S = 86_400
 
 
 @dataclass
@@ -215,16 +212,16 @@ def partition_until_lost(scene):
 
 def _skew_clock(scene, seconds):
     host = scene.host
-    host.skew_clock(seconds)
+    host.clock.shift(seconds)
     try:
         yield
         _restart_agent(scene)
         scene.let_print(4)
         scene.end_sentinel()
         until(lambda: scene.sentinel.job()["ended_at"], f"job {scene.sentinel.id} to end")
-        readings = until(host.skewed_readings, "the agent to read its clock")
+        readings = until(host.clock.wrong_readings, "the agent to read its clock")
     finally:
-        host.skew_clock(0)
+        host.clock.shift(0)
     return f"The agent of {host.name} read the wrong time {readings:,} times, was restarted, and saw a job end."
 
 
@@ -238,31 +235,15 @@ def clock_a_day_behind(scene):
 
 def fill_log_disk(scene):
     host = scene.host
-    until(lambda: host.resize_disk(f"size={shutil.disk_usage(host.disk).used + 2**16}"), "the disk to shrink")
-    try:
-        with (host.disk / "ballast").open("wb", buffering=0) as ballast:
-
-            def fill():
-                try:
-                    while True:
-                        ballast.write(bytes(4096))
-                except OSError as error:
-                    if error.errno != errno.ENOSPC:
-                        raise
-
-            fill()
-            yield
-            until(lambda: fill() or scene.pool.node_state(host) == "unhealthy", f"{host.name} to be closed")
-            for _ in range(4):  # Jobs that end make room.
-                fill()
-                scene.let_print(4)
-            fill()
-            _restart_agent(scene)
-            fill()
-            scene.let_print(8)
-    finally:
-        (host.disk / "ballast").unlink()
-        assert host.resize_disk()
+    with host.disk.full():
+        yield
+        until(lambda: host.disk.top_up() or scene.pool.node_state(host) == "unhealthy", f"{host.name} to be closed")
+        host.disk.top_up()
+        scene.let_print(12)
+        host.disk.top_up()
+        _restart_agent(scene)
+        host.disk.top_up()
+        scene.let_print(8)
     scene.pool.wait_for_node(host.name)
     return f"{host.name} closed itself, while a job printed on and its agent was restarted."
 

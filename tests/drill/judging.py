@@ -71,9 +71,11 @@ def _ends(orders, runs, accounts):
 
 
 def _is_excused(job, accounts):
-    """A job that has lost its node too often has ended as the manual says."""
+    """Both ends are as the manual says: it lost its node too often, or a disk filled and cleared as it started."""
     losses = [attempt["losses"] for key, attempt in accounts.attempts.items() if key[0] == job["id"]]
-    return (job["state"], job["reason"]) == ("failed", "node_lost") and max(losses) > _MOST_LOSSES
+    if job["reason"] == "start_failed":
+        return "no space left on device" in job["message"].lower()
+    return job["reason"] == "node_lost" and max(losses) > _MOST_LOSSES
 
 
 def _runs(runs, accounts):

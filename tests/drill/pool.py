@@ -1,15 +1,13 @@
 """The drill's pool: a stack, and hosts with stand-in GPUs, a clock that can be wrong and a disk that can fill."""
 
 import signal
-import struct
-import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 import psycopg
 import requests
 
+from tests.drill.host_parts import Disk, SkewedClock
 from tests.support.cluster import Cluster, Host, open_switch
 from tests.support.docker_host import DockerHost
 from tests.support.images import busybox_image
@@ -19,7 +17,6 @@ GPUS_PER_HOST = 4
 PROJECTS = ("default", "budgeted")
 PATIENCE_S = 600
 _SETTINGS = {"GPUYARD_NODE_LOST_AFTER_S": "20", "GPUYARD_GRACE_S": "5"}
-_ROOMY = "size=8g"  # A tmpfs takes memory only for what it holds.
 
 
 def until(condition, what):
@@ -38,30 +35,10 @@ def until(condition, what):
 class DrillHost(Host):
     def __init__(self, pool, number, engine):
         super().__init__(pool, number, engine)
-        self.disk, self._skew = self.agent.state, pool.folder / f"{self.name}.skew"
-        self._skew.write_bytes(bytes(16))
-        self.agent.environment |= stand_in_gpus(pool.folder / f"{self.name}.gpus", GPUS_PER_HOST)
-        self.agent.environment |= {"LD_PRELOAD": str(pool.folder / "skew.so"), "GPUYARD_SKEW_FILE": str(self._skew)}
-
-    @contextmanager
-    def own_disk(self):
-        subprocess.run(["mount", "-t", "tmpfs", "-o", _ROOMY, "drill", self.disk], check=True)
-        try:
-            (self.disk / "output").symlink_to(self._cluster.data / "logs" / f"{self.name}.log")
-            yield
-        finally:
-            subprocess.run(["umount", "--lazy", self.disk], check=True)
-
-    def resize_disk(self, option=_ROOMY):
-        """Whether it could be done: a disk does not shrink below what it holds."""
-        return subprocess.run(["mount", "-o", f"remount,{option}", self.disk], capture_output=True).returncode == 0
-
-    def skew_clock(self, seconds):
-        with self._skew.open("r+b") as file:
-            file.write(struct.pack("qq", seconds, 0))
-
-    def skewed_readings(self):
-        return struct.unpack("qq", self._skew.read_bytes())[1]
+        self.disk = Disk(self.agent.state, pool.data / "logs" / f"{self.name}.log")
+        self.clock = SkewedClock(pool.folder / f"{self.name}.clock")
+        gpus = stand_in_gpus(pool.folder / f"{self.name}.gpus", GPUS_PER_HOST)
+        self.agent.environment |= gpus | self.clock.environment
 
     def job_containers(self):
         return self.engine.api.containers(all=True, filters={"label": "gpuyard.job"})
@@ -103,16 +80,12 @@ def open_pool(host_count):
     with ExitStack() as held:
         engines = [held.enter_context(DockerHost()) for _ in range(host_count)]
         pool = held.enter_context(Pool(held.enter_context(open_switch()), _SETTINGS))
-        source = Path(__file__).with_name("skewed_clock.c")
-        subprocess.run(
-            ["gcc", "-shared", "-fPIC", "-Wall", "-Werror", "-o", pool.folder / "skew.so", source, "-ldl"], check=True
-        )
         (pool.folder / "shared").mkdir(mode=0o711)
         pool.prepare(pool.folder / "shared")
         for number, engine in enumerate(engines, 1):
             host = DrillHost(pool, number, engine)
             pool.hosts[host.name] = host
-            held.enter_context(host.own_disk())
+            held.enter_context(host.disk)
             held.enter_context(host.agent)
             image = busybox_image(engine)
         pool.api("POST", "projects", {"slug": "budgeted"})

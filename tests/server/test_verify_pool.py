@@ -195,8 +195,8 @@ def test_a_container_counts_as_left_over_only_if_its_host_goes_on_listing_it(poo
 
     def lists(*members):
         host.sync(telemetry={"containers": members})
-        meddle("UPDATE scheduler_node SET last_seen_at = statement_timestamp()")
 
+    host.sync()
     assert "No word on the containers of gpu-1." in verify()[1]
     lists(live)
     assert verify()[1].endswith("the containers of 1 nodes.\nThe pool is sound.\n")
