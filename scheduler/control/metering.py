@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from django.db import transaction
 from django.db.models import QuerySet
 
-from agents.protocol import Ending
+from agents.protocol import OUT_OF_TOUCH, Ending
 from billing.ledger import Account, Usage, post_usage, price_usage
 from billing.models import Meter
 from billing.pricing import gpu_sku, seconds_between, share_of_gpu
@@ -47,14 +47,14 @@ def due_after(age: timedelta, members: int) -> timedelta:
 
 
 def meter_running_jobs(*, at_once: bool = False) -> None:
-    times = _billable().values_list("attempt__job", "attempt__started_at", "metered_until", "node__last_seen_at")
+    times = _in_sight().values_list("attempt__job", "attempt__started_at", "metered_until", "node__last_seen_at")
     soonest = due_after(timedelta(0), count := len(times))
     ripe = [row for row in times if at_once or row[3] - row[2] >= soonest]
     due = sorted({job for job, began, mark, heard in ripe if at_once or heard - mark >= due_after(mark - began, count)})
     for first in range(0, len(due), _JOBS_PER_BATCH):
         with transaction.atomic():
             jobs = lock_jobs(due[first : first + _JOBS_PER_BATCH])
-            members = _billable().filter(attempt__job__in=jobs).select_related("node", "attempt__job")
+            members = _in_sight().filter(attempt__job__in=jobs).select_related("node", "attempt__job")
             meter(_vouched_for(list(members)))
 
 
@@ -86,6 +86,11 @@ def unposted_costs(jobs: QuerySet[Job], now: datetime) -> dict[str, Decimal]:
 def _billable() -> QuerySet[Member]:
     held = Member.objects.filter(released=False).exclude(attempt__reason=Reason.TURNED_AWAY)
     return held.exclude(ending=Ending.VANISHED).order_by()
+
+
+def _in_sight() -> QuerySet[Member]:
+    """While a cluster's API server is away, a pod may have ended unseen. Its time is posted once that is known."""
+    return _billable().exclude(node__closed=OUT_OF_TOUCH)
 
 
 def _vouched_for(members: list[Member]) -> dict[Member, datetime]:

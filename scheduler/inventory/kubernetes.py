@@ -130,7 +130,7 @@ def _retire_all_but(agent: Agent, names: set[str]) -> None:
 def _hold_on(agent: Agent) -> None:
     """Pods run on while the API server is away, so to queue their jobs again would double them."""
     live = agent.nodes.filter(retired=False, lost=False)
-    if live.filter(pk__in=_unlocked(live.filter(closed="")).values("pk")).update(closed=OUT_OF_TOUCH):
+    if live.filter(pk__in=_unlocked(live.exclude(closed=OUT_OF_TOUCH)).values("pk")).update(closed=OUT_OF_TOUCH):
         nudges.ask_for_tick()
     live.filter(pk__in=_unlocked(live).values("pk")).update(last_seen_at=timezone.now(), telemetry={})
 

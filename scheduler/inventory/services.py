@@ -86,6 +86,7 @@ def register_agent(*, actor: Actor, name: str, server_url: str, simulated: bool 
 def revoke_agent(*, actor: Actor, agent: Agent) -> None:
     """Shut a host out. Its node leaves the pool, and its jobs are requeued once it counts as lost."""
     require_operator(actor)
+    _lock_nodes_of(agent.name)
     Agent.objects.filter(pk=agent.pk).update(revoked_at=timezone.now())
     agent.nodes.update(retired=True)
     record(actor, "agent.revoked", target=agent)
@@ -136,6 +137,8 @@ def record_inventory(agent: Agent, name: str, inventory: Inventory) -> Node:
     )
     if node.agent_id != agent.pk and not (node.retired and node.lost):
         raise NameTaken(f"Another agent has a node named {name}.")
+    if (created or node.retired) and not Agent.objects.filter(pk=agent.pk, revoked_at=None).exists():
+        raise Unauthenticated("This agent is revoked.")  # since its token was checked
     for field, value in facts.items():
         setattr(node, field, value)
     node.agent, node.retired = agent, False
@@ -148,6 +151,12 @@ def record_inventory(agent: Agent, name: str, inventory: Inventory) -> Node:
         record(Actor(name=f"agent:{agent.name}"), action, target=node, gpus=len(inventory.gpus))
     nudges.ask_for_tick()
     return node
+
+
+def _lock_nodes_of(agent_name: str) -> None:
+    """Before the agent's own row is changed, as a sync takes the two in that order."""
+    nodes = Node.objects.filter(agent__name=agent_name).order_by("id")
+    list(nodes.select_for_update(no_key=True, of=["self"]).values_list("id"))
 
 
 def _require_allowed(agent: Agent, name: str, inventory: Inventory) -> None:
@@ -212,6 +221,7 @@ def _issue_credentials(
     actor: Actor, name: str, cluster: Cluster, server_url: str, simulated: bool, kubernetes: bool = False
 ) -> tuple[Agent, Credentials]:
     token, password = new_token("gya_"), new_token("")
+    _lock_nodes_of(name)
     agent, _ = Agent.objects.update_or_create(
         name=name,
         defaults={
