@@ -1,8 +1,8 @@
 import re
-from ipaddress import ip_address
 from typing import Any
 
 from projects.actor import Actor
+from projects.addresses import parse_address
 from projects.models import Project
 from projects.sql.writes import insert
 from projects.trail.models import AuditRecord
@@ -22,7 +22,7 @@ def signed_record(
     """Not saved yet."""
     entry = AuditRecord(
         actor=actor.name,
-        address=_address(actor.address),
+        address=str(address) if (address := parse_address(actor.address)) else None,
         token_id=actor.token_id,
         action=action,
         refused=refused,
@@ -32,14 +32,6 @@ def signed_record(
     )
     entry.signature = sign(entry)
     return entry
-
-
-def _address(text: str | None) -> str | None:
-    """A proxy may pass on anything, and a link-local address comes with a zone."""
-    try:
-        return str(ip_address((text or "").partition("%")[0]))
-    except ValueError:
-        return None
 
 
 def _storable(value: Any) -> Any:

@@ -18,7 +18,7 @@ from scheduler.jobs.dependencies import earlier_ids
 from scheduler.jobs.models import Job
 from scheduler.jobs.services import Submission
 from scheduler.jobs.spec import parse_spec
-from scheduler.jobs.states import ENDED, ON_NODES, Reason, State
+from scheduler.jobs.states import ENDED, UNENDED, Reason, State
 from scheduler.jobs.units import parse_duration_s
 
 log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ def forecasts_from(planned: Planned, job_of: Mapping[int, int]) -> list[JobForec
     tasks: dict[int, list[int]] = defaultdict(list)
     for task_id, job_id in job_of.items():
         tasks[job_id].append(task_id)
-    live = Job.objects.filter(state__in=(State.QUEUED, *ON_NODES))
+    live = Job.objects.filter(state__in=UNENDED)
     services = {job.pk: job for job in live.filter(is_service=True).only("open_ended", "started_at", "time_limit_s")}
     simulated = live.filter(simulated=True, task_count=1).values_list("id", "spec__simulate", "time_limit_s")
     notebooks = live.filter(spec__scenario="notebook", task_count=1).values_list("id", "time_limit_s")

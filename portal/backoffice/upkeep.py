@@ -16,7 +16,7 @@ from projects.errors import Invalid
 from scheduler.inventory import mig, upgrades
 from scheduler.inventory.models import Device, Node, Recut, RollingDrain
 from scheduler.inventory.queries import nodes_named
-from scheduler.jobs.units import parse_duration_s
+from scheduler.jobs.units import parse_whole_seconds
 
 
 class Deadline(forms.CharField):
@@ -28,7 +28,7 @@ class Deadline(forms.CharField):
         if not (text := super().clean(value)):
             return None
         try:
-            return 0 if text == "0" else round(parse_duration_s(text))
+            return parse_whole_seconds(text)
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
 

@@ -26,7 +26,7 @@ from projects.models import User
 from scheduler.jobs.models import Attempt, Job
 from scheduler.jobs.progress import report_checkpoint, report_progress
 from scheduler.jobs.spec import parse_spec
-from scheduler.jobs.states import ON_NODES, State
+from scheduler.jobs.states import UNENDED, State
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ _USERNAMES = {member_name(team, number + 1) for team in TEAM_OF.values() for num
 
 
 def play_a_round(dice: Random) -> None:
-    live = Job.objects.filter(state__in=(State.QUEUED, *ON_NODES), owner__username__in=_USERNAMES, simulated=True)
+    live = Job.objects.filter(state__in=UNENDED, owner__username__in=_USERNAMES, simulated=True)
     for kind in due_kinds(list(live.values_list("name", "state")), dice):
         _submit(kind, dice)
     working = live.filter(state=State.RUNNING).exclude(name__startswith=FORGOTTEN.name)

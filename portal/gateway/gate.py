@@ -19,7 +19,7 @@ from portal.gateway.passes import ENTRANCE, LIFE_S, Pass, cookie_name
 from portal.gateway.stays import stamp_for
 from portal.identity.headers import with_its_style_sheet
 from portal.identity.refusals import note_refusal
-from portal.identity.tokens import actor_for_token, bearer_token
+from portal.identity.tokens import actor_for_session, actor_for_token, bearer_token
 from projects.actor import Actor
 from projects.errors import Forbidden, NotFound, Refusal, Unauthenticated
 from projects.trail.refusals import stranger
@@ -121,7 +121,7 @@ def _admit(asked: _Asked, routed_job_id: int | None) -> HttpResponse:
 @lru_cache(maxsize=4096)
 def _job_and_user(job_id: int, token: str | None, cookie: str | None, _period: float) -> tuple[Job, str, str]:
     browser = Pass.unseal("cookie", cookie, job_id) if cookie else None
-    actor = actor_for_token(token) if token else browser.actor() if browser else None
+    actor = actor_for_token(token) if token else actor_for_session(browser.session_key) if browser else None
     if actor is None:
         raise Unauthenticated("Send a GPUyard token as `Authorization: Bearer TOKEN`, or open the job from the portal.")
     try:

@@ -9,13 +9,8 @@ import time
 from dataclasses import asdict, dataclass
 
 from cryptography.fernet import InvalidToken
-from django.contrib import auth
-from django.http import HttpRequest
 
-from portal.identity.sessions import SessionStore
-from projects.actor import Actor
 from projects.crypto import decrypt, encrypt
-from projects.models import User
 
 ENTRANCE = "/.gpuyard/enter"
 LIFE_S = {"ticket": 60, "cookie": 24 * 3600}
@@ -38,12 +33,6 @@ class Pass:
         except (InvalidToken, ValueError, TypeError):
             return None
         return found if sealed_kind == kind and time.time() < expires_at and found.job_id == job_id else None
-
-    def actor(self) -> Actor | None:
-        request = HttpRequest()
-        request.session = SessionStore(self.session_key)
-        user = auth.get_user(request)
-        return Actor.of(user) if isinstance(user, User) else None
 
 
 def cookie_name(job_id: int) -> str:

@@ -11,9 +11,8 @@ from functools import lru_cache
 
 from cryptography.fernet import InvalidToken
 
-from portal.gateway.passes import Pass
 from portal.identity.refusals import note_refusal
-from portal.identity.tokens import actor_for_token_id
+from portal.identity.tokens import actor_for_session, actor_for_token_id
 from projects.actor import Actor
 from projects.crypto import decrypt, encrypt
 from projects.errors import Refusal, Unauthenticated
@@ -43,7 +42,7 @@ def _holds(stamp: str, _period: float) -> bool:
     except (InvalidToken, Refusal, ValueError):
         return False
     try:
-        if (actor := actor_for_token_id(token_id) if token_id else Pass(job_id, session_key).actor()) is None:
+        if (actor := actor_for_token_id(token_id) if token_id else actor_for_session(session_key)) is None:
             raise Unauthenticated("")
         require_calling(actor, get_job(actor, job_id))
     except Refusal as refusal:

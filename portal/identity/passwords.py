@@ -1,13 +1,13 @@
 """How often a password may be guessed. The tries are in PostgreSQL, so the limits hold without Redis."""
 
 from datetime import timedelta
-from ipaddress import ip_network
 
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from portal.identity.models import PasswordTry
 from portal.identity.rates import RateLimited
+from projects.addresses import network_of
 from projects.models import AuditRecord
 
 _FROM_AN_ADDRESS, _ADDRESS_WINDOW = 10, timedelta(minutes=5)
@@ -36,13 +36,6 @@ def begin_try(username: str, address: str | None) -> PasswordTry:
 
 def forget_old_tries() -> None:
     PasswordTry.objects.filter(at__lt=timezone.now() - _NAME_WINDOW).delete()
-
-
-def network_of(address: str | None) -> str:
-    """One IPv6 machine may have a whole /64."""
-    if address and ":" in address and "." not in address:
-        return str(ip_network(f"{address.partition('%')[0]}/64", strict=False))
-    return address or ""
 
 
 def _has_signed_in_from(username: str, address: str | None) -> bool:

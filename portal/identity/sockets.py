@@ -3,14 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from django.contrib import auth
-from django.http import HttpRequest
-
 from portal.identity.origins import from_another_site
-from portal.identity.sessions import SessionStore
-from portal.identity.tokens import actor_for_token, bearer_token
+from portal.identity.tokens import actor_for_session, actor_for_token, bearer_token
 from projects.actor import Actor
-from projects.models import User
 from projects.scopes import Scope, has_scope
 
 
@@ -22,7 +17,4 @@ def socket_actor(scope: Mapping[str, Any]) -> Actor | None:
         return actor if actor and has_scope(actor, Scope.READ) else None
     if from_another_site(scope):
         return None
-    request = HttpRequest()
-    request.session = SessionStore(scope["session"].session_key)
-    user = auth.get_user(request)
-    return Actor.of(user) if isinstance(user, User) else None
+    return actor_for_session(scope["session"].session_key)

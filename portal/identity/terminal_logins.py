@@ -9,10 +9,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from portal.identity.models import TerminalLogin
-from portal.identity.passwords import network_of
 from portal.identity.rates import RateLimited, take
 from projects.access import require_user
 from projects.actor import Actor
+from projects.addresses import network_of
 from projects.audit import record
 from projects.crypto import digest, new_token
 from projects.errors import Forbidden, NotFound

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from django.contrib import auth
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
 from portal.identity.job_lease import is_leased
+from portal.identity.sessions import SessionStore
 from projects.actor import Actor
 from projects.crypto import digest
 from projects.errors import Unauthenticated
@@ -69,3 +71,11 @@ def session_actor(request: HttpRequest) -> Actor:
     if not isinstance(request.user, User):
         raise Unauthenticated("Sign in first.")
     return Actor.of(request.user, address_of(request))
+
+
+def actor_for_session(session_key: str | None) -> Actor | None:
+    """Where there is no request to read it from, as on a socket or at the gateway."""
+    request = HttpRequest()
+    request.session = SessionStore(session_key)
+    user = auth.get_user(request)
+    return Actor.of(user) if isinstance(user, User) else None

@@ -16,12 +16,11 @@ from projects.models import Project
 from scheduler.core.types import WHOLE
 from scheduler.inventory.models import Node
 from scheduler.jobs.models import Claim, Job, Queue
-from scheduler.jobs.states import ENDED, ON_NODES, State
+from scheduler.jobs.states import ENDED, UNENDED, State
 
 RECENT = timedelta(hours=1)
 _PERCENTILES = (50, 90, 99)
 _MOST_WAITS = 20_000
-_LIVE = (State.QUEUED, *ON_NODES)
 _BY_QUEUE = "queue simulated"
 
 
@@ -36,7 +35,7 @@ def work_metrics(now: datetime, teams: Names) -> Iterator[GaugeMetricFamily]:
             counts[queues[queue], simulated, state] += number
         return counts
 
-    yield gauge("jobs", "Jobs that have not ended.", f"{_BY_QUEUE} state", count({}, _LIVE))
+    yield gauge("jobs", "Jobs that have not ended.", f"{_BY_QUEUE} state", count({}, UNENDED))
     ended = count({"ended_at__gte": now - RECENT}, ENDED)
     yield gauge("jobs_ended_recently", "Jobs that ended in the last hour.", f"{_BY_QUEUE} state", ended)
 

@@ -1,13 +1,13 @@
 """Refusals go in the audit trail too, but only so many an hour, so that a flood cannot fill the disk."""
 
 from datetime import UTC, datetime
-from ipaddress import ip_address, ip_network
 from typing import Any
 
 from django.db import connection, transaction
 from django.utils import timezone
 
 from projects.actor import SYSTEM, Actor
+from projects.addresses import network_of
 from projects.audit import signed_record
 from projects.models import Project
 from projects.trail.models import RefusalTally
@@ -48,19 +48,9 @@ def _has_room(actor: Actor) -> bool:
         return _count(actor.name) <= EACH_AN_HOUR
     # Once the strangers' share is spent, new addresses get no tally, or they could fill that table instead.
     spent = RefusalTally.objects.filter(hour=_this_hour(), source=_ALL_STRANGERS, count__gte=STRANGERS_AN_HOUR).exists()
-    if not spent and _count(_network(actor.address)) > EACH_AN_HOUR:
+    if not spent and _count(network_of(actor.address)) > EACH_AN_HOUR:
         return False
     return _count(_ALL_STRANGERS) <= STRANGERS_AN_HOUR
-
-
-def _network(address: str | None) -> str:
-    """One IPv6 machine may have a whole /64."""
-    try:
-        found = ip_address((address or "").partition("%")[0])
-    except ValueError:
-        return "an unknown address"
-    is_one = found.version == 4 or getattr(found, "ipv4_mapped", None)
-    return str(found if is_one else ip_network((found, 64), strict=False))
 
 
 def _count(source: str) -> int:

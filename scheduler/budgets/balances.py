@@ -23,7 +23,7 @@ from scheduler.budgets.bookings import booked_costs
 from scheduler.budgets.models import Budget, Period
 from scheduler.budgets.periods import period_of
 from scheduler.jobs.models import Job
-from scheduler.jobs.states import ON_NODES, State
+from scheduler.jobs.states import UNENDED
 
 ZERO = Decimal(0)
 _JOBS_PER_QUERY = 200
@@ -130,7 +130,7 @@ def projects_under(budgets: Sequence[Budget]) -> dict[Budget, list[int]]:
 
 def holding_jobs(projects: Iterable[int]) -> QuerySet[Job]:
     """With `hold` on each, the largest first. A job keeps its hold while it waits to run again."""
-    live = Job.objects.filter(project__in=projects, state__in=(State.QUEUED, *ON_NODES), started_at__isnull=False)
+    live = Job.objects.filter(project__in=projects, state__in=UNENDED, started_at__isnull=False)
     return live.annotate(hold=_HOLD).order_by("-hold", "id")
 
 

@@ -17,7 +17,7 @@ from scheduler.clusters.models import Move
 from scheduler.inventory.models import Cluster
 from scheduler.inventory.services import default_cluster
 from scheduler.jobs.models import Attempt, Job
-from scheduler.jobs.states import ON_NODES, State
+from scheduler.jobs.states import UNENDED
 
 
 @transaction.atomic
@@ -66,6 +66,6 @@ def _rename(old: str, new: str) -> None:
 
 
 def _named_by_job(name: str) -> str:
-    unfinished = Job.objects.filter(state__in=(State.QUEUED, *ON_NODES))
+    unfinished = Job.objects.filter(state__in=UNENDED)
     job = unfinished.filter(spec__placement__clusters__contains=[name]).values_list("id", flat=True).first()
     return f"Job {job} names the cluster {name}." if job else ""

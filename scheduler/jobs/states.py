@@ -24,6 +24,7 @@ NEXT_STATES: dict[str, frozenset[State]] = {
 }
 ENDED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 ON_NODES = (State.STARTING, State.RUNNING, State.STOPPING)
+UNENDED = (State.QUEUED, *ON_NODES)
 
 
 class Reason(TextChoices):

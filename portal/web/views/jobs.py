@@ -13,9 +13,9 @@ from projects.actor import Actor
 from scheduler.clusters.queries import cluster_names
 from scheduler.jobs.models import Attempt, Job
 from scheduler.jobs.queries import listed_jobs, owned_by
-from scheduler.jobs.states import ENDED, ON_NODES, State
+from scheduler.jobs.states import ENDED, ON_NODES, UNENDED, State
 
-_STATE_GROUPS = {"active": (State.QUEUED, *ON_NODES), "on-nodes": ON_NODES, "ended": ENDED}
+_STATE_GROUPS = {"active": UNENDED, "on-nodes": ON_NODES, "ended": ENDED}
 
 
 class JobFilter(django_filters.FilterSet):

@@ -19,7 +19,7 @@ from scheduler.budgets.queries import visible_budgets
 from scheduler.idle.queries import savings
 from scheduler.inventory.models import Node, takes_jobs
 from scheduler.jobs.queries import listed_jobs
-from scheduler.jobs.states import ON_NODES, State
+from scheduler.jobs.states import UNENDED, State
 
 _ROWS = 6
 _SPENDERS = 8
@@ -60,7 +60,7 @@ def overview(request: HttpRequest, actor: Actor) -> HttpResponse:
 def _jobs(actor: Actor) -> dict[str, Any]:
     jobs = listed_jobs(actor)
     mine = jobs.filter(owner=require_user(actor))
-    active = mine.filter(state__in=(State.QUEUED, *ON_NODES))
+    active = mine.filter(state__in=UNENDED)
     waiting = Q(state=State.QUEUED)
     counts = active.aggregate(
         running=Count("id", filter=~waiting),

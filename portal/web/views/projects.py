@@ -16,7 +16,7 @@ from projects.models import Role
 from projects.services.projects import change_project, create_project
 from scheduler.budgets.balances import balances_for
 from scheduler.jobs.queries import visible_jobs
-from scheduler.jobs.states import ON_NODES, State
+from scheduler.jobs.states import UNENDED
 
 _RECENT_JOBS = 8
 _ROLE_BY_RIGHT = ((Right.VIEW, Role.VIEWER), (Right.SUBMIT, Role.MEMBER), (Right.MANAGE, Role.MANAGER))
@@ -52,7 +52,7 @@ def project_list(request: HttpRequest, actor: Actor) -> HttpResponse:
         for right, role in _ROLE_BY_RIGHT
         for pk in granted_projects(actor.user, right).values_list("pk", flat=True)
     }
-    live = visible_jobs(actor).filter(state__in=(State.QUEUED, *ON_NODES))
+    live = visible_jobs(actor).filter(state__in=UNENDED)
     active = dict(live.order_by().values_list("project").annotate(Count("id")))
     rows = [(project, roles.get(project.pk, "Operator"), active.get(project.pk, 0)) for project in shown]
     return render_form(request, "projects/list.html", form, page=shown, rows=rows, may_create=may_create)

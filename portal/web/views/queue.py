@@ -20,7 +20,7 @@ from projects.actor import Actor
 from scheduler.control.standings import Standing, visible_standings
 from scheduler.jobs.models import Job
 from scheduler.jobs.queries import visible_jobs
-from scheduler.jobs.states import ON_NODES, State
+from scheduler.jobs.states import UNENDED, State
 from scheduler.sharing.models import not_over
 from scheduler.sharing.queries import visible_maintenance, visible_queues
 
@@ -90,7 +90,7 @@ def _rows(actor: Actor, listed: Sequence[tuple[int, Waiting]]) -> list[dict[str,
 def _job_counts() -> Counter[tuple[int, bool]]:
     """By queue and by whether they wait. These cover the whole pool, so they are counts and nothing more."""
     counts: Counter[tuple[int, bool]] = Counter()
-    jobs = Job.objects.filter(state__in=(State.QUEUED, *ON_NODES))
+    jobs = Job.objects.filter(state__in=UNENDED)
     for queue_id, state, count in jobs.values_list("queue", "state").annotate(Count("id")):
         counts[queue_id, state == State.QUEUED] += count
     return counts

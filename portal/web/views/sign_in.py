@@ -15,7 +15,7 @@ from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 
-from portal.identity.passwords import begin_try, network_of
+from portal.identity.passwords import begin_try
 from portal.identity.rates import RateLimited, take
 from portal.identity.tokens import address_of, session_actor
 from portal.sign_on import provider
@@ -23,6 +23,7 @@ from portal.sign_on.accounts import account_for
 from portal.sign_on.errors import Misconfigured, NotAccepted, ProviderDown
 from portal.sign_on.relying_party import Departure, RelyingParty
 from portal.web.forms.account import SignInForm
+from projects.addresses import network_of
 from projects.audit import record
 from projects.errors import Invalid, NotFound, Refusal, quoted
 from projects.models import User
