@@ -8,8 +8,8 @@ from django.core import serializers
 from django.db import IntegrityError, connection, transaction
 from django.test import Client, override_settings
 
-from portal.gateway.passes import Pass
 from portal.identity.sockets import socket_actor
+from portal.identity.tokens import actor_for_session
 from projects.actor import SYSTEM, Actor
 from projects.errors import Forbidden
 from projects.models import ApiToken, AuditRecord, Secret, Team
@@ -119,7 +119,7 @@ def test_a_session_s_stored_key_signs_nobody_in_and_an_earlier_session_lasts(cas
     def visit(key):
         status = Client(headers={"cookie": f"sessionid={key}"}).get("/tokens/").status_code
         on_socket = socket_actor({"headers": [], "session": SimpleNamespace(session_key=key)})
-        return status, bool(on_socket), bool(Pass(1, key).actor())
+        return status, bool(on_socket), bool(actor_for_session(key))
 
     def sign_in():
         (browser := Client()).force_login(cast.owner)
