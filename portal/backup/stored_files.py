@@ -43,7 +43,7 @@ def all_stored(folder: str = "") -> Iterator[str]:
         return
     yield from (folder + name for name in files)
     for name in folders:
-        if name != "lost+found":
+        if name not in ("lost+found", "store-mark"):  # Neither is a pool's data.
             yield from all_stored(f"{folder}{name}/")
 
 

@@ -7,9 +7,11 @@ import re
 import sys
 from pathlib import Path
 
+LIMITS = ("maximum", "maxLength", "maxItems", "minimum", "minLength", "minItems", "pattern")
+
 
 def schema_facts(place, schema, document, seen=()):
-    """Each key, type and enum value of a JSON schema, and `required` for a key that is."""
+    """Each key, type, format, limit and enum value of a JSON schema, and `required` for a key that is."""
     if reference := schema.get("$ref"):
         if reference not in seen:
             target = document
@@ -21,6 +23,9 @@ def schema_facts(place, schema, document, seen=()):
     yield from (f"{place} is {type}" for type in ([types] if isinstance(types, str) else types))
     yield from (f"{place} = {value}" for value in schema.get("enum", ()))
     yield from (f"{place}.{name} is required" for name in schema.get("required", ()))
+    yield from (f"{place} has {key} {schema[key]}" for key in ("format", *LIMITS) if key in schema)
+    if "default" in schema and place.startswith("api"):
+        yield f"{place} has default {schema['default']}"
     for name, inner in schema.get("properties", {}).items():
         yield f"{place}.{name}"
         yield from schema_facts(f"{place}.{name}", inner, document, seen)
@@ -28,25 +33,37 @@ def schema_facts(place, schema, document, seen=()):
         yield from schema_facts(place, inner, document, seen)
     if "items" in schema:
         yield from schema_facts(f"{place}[]", schema["items"], document, seen)
+    if isinstance(values := schema.get("additionalProperties"), dict):
+        yield from schema_facts(f"{place}{{}}", values, document, seen)
 
 
-def api_facts():
+def openapi():
     from drf_spectacular.generators import SchemaGenerator
 
-    document = json.loads(json.dumps(SchemaGenerator().get_schema(public=True), default=str))
+    return json.loads(json.dumps(SchemaGenerator().get_schema(public=True), default=str))
+
+
+def api_facts(document):
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             route = f"api {method.upper()} {path}"
             yield route
+            yield f"{route} has id {operation['operationId']}"
             for parameter in operation.get("parameters", ()):
                 yield f"{route} takes ?{parameter['name']}"
+                yield f"{route} takes ?{parameter['name']} in the {parameter['in']}"
+                yield from schema_facts(f"{route} takes ?{parameter['name']}", parameter.get("schema", {}), document)
                 if parameter.get("required"):
                     yield f"{route} takes ?{parameter['name']} is required"
             for media_type, body in operation.get("requestBody", {}).get("content", {}).items():
                 yield f"{route} takes {media_type}"
                 yield from schema_facts(f"{route} takes body", body["schema"], document)
             for status, reply in operation["responses"].items():
-                for body in reply.get("content", {}).values() if status.startswith("2") else ():
+                if not status.startswith("2"):
+                    continue
+                yield f"{route} gives {status}"
+                for media_type, body in reply.get("content", {}).items():
+                    yield f"{route} gives {status} as {media_type}"
                     yield from schema_facts(f"{route} gives {status}", body["schema"], document)
 
 
@@ -92,13 +109,14 @@ def sdk_facts():
                     yield f"{fact} is required"
 
 
-def facts():
+def facts(document):
     from agents import cli as agent
     from gpuyard import cli as client
 
     settings = re.findall(r'env\.\w+\("(\w+)"', Path("portal/config/settings.py").read_text())
     commands = [*command_facts("gpuyard", client._gpuyard), *command_facts("gpuyard-agent", agent.main)]
-    return sorted({*api_facts(), *protocol_facts(), *commands, *sdk_facts(), *(f"setting {name}" for name in settings)})
+    named = (f"setting {name}" for name in settings)
+    return sorted({*api_facts(document), *protocol_facts(), *commands, *sdk_facts(), *named})
 
 
 if __name__ == "__main__":
@@ -107,4 +125,4 @@ if __name__ == "__main__":
     sys.path[:1] = [".", "client"]
     os.environ["DJANGO_SETTINGS_MODULE"] = "portal.config.settings"
     django.setup()
-    print("\n".join(facts()))
+    print("\n".join(facts(openapi())))

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ class Command(BackupCommand):
         with opened(file, passphrase_file) as backup:
             contents = check_whole(backup, note)
         if options["keys"]:
-            self.stdout.write("\n".join(f"{name}={value}" for name, value in contents.keys.items()))
+            self.stdout.write("\n".join(f"{name}={shlex.quote(value)}" for name, value in contents.keys.items()))
             return
         self.stdout.write(f"The backup is whole. It holds {contents}.")
         if later_migrations(contents.manifest.migrations):
