@@ -14,15 +14,13 @@ import resource
 import statistics
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import psycopg
 
 from tests.support.stack import Stack
 
@@ -31,7 +29,6 @@ Job = dict[str, Any]
 
 
 class Hold(NamedTuple):
-    gpu: str
     share: Decimal
     start: datetime
     end: datetime
@@ -62,20 +59,21 @@ def main() -> int:
         elapsed = time.monotonic() - began
         jobs = stack.all("jobs?limit=1000")
         usage = stack.api("GET", f"usage?from={first_day}&to={first_day + timedelta(days=30)}")
-        claims, charged = read_books(stack.setting("DATABASE_URL"))
+        verified = stack.manage("verify_pool", "--idle", "--clock-slack=0")
         client_s, client_cpu_s = time_client(stack)
 
     members = sum(int(row["nodes"]) for row in rows)
     gangs = sum(int(row["nodes"]) > 1 for row in rows)
     print(f"{platform.machine()}, {os.cpu_count()} cores, load average {os.getloadavg()[1]:.1f}")
     print(f"{len(rows):,} jobs ({gangs:,} on several nodes, {members:,} members) at {options.speed:,.0f}x")
-    print(f"All over after {elapsed:.0f} s; {len(claims):,} GPU claims")
+    print(f"All over after {elapsed:.0f} s")
     latencies.sort()
     median, p95 = statistics.median(latencies), latencies[math.ceil(len(latencies) * 0.95) - 1]
     print(f"A submit took {median * 1000:.0f} ms at the median, and {p95 * 1000:.0f} ms at the 95th percentile")
     print(f"`gpuyard jobs` took {client_s * 1000:.0f} ms at the median, with {client_cpu_s * 1000:.0f} ms of CPU")
 
-    verdicts = check(submitted, jobs, claims, charged, Decimal(str(usage["gpu_seconds"])))
+    verdicts = check(submitted, jobs, Decimal(str(usage["gpu_seconds"])))
+    verdicts.append((verified.returncode == 0, f"verify_pool: {verified.stdout}{verified.stderr}".strip()))
     for passed, words in verdicts:
         print("ok    " if passed else "FAILED", words)
     return 0 if all(passed for passed, _ in verdicts) else 1
@@ -126,38 +124,22 @@ def time_client(stack: Stack, runs: int = 21) -> tuple[float, float]:
     return statistics.median(times), statistics.median(cpu_times)
 
 
-def read_books(database_url: str) -> tuple[list[Hold], Decimal]:
-    """Plain SQL, so that none of the product's own arithmetic is trusted. A claim still open lasts until now."""
-    with psycopg.connect(database_url) as database:
-        claims = database.execute(
-            "SELECT uuid, milli / 1000.0, claimed_at, coalesce(released_at, now())"
-            " FROM scheduler_claim JOIN scheduler_device ON scheduler_device.id = device_id"
-        ).fetchall()
-        charges = database.execute("SELECT sku, units, started_at, ended_at FROM billing_charge WHERE meter = 'gpu'")
-        return [Hold(*claim) for claim in claims], gpu_seconds(Hold(*charge) for charge in charges)
-
-
-def check(
-    submitted: dict[int, Row], jobs: list[Job], claims: list[Hold], charged: Decimal, reported: Decimal
-) -> list[tuple[bool, str]]:
+def check(submitted: dict[int, Row], jobs: list[Job], reported: Decimal) -> list[tuple[bool, str]]:
+    """What the API says, against the trace and against itself."""
     states = Counter(job["state"] for job in jobs)
     whole = sum(is_whole(job, submitted[job["id"]]) for job in jobs)
     attempts = [
-        Hold(gpu, min(Decimal(submitted[job["id"]]["gpus"]), Decimal(1)), *span(attempt))
+        Hold(min(Decimal(submitted[job["id"]]["gpus"]), Decimal(1)), *span(attempt))
         for job in jobs
         for attempt in job["attempts"]
         for member in attempt["members"]
-        for gpu in member["gpus"]
+        for _ in member["gpus"]
     ]
-    claimed, attempted = gpu_seconds(claims), gpu_seconds(attempts)
+    held = gpu_seconds(attempts)
     return [
         (states == {"succeeded": len(submitted)}, f"every job succeeded: {dict(states)}"),
         (whole == len(submitted), f"{whole:,} jobs ran once, on the nodes and GPUs that they asked for"),
-        (not overbooked(attempts), f"GPUs ever held twice, by the API's attempts: {len(overbooked(attempts))}"),
-        (not overbooked(claims), f"GPUs ever held twice, by the claims table: {len(overbooked(claims))}"),
-        (charged == claimed, f"GPU-seconds: {charged:,.6f} in the ledger, {claimed:,.6f} claimed"),
-        (attempted == claimed, f"GPU-seconds by the API's attempts: {attempted:,.6f}"),
-        (abs(reported - claimed) < Decimal("0.001"), f"GPU-seconds by GET /usage: {reported:,.6f}"),
+        (abs(reported - held) < Decimal("0.001"), f"GPU-seconds: {reported:,.6f} in GET /usage, {held:,.6f} held"),
     ]
 
 
@@ -171,19 +153,6 @@ def is_whole(job: Job, row: Row) -> bool:
 def span(attempt: Job) -> tuple[datetime, datetime]:
     end = datetime.fromisoformat(attempt["ended_at"]) if attempt["ended_at"] else datetime.now(UTC)
     return datetime.fromisoformat(attempt["started_at"]), end
-
-
-def overbooked(holds: Iterable[Hold]) -> set[str]:
-    held: dict[str, Decimal] = defaultdict(Decimal)
-    found = set()
-    changes = [
-        change for hold in holds for change in ((hold.start, hold.share, hold.gpu), (hold.end, -hold.share, hold.gpu))
-    ]
-    for _, change, gpu in sorted(changes):  # At one instant, releases come first.
-        held[gpu] += change
-        if held[gpu] > 1:
-            found.add(gpu)
-    return found
 
 
 def gpu_seconds(holds: Iterable[Hold]) -> Decimal:

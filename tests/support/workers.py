@@ -6,6 +6,7 @@ import pytest
 _KEPT_TOGETHER = (
     "tests/training",
     "tests/kubernetes",
+    "tests/drill/test_short_drill.py",
     "tests/agents/end_to_end",
     "tests/demo",
     "tests/web/test_scenarios.py",
