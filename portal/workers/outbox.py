@@ -12,6 +12,7 @@ from portal.sign_on.standing import ask_provider_again, due_identities
 from projects import changes
 from projects.notices.mail import send_mail_that_is_due
 from projects.webhooks.outbox import send_due, webhooks_with_work
+from scheduler.control.lock import lock_named, only_one
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,9 @@ def start_once(name: str, work: Callable[[], None], threads: ThreadPoolExecutor 
 
 def _run(name: str, work: Callable[[], None]) -> None:
     try:
-        work()
+        with only_one(lock_named(name)) as admitted:  # Another process may be at it.
+            if admitted:
+                work()
     except Exception:
         log.exception("The work for %s failed, and will be tried again", name)
     finally:

@@ -8,6 +8,7 @@ from collections import Counter
 from django.db import connection
 
 from portal.retention.sweep import sweep
+from scheduler.control.lock import lock_named, only_one
 from scheduler.jobs.discarding import remove_discarded
 from scheduler.jobs.expiry import periods
 
@@ -36,7 +37,9 @@ def apply_retention(rest_per_s: float = 0) -> None:
 
 def _run() -> None:
     try:
-        apply_retention(_REST_PER_S)
+        with only_one(lock_named("retention")) as admitted:  # Another worker may be at it.
+            if admitted:
+                apply_retention(_REST_PER_S)
     except Exception:
         log.exception("Retention failed, and will be tried again")
     finally:
