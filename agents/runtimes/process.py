@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -41,7 +42,7 @@ from agents.runtimes.process_visit import ProcessVisit
 from agents.state import write_private
 
 INHERITED = ("LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH")
-_BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from agents.runtimes.supervisor import main; main()"
+_BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from agents.runtimes.nursery import main; main()"
 
 
 class ProcessDriver:
@@ -51,8 +52,9 @@ class ProcessDriver:
         self.owner = Owner()
         self.path = _path_with_python(state / "bin")
         self._lock = threading.Lock()
-        self._spare: subprocess.Popen[bytes] | None = None
-        self.keep_spare()
+        self._nursery: subprocess.Popen[bytes] | None = None
+        with suppress(OSError):  # The first job then tries again.
+            self._nursery = _spawn_nursery()
 
     def folders(self) -> list[Path]:
         return []
@@ -73,15 +75,22 @@ class ProcessDriver:
         for workspace in unreadable:
             _kill_orphans(workspace)
 
-    def take_supervisor(self) -> subprocess.Popen[bytes]:
+    def start_supervisor(self, instructions: bytes) -> bool:
         with self._lock:
-            spare, self._spare = self._spare, None
-        return spare if spare and spare.poll() is None else _spawn_supervisor()
+            if self._nursery is None or self._nursery.poll() is not None:
+                self.close()
+                self._nursery = _spawn_nursery()
+            assert self._nursery.stdin
+            assert self._nursery.stdout
+            self._nursery.stdin.write(instructions)
+            self._nursery.stdin.flush()
+            return self._nursery.stdout.read(1) == supervisor.STARTED
 
-    def keep_spare(self) -> None:
-        """Has a supervisor waiting, so that the next job need not wait for Python to start."""
-        with self._lock, suppress(OSError):
-            self._spare = self._spare or _spawn_supervisor()
+    def close(self) -> None:
+        """Jobs run on."""
+        if nursery := self._nursery:
+            self._nursery = None
+            nursery.communicate()
 
 
 class Process:
@@ -92,7 +101,6 @@ class Process:
         self._control = workspace.control
         self._log = log
         self._instructions = b""
-        self._supervisor: subprocess.Popen[bytes] | None = None
 
     def has_started(self) -> bool:
         return (self._control / "started").exists()
@@ -126,17 +134,10 @@ class Process:
         self._instructions = marshal.dumps((*folders, launch.memory_mib * 2**20, *job))
 
     def start(self) -> None:
-        self._supervisor = child = self._driver.take_supervisor()
-        assert child.stdin
-        assert child.stdout
-        with child.stdout:
-            with child.stdin:
-                child.stdin.write(self._instructions)
-            if child.stdout.read(1) != supervisor.STARTED:
-                raise CannotStart("The node could not start a process for it.")
+        if not self._driver.start_supervisor(self._instructions):
+            raise CannotStart("The node could not start a process for it.")
 
     def wait(self) -> Exit:
-        self._driver.keep_spare()
         with suppress(FileNotFoundError):
             self._follow_news()
         try:
@@ -182,9 +183,9 @@ class Process:
     def remove(self) -> None:
         if (self._control / "visited").exists():
             _kill_orphans(self._workspace)
-        if self._supervisor:
+        while self.is_running():
             self.kill()
-            self._supervisor.wait()
+            time.sleep(0.005)
 
     def _follow_news(self) -> None:
         with open(os.open(self._control / "news", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as news:
@@ -217,7 +218,7 @@ class Process:
         return environment | job_secrets(self._launch) | {"CUDA_VISIBLE_DEVICES": ",".join(self._launch.gpus)}
 
 
-def _spawn_supervisor() -> subprocess.Popen[bytes]:
+def _spawn_nursery() -> subprocess.Popen[bytes]:
     packages = Path(supervisor.__file__).parents[2]
     return subprocess.Popen(
         [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, packages],

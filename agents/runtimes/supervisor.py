@@ -1,16 +1,14 @@
 """The parent of one job of the process runtime. It outlives the agent, keeps the output, and records the exit.
 
-Every job starts one, so it imports little. It talks to whichever agent is alive through the member's control folder:
+Every job has one, so it imports little. It talks to whichever agent is alive through the member's control folder:
 `orders` is a FIFO that takes TERMINATE and KILL, `news` is a FIFO that gets a byte when the spool grows and closes
 when all is over, `started` holds its pid and bars a second start, and `exit` holds the result.
 """
 
 import ctypes
-import marshal
 import os
 import select
 import signal
-import sys
 import time
 
 from agents.logs import spool
@@ -26,6 +24,8 @@ PR_SET_CHILD_SUBREAPER = 36
 # init.sh treats the same programs in the same way.
 SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
 FILTERS = ("awk", "cat", "grep", "gzip", "sed", "tee", "tr", "ts")
+
+_prctl = ctypes.CDLL(None).prctl
 
 
 class Supervisor:
@@ -205,12 +205,10 @@ def _uses_more_than(pids: list[int], limit_bytes: int) -> bool:
     return (total("smaps_rollup", ("Pss_Anon:", "Pss_Shmem:")) or total("smaps", ("Pss:",))) > limit_bytes
 
 
-def main() -> None:
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    try:
-        control, log, memory_bytes, command, environment, folder = marshal.loads(sys.stdin.buffer.read())
-    except EOFError:
-        return  # The agent ended without a job for this supervisor.
+def supervise(
+    control: str, log: str, memory_bytes: int, command: list[str], environment: dict[str, str], folder: str
+) -> None:
+    _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     supervisor = Supervisor(control, log, memory_bytes)
     started = os.open(f"{control}/started", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     _ignoring_errors(os.write, started, b"%d" % os.getpid())
@@ -218,4 +216,3 @@ def main() -> None:
     supervisor.start(command, environment, folder)
     _ignoring_errors(os.write, 1, STARTED)
     supervisor.run()
-    os._exit(0)

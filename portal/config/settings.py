@@ -6,7 +6,6 @@ import django_stubs_ext
 import environ
 
 from portal.config.connections import PATIENCE, application_name, verifying_redis_url
-from portal.config.cursors import QuickCursor
 from portal.config.files import file_storage
 from portal.config.keeping import days_by_part, telemetry_days
 from portal.config.logs import logging_for
@@ -83,10 +82,9 @@ EMAIL_TIMEOUT = 15
 SECRET_KEY = env.str("GPUYARD_SECRET_KEY", default="")
 REDIS_URL = verifying_redis_url(env.str("REDIS_URL", default="redis://127.0.0.1:6379/0"), GPUYARD_CA_FILE)
 DATABASES = {"default": env.db_url("DATABASE_URL", default="postgresql:///gpuyard")}
-DATABASES["default"] |= {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
+DATABASES["default"] |= {"ENGINE": "portal.config.database", "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
 DATABASES["default"]["OPTIONS"] = PATIENCE | DATABASES["default"].get("OPTIONS", {})
 DATABASES["default"]["OPTIONS"]["fallback_application_name"] = application_name(GPUYARD_ENCRYPTION_KEYS)
-DATABASES["default"]["OPTIONS"]["cursor_factory"] = QuickCursor
 
 DEBUG = False
 ALLOWED_HOSTS = env.list("GPUYARD_ALLOWED_HOSTS", default=["127.0.0.1", "localhost", "[::1]"])

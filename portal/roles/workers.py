@@ -1,10 +1,13 @@
 """The roles that listen on no port."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
 
 from portal.roles.database import wait_for_tables
 from portal.roles.membership import join
 
+_NICENESS = 10
 _WORKER = ["worker", "--without-mingle", "--without-gossip", "--without-heartbeat"]
 
 
@@ -37,3 +40,12 @@ def _celery(role: str, *arguments: str) -> None:
     app.loader.import_default_modules()  # Now, so that a standby takes over at once.
     join(role)
     app.start(["--quiet", *arguments])
+
+
+def _give_way() -> None:
+    """On a busy machine, requests, the tick and metering go first."""
+    os.nice(_NICENESS)
+    # Linux may share the cores out among sessions first, and a process's niceness then counts only within its own.
+    if os.getsid(0) == os.getpid():
+        with suppress(OSError):
+            Path("/proc/self/autogroup").write_text(str(_NICENESS))

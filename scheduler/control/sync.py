@@ -7,11 +7,23 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from agents.protocol import VERSION, Action, Door, Ending, Launch, MemberReport, Order, Phase, SyncReply, SyncRequest
+from agents.protocol import (
+    VERSION,
+    Action,
+    Door,
+    Ending,
+    Launch,
+    MemberReport,
+    Order,
+    Phase,
+    SyncReply,
+    SyncRequest,
+)
 from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Invalid, NotFound
 from projects.sql.reads import first, prepared
+from projects.sql.running import run
 from projects.sql.writes import update
 from scheduler import nudges
 from scheduler.control.attempts import Change, apply_changes, is_news, lost
@@ -45,13 +57,43 @@ class _Held(NamedTuple):
     project_id: int
 
 
-@transaction.atomic
+# It takes only a node with nothing else to settle. Its commit does not wait for the disk: a crash loses only a sign of
+# life, and whatever is later billed on the strength of it takes it along.
+_NOTE_ALIVE = """
+    UPDATE scheduler_node SET last_seen_at = $3, sequence = $4, telemetry = $5
+    WHERE agent_id = $1 AND name = $2 AND sequence < $4 AND reported_faults = '[]' AND NOT (lost OR retired OR recutting)
+        AND door = coalesce(coalesce($6, uplink ->> 'address') || $7, '')
+    RETURNING filters_traffic, CASE WHEN $8 THEN set_config('synchronous_commit', 'off', true) END
+"""
+
+
 def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncReply:
+    return _sync_with_no_news(agent, request, server_url) or _sync(agent, request, server_url)
+
+
+def _sync_with_no_news(agent: Agent, request: SyncRequest, server_url: str) -> SyncReply | None:
+    """Nearly all syncs are such, and take two statements and no lock. For any other it changes nothing."""
+    if agent.kubernetes or request.version != VERSION or request.inventory or request.faults or request.recuts:
+        return None
+    if any(it.phase != Phase.RUNNING or it.ending or it.pulling or it.traffic or it.health for it in request.members):
+        return None
+    held = _held_by(agent.pk, request.node)
+    if {(it.id, it.phase) for it in held} != {(it.id, it.phase) for it in request.members}:
+        return None
+    door, telemetry = request.door, request.telemetry.model_dump_json(exclude_none=True) if request.telemetry else "{}"
+    address, port = (None if door.address == "0.0.0.0" else door.address, f":{door.port}") if door else (None, None)
+    alone = not transaction.get_connection().in_atomic_block
+    noted = run(_NOTE_ALIVE, agent.pk, request.node, timezone.now(), request.sequence, telemetry, address, port, alone)
+    return _reply(agent, request, server_url, held, filters_traffic=noted[0][0]) if noted else None
+
+
+@transaction.atomic
+def _sync(agent: Agent, request: SyncRequest, server_url: str) -> SyncReply:
     now = timezone.now()
     node = _locked_node(agent, request)
     record_faults(node, request.faults, new_devices=request.inventory is not None)
     reports = {report.id: with_totals(report, request.telemetry) for report in request.members}
-    held = _held_by(node)
+    held = _held_by(agent.pk, node.name)
     new = [member.id for member in held if member.task_state == State.STARTING and member.id not in reports]
     changes = [change for member in held if (change := _change(node, member, reports.get(member.id), now))]
     if new and _has_strays(request, held):
@@ -61,7 +103,7 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
         apply_changes(changes + failures)
         # Members placed meanwhile have no launch yet. Their own nudge brings the next sync.
         known = {member.id for member in held}
-        held = [member for member in _held_by(node) if member.id in known]
+        held = [member for member in _held_by(agent.pk, node.name) if member.id in known]
 
     for member in held:
         if member.id in reports and (news := reports[member.id].pulling) not in ("", member.pulling):
@@ -84,14 +126,26 @@ def sync_node(agent: Agent, request: SyncRequest, *, server_url: str) -> SyncRep
     node.telemetry = request.telemetry.model_dump(exclude_none=True) if request.telemetry else {}
     node.door = _door(node, request.door)
     update(node, "last_seen_at", "sequence", "lost", "telemetry", "door")
-    keys = door_keys(agent.pk) if request.door else None
     recuts = advance_recuts(node, request.recuts)
-    filters = held and node.filters_traffic and not agent.kubernetes
+    reply = _reply(agent, request, server_url, held, launches, filters_traffic=node.filters_traffic)
+    return reply.model_copy(update={"recuts": recuts, "sync_every_s": sync_every_s(has_traffic=bool(traffic))})
+
+
+def _reply(
+    agent: Agent,
+    request: SyncRequest,
+    server_url: str,
+    held: list[_Held],
+    launches: dict[int, Launch] | None = None,
+    *,
+    filters_traffic: bool,
+) -> SyncReply:
+    keys = door_keys(agent.pk) if request.door else None
+    filters = held and filters_traffic and not agent.kubernetes
     network = network_rules({it.project_id for it in held}, server_url) if filters else None
     return SyncReply(
-        orders=_orders(held, launches),
-        recuts=recuts,
-        sync_every_s=sync_every_s(has_traffic=bool(traffic)),
+        orders=_orders(held, launches or {}),
+        sync_every_s=sync_every_s(has_traffic=False),
         door_keys=keys if keys and request.door and keys.id != request.door.keys_id else None,
         network=network if network and network.id != request.network_id else None,
     )
@@ -139,13 +193,14 @@ def _door(node: Node, door: Door | None) -> str:
     return f"{address}:{door.port}" if address else ""
 
 
-def _held_by(node: Node) -> list[_Held]:
-    return list(map(_Held._make, _held_rows(node.pk)))
+def _held_by(agent_id: int, node_name: str) -> list[_Held]:
+    return list(map(_Held._make, _held_rows(agent_id, node_name)))
 
 
 @prepared
-def _held_rows(node_id: int) -> QuerySet[Member, Any]:
-    members = Member.objects.filter(node=node_id, released=False).exclude(phase=Phase.EXITED).order_by("id")
+def _held_rows(agent_id: int, node_name: str) -> QuerySet[Member, Any]:
+    members = Member.objects.filter(node__agent=agent_id, node__name=node_name, released=False)
+    members = members.exclude(phase=Phase.EXITED).order_by("id")
     return members.values_list(
         *("id", "phase", "attempt", "attempt__job", "attempt__task__state", "exited_at", "pulling"),
         *("attempt__deadline", "attempt__job__project"),

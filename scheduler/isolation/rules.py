@@ -6,14 +6,17 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from ipaddress import IPv4Network, collapse_addresses
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.db import connection
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from agents.protocol import Destination, NetworkRules
 from projects.models import Project
+from projects.sql.reads import prepared
 from scheduler.inventory.models import Node
 from scheduler.isolation.entries import parse_destination
 from scheduler.isolation.models import Egress
@@ -24,9 +27,7 @@ HOSTS_KEPT_S = 30  # Every busy node's sync needs the addresses of all the other
 
 def network_rules(projects: Collection[int], server_url: str) -> NetworkRules:
     pool = isolation()
-    policies = Project.objects.filter(pk__in=projects).values_list(
-        "slug", "egress_policy__mode", "egress_policy__allow"
-    )
+    policies = _policies_of(list(projects))
     server = urlsplit(server_url).hostname or ""
     rules = NetworkRules(
         sealed=list(dict.fromkeys(_database_and_broker(server))),
@@ -88,3 +89,8 @@ def _of_url(url: str, server: str, usual_port: int = 0) -> Iterator[Destination]
         if parts.hostname:
             port = parts.port or usual_port or (443 if parts.scheme == "https" else 80)
             yield from _service(parts.hostname, port, server)
+
+
+@prepared
+def _policies_of(project_ids: list[int]) -> QuerySet[Project, Any]:
+    return Project.objects.filter(pk__in=project_ids).values_list("slug", "egress_policy__mode", "egress_policy__allow")

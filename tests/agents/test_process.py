@@ -71,5 +71,16 @@ def test_python_resolves_on_a_host_that_has_only_python3(tmp_path, monkeypatch):
     (tmp_path / "python3").symlink_to(sys.executable)
     monkeypatch.setenv("PATH", str(tmp_path))
     driver = ProcessDriver(tmp_path)
-    driver.take_supervisor().communicate()
+    driver.close()
     assert os.spawnl(os.P_WAIT, shutil.which("python", path=driver.path), "python", "-c", "raise SystemExit(7)") == 7
+
+
+def test_supervisors_are_forked_and_outlive_what_forked_them(yard):
+    first = yard.submit("echo $PPID; exec sleep 300")
+    supervisor = psutil.Process(int(until(first.texts)[0]))
+    nursery = supervisor.parent()
+    assert "agents.runtimes.nursery" in " ".join(nursery.cmdline())
+    nursery.kill()
+    until(lambda: is_gone(nursery.pid))
+    assert yard.submit("exit 3").ended().exit_code == 3
+    assert not is_gone(supervisor.pid)

@@ -1,0 +1,32 @@
+"""Django's PostgreSQL backend, with less work for each request and each row."""
+
+import select
+import time
+from typing import Any
+
+from django.db.backends.postgresql import base
+
+from projects.sql.running import load_times_quickly
+
+_TRUSTED_FOR_S = 1
+
+
+class DatabaseWrapper(base.DatabaseWrapper):
+    _answered_at = 0.0
+
+    def create_cursor(self, name: str | None = None) -> Any:
+        cursor = super().create_cursor(name)
+        load_times_quickly(cursor)
+        return cursor
+
+    def is_usable(self) -> bool:
+        """Asked before each request. A server that hangs up makes the socket readable, which needs no round trip."""
+        is_recent = time.monotonic() - self._answered_at < _TRUSTED_FOR_S
+        if is_recent and not self.errors_occurred and self.connection and not self.connection.closed:
+            watch = select.poll()
+            watch.register(self.connection.fileno(), select.POLLIN)
+            if not watch.poll(0):
+                return True
+        if usable := super().is_usable():
+            self._answered_at = time.monotonic()
+        return usable
