@@ -44,10 +44,17 @@ class Monitor:
     """Only one thread may call `look` and `step`. Call `look` once before anything else."""
 
     def __init__(
-        self, state: Path, driver: Driver, holdings: Callable[[], dict[int, Holding]], options: Options
+        self,
+        state: Path,
+        driver: Driver,
+        holdings: Callable[[], dict[int, Holding]],
+        options: Options,
+        bare_holdings: Callable[[], dict[int, Holding]] | None = None,
     ) -> None:
         self._driver = driver
         self._holdings = holdings
+        self._bare_holdings = bare_holdings or holdings  # without their usage, which is slow to read
+        self._cards: list[Card] = []  # as of the last look
         self._options = options
         self._nvml = Nvml()
         self._xids = XidListener()
@@ -112,14 +119,15 @@ class Monitor:
 
     def _count(self, member_id: int) -> None:
         with self._reading:
-            holdings = self._holdings()
+            holdings = self._bare_holdings()
             own = set(holdings[member_id].gpus if member_id in holdings else ())
-            cards = [card for card in self._nvml.cards() if any(device.uuid in own for device in card.devices)]
+            cards = [card for card in self._cards if any(device.uuid in own for device in card.devices)]
             self._members.count(holdings, cards, [gpu for card in cards for gpu in readings.read_gpus(card)])
 
     def _look(self) -> None:
+        self._cards = []  # A re-cut spoils their handles.
         recuts = self._cutter.work()
-        cards = self._nvml.cards()
+        cards = self._cards = self._nvml.cards()
         self._xids.watch(cards)
         processes = readings.gpu_processes(cards)
         holdings = self._holdings()

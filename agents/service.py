@@ -56,7 +56,7 @@ def run_host(state: Path, credentials: Credentials, wanted_runtime: str, options
     driver: Driver = docker or ProcessDriver(state)
     server, loop, name = Server.of(credentials), SyncLoop(), credentials.name
     host = HostRuntime(state, server, driver)
-    monitor = Monitor(state, driver, host.holdings, options)
+    monitor = Monitor(state, driver, host.holdings, options, partial(host.holdings, with_usage=False))
     address = door_address(options.address, credentials.server)
     door = Listener(state, address, options.door_port, host.by_member, Keeper(driver, host.vaults))
     host.count_gpus = monitor.count_gpus

@@ -113,7 +113,7 @@ def _unsupported(spec: JobSpec) -> Iterator[tuple[str, str]]:
 
 
 def _queue(spec: JobSpec, project: Project) -> Queue:
-    queues = {queue.name: queue for queue in queues_for(project)}
+    queues = {queue.name: queue for queue in queues_for(project.pk)}
     queue = queues.get(spec.queue) if spec.queue else next((it for it in queues.values() if it.is_default), None)
     if queue is None:
         fault = f"has no queue {quoted(spec.queue)} to use." if spec.queue else "has no default queue, so name one."

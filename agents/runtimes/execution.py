@@ -96,11 +96,11 @@ class Execution(Life):
     def enter(self, command: list[str], terminal: Size | None) -> Visit:
         return self._container.enter(command, terminal)
 
-    def holding(self) -> Holding | None:
+    def holding(self, *, with_usage: bool) -> Holding | None:
         """None once it has ended."""
         if self._phase is Phase.EXITED:
             return None
-        return Holding(self._launch.gpus, self._container.usage() if self.runs() else None)
+        return Holding(self._launch.gpus, self._container.usage() if with_usage and self.runs() else None)
 
     def vaults(self) -> list[str]:
         return [mount.vault for mount in self._launch.mounts if mount.vault and self._phase is not Phase.EXITED]

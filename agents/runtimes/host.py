@@ -71,11 +71,11 @@ class HostRuntime:
         record = Record(launch=placed, deadline=clock.now() + launch.time_left_s, asked_port=launch.port)
         return self._execute(member_id, record, action, wake)
 
-    def holdings(self) -> dict[int, Holding]:
+    def holdings(self, *, with_usage: bool = True) -> dict[int, Holding]:
         """For the monitor's thread."""
         holdings = {}
         for member_id, execution in self._executions.copy().items():
-            if holding := execution.holding():
+            if holding := execution.holding(with_usage=with_usage):
                 holdings[member_id] = holding
             else:
                 del self._executions[member_id]

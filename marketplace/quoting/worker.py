@@ -24,7 +24,7 @@ _LOOK_EVERY_S = 1
 # With no news, plans still age, and running jobs report progress.
 _BUSY_REFRESH, _IDLE_REFRESH = timedelta(seconds=10), timedelta(seconds=60)
 _UNQUOTED_PER_ROUND, _UNQUOTED_FOR_S = 100, 2
-_LONG_ROUND_S = 2
+_LONG_ROUND_S, _LONGEST_COURTESY_S = 2, 6
 
 
 class Worker:
@@ -78,8 +78,8 @@ class Worker:
 
 
 def _rest_after(worked_s: float) -> float:
-    """It takes at most half a core. In a large pool, whose syncs and ticks need the machine, it takes a fifth."""
-    return max(_LOOK_EVERY_S, worked_s, 5 * (worked_s - _LONG_ROUND_S))
+    """Short rounds take a tenth of a core, and longer ones up to half. In a large pool it takes a fifth."""
+    return max(_LOOK_EVERY_S, min(10 * worked_s, _LONGEST_COURTESY_S), worked_s, 5 * (worked_s - _LONG_ROUND_S))
 
 
 def _note_unquoted_jobs(planned: Planned, *, after: int) -> None:

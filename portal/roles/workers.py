@@ -28,7 +28,7 @@ def forecasts() -> None:
 
     wait_for_tables()
     join("forecasts")
-    os.nice(10 - min(os.nice(0), 10))  # On a busy machine, the tick and metering go first.
+    _give_way()
     Worker().run()
 
 
@@ -44,7 +44,7 @@ def _celery(role: str, *arguments: str) -> None:
 
 def _give_way() -> None:
     """On a busy machine, requests, the tick and metering go first."""
-    os.nice(_NICENESS)
+    os.nice(_NICENESS - min(os.nice(0), _NICENESS))
     # Linux may share the cores out among sessions first, and a process's niceness then counts only within its own.
     if os.getsid(0) == os.getpid():
         with suppress(OSError):

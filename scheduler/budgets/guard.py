@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 
-from scheduler.budgets.balances import ZERO, Balance, balances, budgets_over, projects_under
+from scheduler.budgets.balances import ZERO, Balance, balances, budgets_over, hard_budgets_over, projects_under
 from scheduler.budgets.bookings import booked_costs, priced
 from scheduler.budgets.models import Budget
 from scheduler.budgets.periods import period_of
@@ -57,7 +57,7 @@ def require_affordable(submission: Submission) -> None:
     """An order is refused only by what is spent. If other jobs' holds are in its way, it waits."""
     hourly = submission.ceiling is None
     needed = submission.first_hour if submission.ceiling is None else submission.ceiling
-    for balance in balances(budgets_over([submission.project.pk]).filter(hard=True)):
+    for balance in balances(hard_budgets_over([submission.project.pk])):
         if needed > balance.unspent:
             what = "An hour of this service may cost" if hourly else "This job may cost up to"
             advice = "Ask for fewer or smaller replicas" if hourly else "Shorten its time_limit, give it a max_cost"

@@ -61,8 +61,8 @@ class _Held(NamedTuple):
 # life, and whatever is later billed on the strength of it takes it along.
 _NOTE_ALIVE = """
     UPDATE scheduler_node SET last_seen_at = $3, sequence = $4, telemetry = $5
-    WHERE agent_id = $1 AND name = $2 AND sequence < $4 AND reported_faults = '[]' AND NOT (lost OR retired OR recutting)
-        AND door = coalesce(coalesce($6, uplink ->> 'address') || $7, '')
+    WHERE agent_id = $1 AND name = $2 AND sequence < $4 AND NOT (lost OR retired OR recutting)
+        AND reported_faults = '[]' AND door = coalesce(coalesce($6, uplink ->> 'address') || $7, '')
     RETURNING filters_traffic, CASE WHEN $8 THEN set_config('synchronous_commit', 'off', true) END
 """
 

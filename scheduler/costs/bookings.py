@@ -18,6 +18,7 @@ from django.utils import timezone
 from billing.ledger import Account, Usage, post_usage
 from billing.models import Meter
 from billing.pricing import gpu_sku, seconds_between, share_of_gpu
+from projects.sql.reads import prepared
 from scheduler.core.types import WHOLE
 from scheduler.costs.cadence import is_due
 from scheduler.inventory.models import USABLE, Device, takes_jobs
@@ -65,7 +66,7 @@ def booked_gpus(reservation: Reservation) -> set[str]:
 
 def bookings_since(project_ids: set[int], start: datetime, end: datetime) -> list[tuple[Reservation, datetime]]:
     """The projects' reservations that reach into the period, each with its real end."""
-    found = Reservation.objects.filter(project__in=project_ids, starts_at__lt=end, ends_at__gt=start).order_by("id")
+    found = _reaching_into(list(project_ids), start, end)
     return [(reservation, reservation.over_at) for reservation in found if reservation.over_at > start]
 
 
@@ -111,3 +112,8 @@ def _unused(
                 bookings=[(reservation.pk, start, end)],
                 since=reservation.starts_at,
             )
+
+
+@prepared
+def _reaching_into(project_ids: list[int], start: datetime, end: datetime) -> QuerySet[Reservation]:
+    return Reservation.objects.filter(project__in=project_ids, starts_at__lt=end, ends_at__gt=start).order_by("id")

@@ -12,6 +12,7 @@ from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Forbidden
 from projects.models import Project
+from projects.sql.writes import insert
 from scheduler import nudges
 from scheduler.errors import AlreadyEnded
 from scheduler.jobs.announcing import announce_submission
@@ -24,6 +25,7 @@ from scheduler.jobs.states import Reason, State
 from scheduler.jobs.stopping import stop_job
 from scheduler.jobs.turns import log_turn
 from scheduler.jobs.units import MAX_DURATION_S
+from scheduler.jobs.uploads import hold_upload
 from scheduler.serving.replicas import open_service
 
 
@@ -45,10 +47,12 @@ class Submission:
 def submit_job(*, actor: Actor, submission: Submission) -> Job:
     spec, project = submission.spec, submission.project
     require(actor, Right.SUBMIT, project)
+    if submission.upload:
+        hold_upload(submission.upload)
     indexes: Sequence[int | None] = spec.array.indexes if spec.array else [None]
     links = links_of(dict(spec), {job.pk: job.state for job in submission.after})
     held = not all(link.is_met for link in links)
-    job = Job.objects.create(
+    job = Job(
         name=spec.name or _name_for(spec),
         project=project,
         owner=require_user(actor),
@@ -73,15 +77,16 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
         reason=Reason.DEPENDENCY if held else Reason.SUBMITTED,
         message=waiting_message(links) if held else "Waits for the scheduler's next pass.",
     )
+    insert(job)
     if submission.after:
         job.after.set(submission.after)
     if job.is_service:
         open_service(job, spec, actor.name)
     else:
-        Task.objects.bulk_create((Task(job=job, index=index) for index in indexes), batch_size=2000)
-    JobLog.objects.create(job=job)
-    UnlearnedJob.objects.create(job=job)
-    JobEvent.objects.create(job=job, state=job.state, reason=Reason.SUBMITTED, message=f"Submitted by {actor.name}.")
+        insert(*(Task(job=job, index=index) for index in indexes))
+    insert(JobLog(job=job))
+    insert(UnlearnedJob(job=job))
+    insert(JobEvent(job=job, state=job.state, reason=Reason.SUBMITTED, message=f"Submitted by {actor.name}."))
     asked = {"resources": job.spec.get("resources", {}), **things_used(job)}
     record(actor, "job.submitted", target=job, project=project, **asked)
     log_turn(job, job.state, job.reason, f"Submitted by {actor.name} to {project.slug}.")

@@ -6,12 +6,18 @@ from projects.access import allowed_projects, require_user, visible_teams
 from projects.actor import Actor
 from projects.errors import NotFound, quoted, suggest
 from projects.models import Project
+from projects.sql.reads import first, prepared
 from scheduler.jobs.models import Queue
 from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation
 
 
 def pool_policy() -> PoolPolicy:
-    return PoolPolicy.objects.first() or PoolPolicy()
+    return first(_stored_policy()) or PoolPolicy()
+
+
+@prepared
+def _stored_policy() -> QuerySet[PoolPolicy]:
+    return PoolPolicy.objects.order_by("pk")[:1]
 
 
 def visible_queues(actor: Actor) -> QuerySet[Queue]:
@@ -21,8 +27,9 @@ def visible_queues(actor: Actor) -> QuerySet[Queue]:
     return queues if actor.is_operator else queues.filter(pk__in=_open_to(allowed_projects(actor)))
 
 
-def queues_for(project: Project) -> QuerySet[Queue]:
-    return _open_to(Project.objects.filter(pk=project.pk))
+@prepared
+def queues_for(project_id: int) -> QuerySet[Queue]:
+    return _open_to(Project.objects.filter(pk=project_id))
 
 
 def get_queue(actor: Actor, name: str) -> Queue:
