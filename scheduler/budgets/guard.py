@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 
-from scheduler.budgets.balances import ZERO, Balance, balances, budgets_over, hard_budgets_over, projects_under
+from scheduler.budgets.balances import ZERO, Balance, balances, hard_budgets_over, projects_under
 from scheduler.budgets.bookings import booked_costs, priced
-from scheduler.budgets.models import Budget
 from scheduler.budgets.periods import period_of
 from scheduler.budgets.wording import day, money
 from scheduler.errors import BudgetExceeded
@@ -73,7 +72,7 @@ def require_affordable(submission: Submission) -> None:
 
 def require_bookable(reservation: Reservation) -> None:
     """Call it before the reservation is saved. Each period that it touches must be able to pay for its part."""
-    if not (budgets := _locked_hard_budgets([reservation.project_id])):
+    if not (budgets := hard_budgets_over([reservation.project_id], lock=True)):
         return
     [wanted] = priced([reservation])
     covered = projects_under(budgets)
@@ -96,10 +95,6 @@ def require_bookable(reservation: Reservation) -> None:
                     needed,
                     left,
                 )
-
-
-def _locked_hard_budgets(projects: list[int]) -> list[Budget]:
-    return list(budgets_over(projects).filter(hard=True).order_by("id").select_for_update(no_key=True, of=["self"]))
 
 
 def _exceeded(message: str, balance: Balance, needed: Decimal, left: Decimal) -> BudgetExceeded:
