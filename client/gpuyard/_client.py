@@ -12,7 +12,7 @@ from gpuyard._batch import Batch
 from gpuyard._budgets import Budgets
 from gpuyard._clusters import Clusters
 from gpuyard._config import StrPath
-from gpuyard._errors import ConfigError, WaitTimeoutError
+from gpuyard._errors import ConfigError, NotFoundError, WaitTimeoutError
 from gpuyard._governing import Governing
 from gpuyard._http import OUTAGE_PATIENCE_S, Api, segment
 from gpuyard._isolation import Isolating
@@ -196,7 +196,7 @@ class Client(
         """Save the outputs, or those at and below `paths`, in the folder `to` (`job-ID` by default)."""
         from gpuyard._download import download, select
 
-        outputs = select(self.outputs(job_id), [paths] if isinstance(paths, str) else paths, job_id)
+        outputs = select(self._unexpired_outputs(job_id), [paths] if isinstance(paths, str) else paths, job_id)
         return download(self._api, job_id, outputs, Path(f"job-{job_id}" if to is None else to), force=force)
 
     def nodes(self) -> list[Node]:
@@ -233,6 +233,14 @@ class Client(
         if "state" not in reply:
             raise self._api.not_gpuyard()
         return load(Job, reply)
+
+    def _unexpired_outputs(self, job_id: int) -> list[Output]:
+        if outputs := self.outputs(job_id):
+            return outputs
+        if expired_at := self.job(job_id).raw.get("retention", {}).get("outputs", {}).get("expired_at"):
+            detail = f"The outputs of job {job_id} expired on {expired_at[:10]}, under the pool's retention policy."
+            raise NotFoundError(detail, code="expired")
+        return []
 
     def _log_pages(self, job_id: int, *, follow: bool, after: int, **only: Any) -> Iterator[Any]:
         only |= {"errors": "true" if only.get("errors") else None}

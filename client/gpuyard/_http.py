@@ -170,7 +170,7 @@ class Api:
                     f"{self.url} does not accept the token: it is wrong, revoked or expired. "
                     "Run `gpuyard login`, or set GPUYARD_TOKEN to one from the portal's Tokens page."
                 )
-            kinds: dict[int, type[GPUyardError]] = {401: AuthenticationError, 404: NotFoundError}
+            kinds: dict[int, type[GPUyardError]] = {401: AuthenticationError, 404: NotFoundError, 410: NotFoundError}
             kind = UnavailableError if may_pass else kinds.get(status, ApiError)
             return kind(detail, code=code, status=status, errors=problem.get("errors") or ())
         # The rest come from a proxy, or from some other server.

@@ -19,7 +19,7 @@ def download(job_id: int, paths: tuple[str, ...], to: str | None, force: bool, o
     """Save a job's outputs, or only the files and folders named."""
     client = _options.connect()
     if only_list:
-        outputs = select(client.outputs(job_id), paths, job_id)
+        outputs = select(client._unexpired_outputs(job_id), paths, job_id)
         if as_json:
             print_json([output.raw for output in outputs])
         else:

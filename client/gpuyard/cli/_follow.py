@@ -105,6 +105,8 @@ def report_end(client: Client, job: Job) -> None:
     if outputs := client.outputs(job.id):
         total = size(sum(output.size for output in outputs))
         note(f"Download {count(len(outputs), 'output')} ({total}) with: gpuyard download {job.id}")
+        if kept := _words.expiry(job, "outputs"):
+            note(f"They are {kept}.")
 
 
 def _attach(client: Client, job: Job, *, as_json: bool) -> NoReturn:

@@ -164,5 +164,7 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("Ceiling", None if job.ceiling is None else _words.money(job.ceiling, job.currency)),
         ("Open", f"{job.url}open/" if job.service_url and not job.ended else None),
         ("Address", None if job.ended or spec.get("scenario") == "notebook" else job.service_url),
+        *((part.capitalize(), _words.expiry(job, part)) for part in ("log", "outputs", "upload")),
+        ("Record", _words.expiry(job, "job")),
         ("Page", job.url),
     ]

@@ -93,3 +93,12 @@ def resources(job: Job | Reservation) -> str:
 
 def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def expiry(job: Job, part: str) -> str | None:
+    """Of its log, outputs or upload, or of the job itself. An older server says nothing of it."""
+    dates = job.raw.get("retention", {}).get(part, {})
+    for key, words in (("expired_at", "expired on"), ("expires_at", "kept until")):
+        if dates.get(key):
+            return f"{words} {datetime.fromisoformat(dates[key].replace('Z', '+00:00')).astimezone():%Y-%m-%d}"
+    return None
