@@ -36,15 +36,8 @@ class Scene:
 
 
 def _heartbeat_age(pool, part):
-    query = "SELECT extract(epoch FROM now() - max(at)) FROM scheduler_heartbeat WHERE name = %s"
+    query = "SELECT extract(epoch FROM now() - at) FROM scheduler_heartbeat WHERE name = %s"
     return pool.sql(query, part)[0][0]
-
-
-def _await_heartbeats(pool):
-    """Until a tick and a round of metering have passed, which takes beat, Redis and both workers."""
-    query = "SELECT count(*) FROM scheduler_heartbeat WHERE name IN ('scheduler', 'metering') AND at > to_timestamp(%s)"
-    since = time.time()
-    until(lambda: pool.sql(query, since) == [(2,)], "ticks and metering to go on")
 
 
 def _fails(action, error):
@@ -52,6 +45,8 @@ def _fails(action, error):
         action()
     except error:
         return True
+    except (redis.RedisError, requests.RequestException):
+        pass  # It fails in another way, as a process does that is still dying.
     return False
 
 
@@ -73,8 +68,8 @@ def kill_web(scene):
 def _kill_worker(pool, name, part, silent_s):
     with pool.without(name):
         yield
-        until(lambda: (_heartbeat_age(pool, part) or 0) > silent_s, f"{part} to stand still")
-    _await_heartbeats(pool)
+        until(lambda: _heartbeat_age(pool, part) > silent_s, f"{part} to stand still")
+    pool.await_heartbeats()
     return f"The {part} heartbeat stood still for over {silent_s} s."
 
 
@@ -103,7 +98,7 @@ def _end_postgres(scene, how):
         scene.let_print(4)
         scene.end_sentinel()
     until(lambda: pool.sql(started) != before, "PostgreSQL to be back")
-    _await_heartbeats(pool)
+    pool.await_heartbeats()
     return f"The API answered {status}, and a job ended meanwhile."
 
 
@@ -125,17 +120,17 @@ def flush_redis(scene):
         keys, _ = client.pipeline().dbsize().flushall().execute()
         assert not client.exists("drill")
     yield
-    _await_heartbeats(scene.pool)
+    scene.pool.await_heartbeats()
     return f"{keys} keys were wiped."
 
 
 def stop_redis(scene):
     pool = scene.pool
     with pool.without("redis"), _redis(pool) as client:
-        assert _fails(client.ping, redis.ConnectionError)
+        until(lambda: _fails(client.ping, redis.ConnectionError), "Redis to be away")
         yield
         scene.end_sentinel()
-    _await_heartbeats(pool)
+    pool.await_heartbeats()
     return "Redis refused connections, and came back empty."
 
 
@@ -149,7 +144,7 @@ def freeze_redis(scene):
         scene.let_print(12)
     finally:
         server.resume()
-    _await_heartbeats(scene.pool)
+    scene.pool.await_heartbeats()
     return "Redis took connections, and answered none."
 
 

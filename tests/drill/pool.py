@@ -4,6 +4,7 @@ import signal
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
+import psutil
 import psycopg
 import requests
 
@@ -54,6 +55,11 @@ class Pool(Cluster):
         reply.raise_for_status()
         return reply.json()
 
+    def await_heartbeats(self):
+        """Until a tick and a round of metering have passed, which takes beat, Redis and both workers."""
+        query, since = "SELECT name FROM scheduler_heartbeat WHERE at > to_timestamp(%s)", time.time()
+        until(lambda: {("scheduler",), ("metering",)} <= set(self.sql(query, since)), "ticks and metering to go on")
+
     def node_state(self, host):
         return self.get(f"nodes/{host.name}")["state"]
 
@@ -67,6 +73,7 @@ class Pool(Cluster):
         victim = until(lambda: self.children().get(name), f"{name} to run")
         self.process.send_signal(signal.SIGSTOP)
         try:
+            until(lambda: psutil.Process(self.process.pid).status() == "stopped", "the supervisor to stand still")
             victim.send_signal(how)
             until(lambda: not victim.is_running() or victim.status() == "zombie", f"{name} to end")
             yield victim
@@ -95,6 +102,7 @@ def open_pool(host_count):
             pool.api("POST", f"projects/{project}/volumes", {"name": "witness", "storage": "shared"})
         for name in pool.hosts:
             pool.wait_for_node(name)
+        pool.await_heartbeats()
         try:
             yield pool
         finally:

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from agents.protocol import Action, Ending, Phase
+from agents.protocol import Action, Ending
 from tests.agents.rig import Agent, SmallServer, until
 from tests.drill.host_parts import DAY_S, Disk, SkewedClock
 from tests.support.docker_host import DockerHost
@@ -58,7 +58,6 @@ def test_a_full_disk_costs_no_line_and_no_restart_of_the_agent_runs_a_job_again(
 def test_a_job_that_meets_a_full_disk_is_given_back_and_not_failed(yard):
     until(lambda: not any(yard.agent.state.glob("members/*")) and not any(yard.agent.state.glob("trash/*")))
     with yard.disk.full():
-        until(lambda: yard.disk.top_up() or "nearly full" in yard.agent.output())
         report = yard.submit("true").ended()
     assert (report.ending, report.detail) == (Ending.VANISHED, "It could not start, because its node's disk was full.")
 
@@ -70,7 +69,8 @@ def test_a_step_of_the_clock_moves_no_deadline_and_no_end(yard, shift_s):
         yard.submit("echo ready; sleep 3600", time_left_s=3600),
     )
     limited = yard.submit("sleep 3600", time_left_s=5)
-    ends.printed("ready"), stays.printed("ready")
+    for job in (ends, stays):
+        job.printed("ready")
     yard.clock.shift(shift_s)
     try:
         yard.agent.kill()
@@ -81,7 +81,7 @@ def test_a_step_of_the_clock_moves_no_deadline_and_no_end(yard, shift_s):
         yard.agent.start()
         assert 1 <= ends.ended().ended_ago_s <= time.monotonic() - before
         assert limited.ended().ending is Ending.TIME_LIMIT
-        assert stays.phase is Phase.RUNNING
+        assert stays.report.ending is None
         stays.action = Action.STOP
         assert stays.ended().ending is Ending.STOPPED
         assert yard.clock.wrong_readings()
