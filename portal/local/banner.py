@@ -11,6 +11,7 @@ from portal.local.certificates import Certificates
 from portal.local.data_folder import DataFolder
 from portal.local.handover import BootstrapReply
 from projects.authority import fingerprint
+from projects.wording import counted
 
 
 def compose(
@@ -25,6 +26,7 @@ def compose(
 ) -> str:
     reset = f"GPUYARD_DATA_DIR={_typed(data.path)} {_command('gpuyard-server')} changepassword {reply.username}"
     others = ", ".join(reply.demo_users)
+    simulated = f"{counted(simulated_nodes, 'node')}, only for jobs that say `simulate`"
     facts = {
         "Address": address.public_url,
         "User": reply.username,
@@ -33,7 +35,7 @@ def compose(
         **(_tls_facts(certificates) if certificates else {}),
         "Gateway": gateway or "none, so there are no services or notebooks. See the message above",
         "This host": f"{_hardware(host)}; {host.runtime} runtime",
-        "Simulated": f"{_count(simulated_nodes, 'node')}, only for jobs that say `simulate`" if simulated_nodes else "",
+        "Simulated": simulated if simulated_nodes else "",
         "Logs": _typed(data / "logs"),
     }
     lines = ["", "GPUyard is ready.", ""]
@@ -75,10 +77,6 @@ def _tls_facts(certificates: Certificates) -> dict[str, str]:
 def _hardware(host: Inventory) -> str:
     gpus = [f"{count} x {model}" for model, count in Counter(gpu.model for gpu in host.gpus).items()]
     return ", ".join([f"{host.cpu_milli / 1000:g} CPUs", f"{host.memory_mib / 1024:.0f} GiB", *(gpus or ["no GPU"])])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _command(name: str) -> str:

@@ -1,20 +1,15 @@
 """Sending waits on other people's servers, so it has threads of its own and never holds up metering."""
 
-import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from django.db import connection
-
 from portal.sign_on.standing import ask_provider_again, due_identities
+from portal.workers.aside import work_alone
 from projects import changes
 from projects.notices.mail import send_mail_that_is_due
 from projects.webhooks.outbox import send_due, webhooks_with_work
-from scheduler.control.lock import lock_named, only_one
-
-log = logging.getLogger(__name__)
 
 _senders = ThreadPoolExecutor(8, thread_name_prefix="outbox")
 _under_way: set[str] = set()
@@ -50,12 +45,7 @@ def start_once(name: str, work: Callable[[], None], threads: ThreadPoolExecutor 
 
 def _run(name: str, work: Callable[[], None]) -> None:
     try:
-        with only_one(lock_named(name)) as admitted:  # Another process may be at it.
-            if admitted:
-                work()
-    except Exception:
-        log.exception("The work for %s failed, and will be tried again", name)
+        work_alone(name, work)
     finally:
-        connection.close()
         with _lock:
             _under_way.discard(name)

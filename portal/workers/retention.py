@@ -5,10 +5,8 @@ import threading
 import time
 from collections import Counter
 
-from django.db import connection
-
 from portal.retention.sweep import sweep
-from scheduler.control.lock import lock_named, only_one
+from portal.workers.aside import work_alone
 from scheduler.jobs.discarding import remove_discarded
 from scheduler.jobs.expiry import periods
 
@@ -37,11 +35,6 @@ def apply_retention(rest_per_s: float = 0) -> None:
 
 def _run() -> None:
     try:
-        with only_one(lock_named("retention")) as admitted:  # Another worker may be at it.
-            if admitted:
-                apply_retention(_REST_PER_S)
-    except Exception:
-        log.exception("Retention failed, and will be tried again")
+        work_alone("retention", lambda: apply_retention(_REST_PER_S))
     finally:
         _under_way.release()
-        connection.close()

@@ -1,15 +1,10 @@
 """Measuring or erasing a volume waits on a host's storage, so it has threads of its own and holds up no other chore."""
 
-import logging
 import threading
 from collections import defaultdict
 
-from django.db import connection
-
-from scheduler.control.lock import lock_named, only_one
+from portal.workers.aside import work_alone
 from scheduler.volumes.visits import visit, volumes_due
-
-log = logging.getLogger(__name__)
 
 AT_ONCE = 8  # for each storage, so that one that hangs suspends no quota on another
 
@@ -27,13 +22,6 @@ def start_visits() -> None:
 def _run(volume_id: int, turn: threading.Semaphore) -> None:
     try:
         with turn:
-            try:
-                with only_one(lock_named(f"volume {volume_id}")) as admitted:  # Another worker may be at it.
-                    if admitted:
-                        visit(volume_id)
-            finally:
-                connection.close()
-    except Exception:
-        log.exception("The visit to volume %s failed, and will be tried again", volume_id)
+            work_alone(f"volume {volume_id}", lambda: visit(volume_id))
     finally:
         _under_way.discard(volume_id)
