@@ -25,6 +25,7 @@ _CHUNKS_AT_ONCE = 200
 _DROPPED = "Some output is missing here"
 
 # A log that has reached its cap stores less than its members sent, and a service's forgets its old replicas.
+# One that has expired no longer says whether it had reached its cap.
 OF_JOBS = (
     Rule(
         BROKEN,
@@ -57,7 +58,8 @@ OF_JOBS = (
             WHERE job_id = ANY(%(jobs)s) GROUP BY job_id
         ) members ON members.job_id = j.id
         WHERE j.id = ANY(%(jobs)s) AND (
-            l.job_id IS NULL OR NOT j.is_service AND NOT l.capped AND l.last_seq <> coalesce(sent + notes, 0)
+            l.job_id IS NULL OR NOT j.is_service AND NOT l.capped AND j.log_expired_at IS NULL
+            AND l.last_seq <> coalesce(sent + notes, 0)
         )
         """,
     ),

@@ -13,9 +13,11 @@ from django.core.management import CommandError, call_command
 from django.db import InternalError, connection
 from django.utils import timezone
 
+from portal.retention.sweep import sweep
 from portal.verifying import hosts, rules, verdict
 from scheduler.control.metering import meter_running_jobs
 from scheduler.control.tick import tick
+from scheduler.jobs.expiry import Part
 from scheduler.jobs.logs import archive_logs
 from scheduler.jobs.models import Job, LogChunk, Member
 from scheduler.jobs.remains import DeletedJob
@@ -252,6 +254,19 @@ def test_a_job_that_retention_has_deleted_is_not_missed(pool):
     job = Job.objects.get(pk=pool.done)
     DeletedJob.objects.create(id=job.pk, project=job.project, state=job.state, cost=job.cost, ended_at=job.ended_at)
     job.delete()
+    assert found() == set()
+
+
+def test_a_capped_log_that_has_expired_is_not_broken(clock, api, host, settings):
+    settings.GPUYARD_MAX_LOG_LINES = 2
+    job_id = api.owner.submit()
+    host.start(job_id)
+    assert host.print(job_id, *"abcde").json()["capped"]
+    host.finish(job_id, 0)
+    tick()
+    clock.advance(2 * 86_400)
+    list(sweep({Part.LOG: 1}, delete=True))
+    assert Job.objects.get(pk=job_id).log_expired_at
     assert found() == set()
 
 
