@@ -8,7 +8,7 @@ from typing import Any
 
 from agents.door.members import Reachable
 from agents.errors import CannotEnter
-from agents.protocol import FRAME_HEAD, Channel, Notice, SessionRequest, Size, frame
+from agents.protocol import FRAME_HEAD, MAX_FRAME_BYTES, Channel, Notice, SessionRequest, Size, frame
 from agents.runtimes.driver import Visit
 
 BLOCK_BYTES = 2**16
@@ -23,6 +23,8 @@ class _Frames:
 
     async def receive(self) -> tuple[int, bytes]:
         channel, length = FRAME_HEAD.unpack(await self._reader.readexactly(FRAME_HEAD.size))
+        if length > MAX_FRAME_BYTES:
+            raise ConnectionError("The frame is too long.")
         return channel, await self._reader.readexactly(length)
 
     async def send(self, channel: int, data: bytes) -> None:

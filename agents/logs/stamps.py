@@ -8,7 +8,7 @@ def parse_time_ns(stamp: str) -> int:
     """Reads RFC 3339, whose nanoseconds `datetime` would cut off. A kubelet may give its own time zone."""
     whole, zone = stamp[:19], stamp[19:].lstrip(".0123456789")
     fraction = stamp[20 : len(stamp) - len(zone)]
-    return _unix_seconds(whole + zone) * 10**9 + int(fraction.ljust(9, "0"))
+    return _unix_seconds(whole + zone) * 10**9 + int(fraction[:9].ljust(9, "0"))
 
 
 @lru_cache(maxsize=64)

@@ -102,7 +102,7 @@ class Array:
 
 def parse_array(value: object) -> Array:
     """`1-100`, `1,5,9`, `0-90:10` for a step, and `%10` at the end for at most ten at a time."""
-    text = re.sub(r"\s*([-,:%])\s*", r"\1", str(value).strip()[:100_000])
+    text = re.sub(r" ?([-,:%]) ?", r"\1", " ".join(str(value).split()))
     unreadable = ValueError(f"{quoted(value)} is not an array. Write it like 1-100, 1,5,9 or 1-100%10.")
     ranges, percent, parallel = text.partition("%")
     if percent and not re.fullmatch(r"[1-9][0-9]{0,5}", parallel):
