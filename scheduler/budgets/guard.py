@@ -17,7 +17,7 @@ class Purse:
     """The hard budgets over some projects, locked until the transaction ends. Every hold is taken from one."""
 
     def __init__(self, projects: Iterable[int]) -> None:
-        budgets = _locked_hard_budgets(list(projects))
+        budgets = hard_budgets_over(list(projects), lock=True)
         self._left = {balance: balance.headroom for balance in balances(budgets)}
         covered = projects_under(budgets)
         self._over: dict[int, list[Balance]] = {}
