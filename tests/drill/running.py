@@ -2,6 +2,7 @@
 
 import json
 import random
+import threading
 import time
 from collections import Counter
 from contextlib import closing
@@ -9,13 +10,14 @@ from dataclasses import dataclass, field
 
 from tests.drill import faults
 from tests.drill.judging import Accounts, judge, overbilled_s
-from tests.drill.pool import PROJECTS, open_pool, until
+from tests.drill.pool import PATIENCE_S, PROJECTS, open_pool, until
 from tests.drill.testimony import Sentinel, read_runs
 from tests.drill.work import User, mixed_orders, order_of
 
 EVERY_FAULT = (*faults.OF_THE_SERVER, *faults.OF_A_HOST)
 _UNFINISHED = "jobs?state=queued,starting,running,stopping"
 _ROUND_S = 6
+_CHECK_EVERY_S = 20
 
 
 @dataclass
@@ -40,6 +42,9 @@ def run_drill(*, seed, jobs, doubles=0, hosts=3, only=(), say=print):
     orders = mixed_orders(dice, jobs)
     with open_pool(hosts) as pool:
         user, began = User(pool), time.monotonic()
+        over = threading.Event()
+        checker = threading.Thread(target=_keep_checking, args=[pool, outcome, over], daemon=True)
+        checker.start()
         try:
             for number, own_faults in enumerate(rounds):
                 scene = _set_scene(pool, user)
@@ -54,12 +59,25 @@ def run_drill(*, seed, jobs, doubles=0, hosts=3, only=(), say=print):
                 lambda: f"the end of {[(it['id'], it['state'], it['message']) for it in pool.all(_UNFINISHED)]}",
             )
             outcome.figures["seconds"] = round(time.monotonic() - began)
+            over.set()
             _give_verdict(pool, user, outcome)
         finally:
+            over.set()
+            checker.join()
             user.leave()
         if outcome.wrongs:
             say(pool.logs())
     return outcome
+
+
+def _keep_checking(pool, outcome, over):
+    """Amid work and faults, the check may fail to reach the database, but must raise no alarm."""
+    name = "checks that passed meanwhile"
+    while not over.wait(_CHECK_EVERY_S):
+        checked = pool.manage("verify_pool", timeout=PATIENCE_S)
+        outcome.figures[name] = outcome.figures.get(name, 0) + (checked.returncode == 0)
+        if checked.stdout and checked.returncode:
+            outcome.wrongs.append(f"verify_pool, while the drill ran: {checked.stdout}")
 
 
 def _set_scene(pool, user):
@@ -104,7 +122,7 @@ def _give_verdict(pool, user, outcome):
     outcome.evidence = (user.orders, runs, accounts)
     outcome.wrongs += judge(*outcome.evidence)
 
-    checked = pool.manage("verify_pool", "--json", "--idle")
+    checked = pool.manage("verify_pool", "--json", "--idle", timeout=PATIENCE_S)
     if checked.returncode:
         outcome.wrongs.append(f"verify_pool exited with {checked.returncode}: {checked.stdout}{checked.stderr}")
     else:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -157,6 +158,19 @@ def test_a_gpu_that_was_held_twice_long_ago_is_found_with_its_jobs(pool):
     assert status == 1
     assert f"200% of it was claimed, by the jobs {', '.join(sorted([str(pool.done), str(pool.live)]))}." in printed
     assert "What to do: If the control plane has several machines, compare their clocks." in printed
+
+
+def test_the_manuals_repairs_release_what_is_left_over(pool, host):
+    host.finish(pool.live)
+    meddle(f"UPDATE scheduler_claim SET released_at = NULL WHERE member_id IN {MEMBERS}", job=pool.live)
+    meddle(f"UPDATE scheduler_member SET released = false WHERE id IN {MEMBERS}", job=pool.live)
+    meddle("UPDATE scheduler_device SET claimed_milli = 1000 - index")
+    assert {code for code, _ in found()} == {"claim_left_over", "gpu_miscounted"}
+    manual = (Path(__file__).parents[2] / "docs/faults.md").read_text()
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL session_replication_role = origin")
+        cursor.execute(re.search("```sql(.*?)```", manual, re.DOTALL)[1])
+    assert found() == set()
 
 
 def test_a_gpu_whose_count_is_not_its_claims_is_found(pool):
