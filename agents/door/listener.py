@@ -6,6 +6,7 @@ port that the member serves, SESSION_NAME for a command or another port, or FILE
 
 import asyncio
 import logging
+import os
 import resource
 import socket
 import ssl
@@ -24,6 +25,7 @@ from agents.door.members import Reachable
 from agents.door.sessions import BLOCK_BYTES, CONNECT_S, serve_session
 from agents.door.stays import Stay, Stays
 from agents.errors import AgentError
+from agents.files.memory import MEMORY
 from agents.protocol import DOOR_PORT, FILES_NAME, SESSION_NAME, Door, DoorKeys
 from agents.volumes.keeper import Keeper
 
@@ -68,7 +70,8 @@ class Listener:
         return Door(address=address, port=port, keys_id=self._keys_id, stays=self.stays.stamps())
 
     def take_keys(self, keys: DoorKeys) -> None:
-        with tempfile.TemporaryFile("w", dir=self._state) as file:
+        # Not on the disk if that can be helped: while it is full, no sync would get as far as its orders.
+        with tempfile.TemporaryFile("w", dir=MEMORY if os.access(MEMORY, os.W_OK) else self._state) as file:
             print(keys.certificate, keys.key, sep="", file=file, flush=True)
             self._context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         self._context.load_verify_locations(cadata=keys.authority)

@@ -1,8 +1,9 @@
 """The drill's pool: a stack, and hosts with stand-in GPUs, a clock that can be wrong and a disk that can fill."""
 
+import io
 import signal
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 
 import psutil
 import psycopg
@@ -40,6 +41,10 @@ class DrillHost(Host):
         self.clock = SkewedClock(pool.folder / f"{self.name}.clock")
         gpus = stand_in_gpus(pool.folder / f"{self.name}.gpus", GPUS_PER_HOST)
         self.agent.environment |= gpus | self.clock.environment
+
+    def stop_agent(self):
+        with redirect_stdout(io.StringIO()):  # Its messages are among the stack's logs.
+            self.agent.__exit__()
 
     def job_containers(self):
         return self.engine.api.containers(all=True, filters={"label": "gpuyard.job"})
@@ -93,7 +98,8 @@ def open_pool(host_count):
             host = DrillHost(pool, number, engine)
             pool.hosts[host.name] = host
             held.enter_context(host.disk)
-            held.enter_context(host.agent)
+            host.agent.start()
+            held.callback(host.stop_agent)
             image = busybox_image(engine)
         pool.api("POST", "projects", {"slug": "budgeted"})
         pool.api("PUT", "projects/budgeted/budget", {"amount": "60", "hard": True})

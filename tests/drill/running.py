@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import threading
 import time
 from collections import Counter
@@ -18,6 +19,10 @@ EVERY_FAULT = (*faults.OF_THE_SERVER, *faults.OF_A_HOST)
 _UNFINISHED = "jobs?state=queued,starting,running,stopping"
 _ROUND_S = 6
 _CHECK_EVERY_S = 20
+# What is retried until it works, and so would show nowhere else.
+_BUGS = re.compile(
+    r"The sync of \S+ failed|Cannot reconcile member|Exception in thread .*|deadlock detected|IllegalMove"
+)
 
 
 @dataclass
@@ -116,6 +121,9 @@ def _give_verdict(pool, user, outcome):
         until(lambda host=host: not host.job_containers(), lambda host=host: f"{host.job_containers()} to go")
     if float(held := pool.get("projects/budgeted/budget")["held"]):
         outcome.wrongs.append(f"The budget still holds {held}.")
+
+    for log in sorted((pool.data / "logs").glob("*.log")):
+        outcome.wrongs += [f"{log.name}: {line}" for line in set(_BUGS.findall(log.read_text(errors="replace")))]
 
     runs = [run for project in PROJECTS for run in read_runs(pool.witnesses(project))]
     accounts = Accounts(pool)
