@@ -62,7 +62,9 @@ class Rules:
 def _read(file: Path, depth: int) -> tuple[Rule, ...]:
     if not file.is_file():
         return ()
-    lines = re.split(r"\r?\n", decode(file.read_bytes(), "surrogateescape"))
+    text = decode(file.read_bytes(), "surrogateescape")
+    # Git would find no rule in a file with old Mac line ends, and all that it lists would be uploaded.
+    lines = re.split(r"\r?\n" if "\n" in text else r"\r", text)
     return tuple(rule for line in lines if (rule := _parse(line, depth)))
 
 

@@ -132,7 +132,12 @@ class JobSerializer(serializers.ModelSerializer[Job]):
 
     @extend_schema_field(RetentionSerializer)
     def get_retention(self, job: Job) -> dict[str, Any]:
-        return {part: expiry._asdict() for part, expiry in expiries_of(job).items()}
+        # Five nested serializers for each job would slow every submission and list.
+        shown = self.fields["ended_at"].to_representation
+        return {
+            part: {"kept_days": days, "expires_at": shown(expires_at), "expired_at": shown(expired_at)}
+            for part, (days, expires_at, expired_at) in expiries_of(job).items()
+        }
 
     def get_tasks(self, job: Job) -> dict[str, int]:
         return dict(self.context.get("task_counts", {}).get(job.pk) or task_counts(job))

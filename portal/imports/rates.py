@@ -28,6 +28,7 @@ COLUMNS = {
     "effective_until": Column("moment", ("until", "valid until", "end", "end date")),
 }
 _METERS = {name: name for name in Meter.values} | {"memory": Meter.RAM.value, "network": Meter.EGRESS.value}
+_SUMS = ("total", "totals", "subtotal", "grand total", "sum", "summe", "gesamt", "average")
 _PREEMPTIBLE = {
     **dict.fromkeys(("yes", "y", "true", "1", "x", "ja", "wahr", "oui", "vrai"), True),
     **dict.fromkeys(("no", "n", "false", "0", "nein", "falsch", "non", "faux"), False),
@@ -68,6 +69,8 @@ def import_rates(actor: Actor, preview: Preview, apply: bool) -> None:
 def _rate(given: Mapping[str, Any], queues: Sequence[str], clusters: Sequence[str], now: datetime) -> Rate:
     meter, model, queue, kind = (given.get(name) or "" for name in ("meter", "gpu_model", "queue", "preemptible"))
     meter = meter.lower() or (Meter.GPU if model else "")
+    if model.casefold().rstrip(":") in _SUMS:
+        raise Invalid("This row is a sum, and not a rate. Delete it.", field="gpu_model")
     if meter not in _METERS:
         raise Invalid(f"{quoted(meter)} is not a meter. {suggest(meter, Meter.values)}", field="meter")
     if queue and queue.lower() not in queues:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
-from django.db.models import Q
+from django.db.models import BigIntegerField, Q
 from django.db.models.functions import Coalesce
 
 from marketplace.catalogue.models import JobTemplate
@@ -19,7 +19,7 @@ def is_recent(cutoff: datetime, job: str = "") -> Q:
 
 def needed_among(job_ids: Collection[int], cutoff: datetime) -> set[int]:
     """An array and its retries show as one, so they stay while any of them must."""
-    with_first = Job.objects.annotate(first=Coalesce("retry_of", "id"))
+    with_first = Job.objects.annotate(first=Coalesce("retry_of", "id", output_field=BigIntegerField()))
     firsts = set(with_first.filter(pk__in=job_ids).values_list("first", flat=True))
     first_of = dict(with_first.filter(Q(pk__in=firsts) | Q(retry_of__in=firsts)).values_list("id", "first"))
     held = {first_of[job_id] for job_id in _held(list(first_of), cutoff) if job_id in first_of}

@@ -81,7 +81,7 @@ def _light_batches(rule: Rule, ids: Collection[Any]) -> Iterator[list[Item]]:
 def _delete(part: Part, items: list[Item], cutoff: datetime, days: int) -> list[Item]:
     rule = RULES[part]
     old = rule.old(cutoff).filter(pk__in=[item.id for item in items]).values_list("pk", flat=True)
-    locked = list(old.select_for_update(skip_locked=True, of=["self"]))
+    locked = list(old.select_for_update(skip_locked=True))
     # Asked again under the lock, as a job may have come to need one, or another sweep have taken it.
     ids = set(old.filter(pk__in=locked)) - rule.needed(locked, cutoff)
     if ids:
