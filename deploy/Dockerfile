@@ -10,8 +10,9 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheels .
 FROM $BASE
 # Celery needs the system's time zones, which the smallest images lack.
 RUN python -c 'import zoneinfo; zoneinfo.ZoneInfo("UTC")' \
-    && groupadd --gid 65532 gpuyard \
-    && useradd --no-log-init --uid 65532 --gid 65532 --home-dir /var/lib/gpuyard --create-home gpuyard
+    && echo gpuyard:x:65532: >>/etc/group \
+    && echo gpuyard:x:65532:65532::/var/lib/gpuyard:/usr/sbin/nologin >>/etc/passwd \
+    && install -d -m 700 -o gpuyard -g gpuyard /var/lib/gpuyard
 COPY requirements.txt /tmp/install/
 RUN pip install --no-cache-dir --requirement /tmp/install/requirements.txt
 COPY --from=build /wheels /tmp/install
