@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from rest_framework.exceptions import NotAuthenticated
@@ -35,6 +36,8 @@ class View(GenericAPIView[Any]):
     _allowance: Allowance | None = None
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        if not self.streams_body and settings.SESSION_COOKIE_NAME in request.COOKIES:
+            request.body  # noqa: B018 - A session's CSRF check would use the body up, and with no limit on its size.
         if request.successful_authenticator is None:
             raise NotAuthenticated
         self.actor = request.auth if isinstance(request.auth, Actor) else session_actor(request)
