@@ -109,6 +109,6 @@ class View(GenericAPIView[Any]):
 
 def content_length(request: HttpRequest) -> int:
     length = request.META.get("CONTENT_LENGTH") or "0"
-    if "Transfer-Encoding" in request.headers or not length.isdecimal():
+    if "Transfer-Encoding" in request.headers or not (length.isdecimal() and len(length) < 19):
         raise Invalid("Send the body with a Content-Length, not in chunks.")
     return int(length)
