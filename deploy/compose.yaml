@@ -19,7 +19,7 @@ x-gpuyard: &gpuyard
   init: true
   read_only: true
   tmpfs: [/tmp]
-  ulimits: {nofile: 65536}
+  ulimits: {nofile: "${OPEN_FILES:-65536}"}
   env_file: ${GPUYARD_ETC:-/etc/gpuyard}/gpuyard.env
   volumes:
     - ${GPUYARD_ETC:-/etc/gpuyard}/portal:/etc/gpuyard/portal:ro
@@ -113,7 +113,7 @@ services:
     image: ${REDIS_IMAGE:-redis:8}
     user: redis
     command: [redis-server, /etc/gpuyard/redis/redis.conf]
-    ulimits: {nofile: 65536}
+    ulimits: {nofile: "${OPEN_FILES:-65536}"}
     volumes:
       - ${GPUYARD_ETC:-/etc/gpuyard}/redis:/etc/gpuyard/redis:ro
 

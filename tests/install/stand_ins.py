@@ -5,6 +5,7 @@ They hold the real programs, with the users, folders and variables that the publ
 
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,8 @@ def add_base(engine, name, scratch):
     if subprocess.run([*pip, "--version"], capture_output=True).returncode:
         pip = [shutil.which("pip") or "pip3"]
     wanted = ["--python-version", "3.11", "--only-binary", ":all:", "-r", ROOT / "requirements.txt", "hatchling"]
+    # pip judges markers by its own Python, and Debian's is old enough to need this.
+    wanted += re.findall(r"^async-timeout==\S+", (ROOT / "requirements.txt").read_text(), re.MULTILINE)
     images.run(*pip, "download", "--dest", wheels, *wanted)
     with tarfile.open(scratch / "base.tar", "w") as base, tarfile.open(images._pytorch_archive()) as debian:
         for entry in debian:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 import shutil
 import tempfile
 from pathlib import Path
@@ -32,6 +33,7 @@ class Server:
             "DOCKER_CONFIG": str(folder / "docker"),
             "GPUYARD_ETC": str(folder / "etc"),
             "GPUYARD_VAR": str(folder / "var"),
+            "OPEN_FILES": str(min(65536, resource.getrlimit(resource.RLIMIT_NOFILE)[1])),
             "COMPOSE_DISABLE_ENV_FILE": "1",
         }
 
