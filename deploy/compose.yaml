@@ -18,12 +18,12 @@ x-gpuyard: &gpuyard
   pull_policy: never # It is built here. A registry's image of that name is a stranger's.
   init: true
   read_only: true
-  tmpfs: [/tmp]
   ulimits: {nofile: "${OPEN_FILES:-65536}"}
   env_file: ${GPUYARD_ETC:-/etc/gpuyard}/gpuyard.env
   volumes:
     - ${GPUYARD_ETC:-/etc/gpuyard}/portal:/etc/gpuyard/portal:ro
     - ${GPUYARD_VAR:-/var/lib/gpuyard}:/var/lib/gpuyard
+    - /tmp # On disk, since uploads and outputs pass through it.
 
 x-role: &role
   <<: *gpuyard

@@ -25,7 +25,7 @@ from tests.support.stand_in_gpus import stand_in_gpus
 # Each rank serves its name, and fetches the next one's over the job's own network.
 RING = """
 mkdir www; echo "rank $GPUYARD_NODE_RANK" >www/index.html; httpd -p 7000 -h www
-until wget -q -T 5 -O - http://198.18.0.$(( (GPUYARD_NODE_RANK + 1) % 3 + 1 )):7000 2>/dev/null; do sleep 1; done
+until timeout 10 wget -q -O - http://198.18.0.$(( (GPUYARD_NODE_RANK + 1) % 3 + 1 )):7000 2>/dev/null; do sleep 1; done
 until [ -e /tmp/done ]; do sleep 0.2; done
 """
 
