@@ -45,7 +45,7 @@ from scheduler.jobs.needs import encode_needs
 from scheduler.jobs.spec import parse_spec
 from scheduler.sharing.models import Quota
 
-_SPARE = 1.02  # The queue begins this much longer, as its first jobs take the GPUs that are left.
+_SPARE = 1.01
 _Row = TypeVar("_Row", bound=Model)
 _Placed = tuple[Work, Node, list[Device]]
 

@@ -117,7 +117,7 @@ class Watch:
             "sync_gap_s": _spread([b - a for times in heard for a, b in pairwise(times) if began <= b <= ended]),
             "submit_s": _spread([took for route, _, took in replies if route == "jobs"]),
             "quote_s": _spread([took for route, _, took in replies if route == "quotes"]),
-            "statuses": Counter(str(status) for _, status, _ in replies),
+            "statuses": dict(Counter(str(status) for _, status, _ in replies)),
             "nodes_lost": lost,
             "books": {"members": members, "claimed": str(claimed or 0), "charged": str(charged or 0)},
             "restarted": [name for name, it in now.items() if it.pid != self._processes[name].pid],

@@ -2,6 +2,8 @@
 
 import os
 import re
+import sys
+from functools import partial
 from typing import Any
 
 import django
@@ -17,6 +19,7 @@ from django.urls import get_resolver  # noqa: E402
 from agents.protocol import URL_PREFIX  # noqa: E402
 from portal.config.proxies import believing  # noqa: E402
 from portal.config.request_ids import identify_sockets  # noqa: E402
+from portal.config.small_requests import is_small, serve_whole  # noqa: E402
 from portal.config.stalls import serve_unless_stalled  # noqa: E402
 from portal.config.startup import begin_heartbeat, require_keys, require_ledger_s_currency, settle_memory  # noqa: E402
 from portal.identity.origins import own_pages_only  # noqa: E402
@@ -36,14 +39,17 @@ _syncs, _gate, _agents_transfers, _transfers, _volumes, _sign_on, _everything_el
 )
 _sockets = identify_sockets(own_pages_only(sockets))
 settle_memory()
+sys.setswitchinterval(0.001)  # Behind a page or a quote that computes, a sync waits this long after each statement.
 join("web")
-begin_heartbeat()
+begin_heartbeat(_syncs.executor)
 begin_watchdog()
 
 
 async def _dispatch(scope: Any, receive: Any, send: Any) -> None:
     if scope["type"] == "websocket":
         await _sockets(scope, receive, send)
+    elif scope["type"] == "http" and scope["path"] == f"{URL_PREFIX}/sync" and is_small(scope):
+        await serve_unless_stalled(partial(serve_whole, _syncs), scope, receive, send)
     elif scope["type"] == "http":
         await serve_unless_stalled(_pool_for(scope["path"]), scope, receive, send)
     else:

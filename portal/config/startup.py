@@ -4,7 +4,8 @@ import gc
 import logging
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -42,20 +43,26 @@ def _currency_conflict() -> str | None:
         connection.close()
 
 
-def begin_heartbeat() -> None:
+def begin_heartbeat(syncs: Executor) -> None:
     """Tell the scheduler that agents can be heard, without which it declares no node lost."""
-    threading.Thread(target=_beat_forever, name="heartbeat", daemon=True).start()
+    threading.Thread(target=_beat_forever, args=[syncs], name="heartbeat", daemon=True).start()
 
 
-def _beat_forever() -> None:
-    while True:
-        try:
-            close_old_connections()
-            health.note_working(health.WEB)
-            pacing.count_nodes()
-        except DatabaseError as error:
-            log.warning("The database cannot be reached: %s", error)
-        time.sleep(3)
+def _beat_forever(syncs: Executor) -> None:
+    with suppress(RuntimeError):  # The process is ending.
+        while True:
+            # It queues with the syncs, so it stops when they are not being answered.
+            syncs.submit(_beat).exception()
+            time.sleep(3)
+
+
+def _beat() -> None:
+    try:
+        close_old_connections()
+        health.note_working(health.WEB)
+        pacing.count_nodes()
+    except DatabaseError as error:
+        log.warning("The database cannot be reached: %s", error)
 
 
 def settle_memory() -> None:

@@ -1,7 +1,8 @@
+import gc
 import time
 from typing import Any
 
-from celery.signals import task_prerun
+from celery.signals import task_prerun, worker_ready
 from django.contrib.sessions.backends.db import SessionStore
 from django.db import close_old_connections
 
@@ -42,8 +43,15 @@ from scheduler.telemetry import sampling
 
 # A few ticks may follow each other at once. In a longer run they keep apart, so that one serves many changes.
 _TICKS_AT_ONCE, _TICKS_APART_S = 3, 0.15
-_REST_PER_S = 1  # of a slow tick's CPU time, which leaves the machine to the syncs
+# A tick rests for its CPU time, and a slow one for longer, which leaves the machine and the database to the syncs.
+_SLOW_TICK_S, _REST_PER_S = 0.2, 4
 _next_tick_at = _rested_at = 0.0
+
+
+@worker_ready.connect
+def _spare_the_collector(**_: Any) -> None:
+    gc.freeze()
+    gc.set_threshold(5_000)
 
 
 @task_prerun.connect
@@ -55,11 +63,12 @@ def _check_connection(**_: Any) -> None:
 def run_tick() -> None:
     global _next_tick_at, _rested_at
     time.sleep(max(0, _next_tick_at - time.monotonic()))
-    began, _rested_at = time.thread_time(), max(_rested_at, time.monotonic()) + _TICKS_APART_S
+    began, _rested_at = time.monotonic(), max(_rested_at, time.monotonic()) + _TICKS_APART_S
+    cpu_s = time.thread_time()
     nudges.tick_begins()
     if not tick():
         nudges.ask_for_tick()  # The tick under way may have read the queue before the change that asked for this one.
-    rest_s = min(_REST_PER_S * (time.thread_time() - began), 1)
+    rest_s = min(max(_REST_PER_S * (time.monotonic() - began - _SLOW_TICK_S), time.thread_time() - cpu_s), 1)
     _next_tick_at = max(time.monotonic() + rest_s, _rested_at - (_TICKS_AT_ONCE - 1) * _TICKS_APART_S)
 
 

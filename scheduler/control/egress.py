@@ -1,11 +1,13 @@
 """Keeps jobs that have an egress policy away from where it would not be enforced."""
 
+from typing import Any
+
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from agents.protocol import NO_FIREWALL
 from projects.sql.reads import prepared
-from scheduler.isolation.queries import is_limited
+from scheduler.isolation.queries import is_limited, limited_projects
 from scheduler.jobs.models import Attempt, Member
 from scheduler.jobs.moves import lock_jobs
 from scheduler.jobs.states import Reason
@@ -27,6 +29,8 @@ def unguarded_members() -> QuerySet[Member]:
 
 def stop_unguarded_attempts() -> None:
     """For those that were running when the policy came, or when their node's firewall failed."""
+    if not _a_limited_project():
+        return
     for attempt_id, job_id, node in _unguarded_and_not_stopping():
         with transaction.atomic():
             job = lock_jobs([job_id])[job_id]
@@ -41,3 +45,8 @@ def stop_unguarded_attempts() -> None:
 @prepared
 def _unguarded_and_not_stopping() -> QuerySet[Member, tuple[int, int, str]]:
     return unguarded_members().filter(attempt__reason="").values_list("attempt", "attempt__job", "node__name")
+
+
+@prepared
+def _a_limited_project() -> QuerySet[Any, tuple[int]]:
+    return limited_projects().order_by().values_list("id")[:1]

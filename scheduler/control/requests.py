@@ -214,7 +214,7 @@ def _placements(attempt_ids: list[int]) -> dict[int, list[Placement]]:
 
 @prepared
 def _one_waiting(now: datetime) -> QuerySet[Task, Any]:
-    return _waiting_tasks(now).values_list("id")[:1]
+    return _waiting_tasks(now).order_by("id").values_list("id")[:1]
 
 
 @prepared

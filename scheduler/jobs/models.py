@@ -15,6 +15,7 @@ from scheduler.jobs.sealed_lines import LinesField
 from scheduler.jobs.states import ENDED, Reason, State
 from scheduler.jobs.units import MAX_DURATION_S
 
+_UNDER_WAY = Q(state__in=["queued", "starting", "running", "stopping"], started_at__isnull=False)
 _DURATION = [MinValueValidator(1), MaxValueValidator(MAX_DURATION_S)]
 
 
@@ -120,6 +121,7 @@ class Job(models.Model):
             models.Index(fields=["owner", "-id"], name="jobs_of_owner"),
             models.Index(fields=["id"], condition=Q(held=True), name="held_jobs"),
             models.Index(fields=["id"], condition=Q(is_service=True, ended_at=None), name="live_services"),
+            models.Index(fields=["project"], condition=_UNDER_WAY, name="jobs_under_way"),
             models.Index(fields=["started_at"], name="jobs_by_start"),
             models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="jobs_by_end"),
         ]
