@@ -1,5 +1,6 @@
 """One small Python that forks each job's supervisor. Starting a new Python would cost more than all else in a start."""
 
+import gc
 import marshal
 import os
 import signal
@@ -13,6 +14,7 @@ REFUSED = b"R"
 def main() -> None:
     """Answers each set of instructions on its input with one byte, and ends with the agent."""
     signal.signal(signal.SIGCHLD, _reap)
+    gc.freeze()  # A collection in a supervisor would copy every page.
     while True:
         try:
             instructions = marshal.load(sys.stdin.buffer)

@@ -21,6 +21,7 @@ TERMINATE, KILL, STARTED = b"T", b"K", b"S"
 MEMORY_CHECK_S = 0.25
 STOP_CHECK_S = 0.05
 PR_SET_CHILD_SUBREAPER = 36
+RESET = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGTERM, signal.SIGXFSZ)
 # init.sh treats the same programs in the same way.
 SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
 FILTERS = ("awk", "cat", "grep", "gzip", "sed", "tee", "tr", "ts")
@@ -47,7 +48,7 @@ class Supervisor:
     def start(self, command: list[str], environment: dict[str, str], folder: str) -> None:
         (out, job_out), (err, job_err) = os.pipe(), os.pipe()
         self._streams = {out: spool.STDOUT, err: spool.STDERR}
-        self._job = os.fork()
+        self._job = _spawn(command, environment, folder, job_out, job_err) or os.fork()
         if self._job == 0:
             _become_job(command, environment, folder, job_out, job_err)
         os.close(job_out)
@@ -124,6 +125,24 @@ class Supervisor:
                 self._code = code if code >= 0 else 128 - code
 
 
+def _spawn(command: list[str], environment: dict[str, str], folder: str, out: int, err: int) -> int | None:
+    """Much quicker than a fork. None leaves it to `_become_job` to search the job's PATH, or to say what is wrong."""
+    if not command[0].startswith("/"):
+        return None
+    streams = [
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_DUP2, out, 1),
+        (os.POSIX_SPAWN_DUP2, err, 2),
+    ]
+    try:
+        os.chdir(folder)
+        return os.posix_spawn(command[0], command, environment, file_actions=streams, setsid=True, setsigdef=RESET)
+    except (OSError, ValueError, NotImplementedError):
+        return None
+    finally:
+        os.chdir("/")
+
+
 def _become_job(command: list[str], environment: dict[str, str], folder: str, out: int, err: int) -> None:
     code = 126
     try:
@@ -131,7 +150,7 @@ def _become_job(command: list[str], environment: dict[str, str], folder: str, ou
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(out, 1)
         os.dup2(err, 2)
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGTERM, signal.SIGXFSZ):
+        for number in RESET:
             signal.signal(number, signal.SIG_DFL)
         os.chdir(folder)
         os.execvpe(command[0], command, environment)

@@ -9,14 +9,13 @@ from datetime import date
 from decimal import Decimal
 from functools import cache
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS, connection, models
 
 from projects.sql.running import run
 
-_Item = TypeVar("_Item", bound=models.Model)
 _Reader = Callable[[Any], Any]
 _AS_THEY_ARE = (
     *(models.BooleanField, models.IntegerField, models.FloatField, models.CharField, models.TextField),
@@ -37,9 +36,11 @@ def insert(*items: models.Model) -> None:
             item.pk, item._state.adding, item._state.db = key, False, DEFAULT_DB_ALIAS
 
 
-def inserted(item: _Item) -> _Item:
-    insert(item)
-    return item
+def insert_together(*groups: Sequence[models.Model]) -> None:
+    """Rows of several models in one statement, which saves round trips. They do not get their ids."""
+    if filled := [group for group in groups if group]:
+        kinds = tuple(type(group[0]) for group in filled)
+        run(_insertions(kinds), *(_as_json(group, _insertion(type(group[0]))[1]) for group in filled))
 
 
 def update(item: models.Model, *names: str) -> None:
@@ -56,6 +57,12 @@ def _insertion(model: type[models.Model]) -> tuple[str, dict[str, _Reader], list
     columns = ", ".join(f'"{field.column}"' for field in fields)
     sql = f'INSERT INTO "{meta.db_table}" ({columns}) SELECT * FROM {_rows(fields)} RETURNING "{meta.pk.column}"'
     return sql, _readers(fields, adding=True), [field for field in fields if field.is_relation]
+
+
+@cache
+def _insertions(kinds: tuple[type[models.Model], ...]) -> str:
+    parts = (f"part{at} AS ({_insertion(kind)[0].replace('$1', f'${at}')})" for at, kind in enumerate(kinds, 1))
+    return f"WITH {', '.join(parts)} SELECT"
 
 
 @cache

@@ -73,6 +73,7 @@ def apply_changes(changes: Sequence[Change]) -> None:
     gangs: dict[int, dict[int, Member]] = defaultdict(dict)
     for member in _members_of(list(by_attempt)):
         gangs[member.attempt_id][member.pk] = member
+    over: dict[Attempt, list[Member]] = {}
     for attempt in _live_attempts(list(by_attempt)):
         attempt.job, members = jobs[attempt.job_id], gangs[attempt.pk]
         for member in members.values():
@@ -88,9 +89,12 @@ def apply_changes(changes: Sequence[Change]) -> None:
                 if change.report.phase == Phase.EXITED and not _ends_its_task(members, change.report):
                     remember_checkpoint(attempt, change.report, had_run=member.phase == Phase.RUNNING)
                 _note(member, change)
-                _advance(attempt, list(members.values()), member, change.report)
+                _advance(attempt, gang := list(members.values()), member, change.report)
+                if all(other.phase == Phase.EXITED for other in gang):
+                    over[attempt] = gang
             elif has_just_ended:
                 update(member, "exited_at", "counted")
+    _end_together(over)
 
 
 @prepared
@@ -150,8 +154,6 @@ def _advance(attempt: Attempt, gang: list[Member], member: Member, report: Membe
         attempt.exit_code = member.exit_code
     elif _leads(job, member) and _succeeded(member) and not all_exited:
         stop_attempt(job, attempt, Reason.COMPLETED, "Rank 0 has finished, so the others are being stopped.")
-    if all_exited:
-        _end(attempt, gang)
 
 
 def _failed_earlier(attempt: Attempt, gang: list[Member], member: Member) -> bool:
@@ -208,14 +210,25 @@ def _cause(job: Job, member: Member, detail: str) -> tuple[Reason, str]:
     return Reason.EXIT_CODE, f"The program exited with code {member.exit_code}."
 
 
-def _end(attempt: Attempt, gang: list[Member]) -> None:
-    """Release the gang's resources and post its last charges, together and so exactly once."""
+def _end_together(gangs: dict[Attempt, list[Member]]) -> None:
+    """Release each gang's resources and post its last charges, together and so exactly once."""
+    ends = {attempt: _last_moments(attempt, gang) for attempt, gang in gangs.items()}
+    charged = [held_until for attempt, (_, held_until) in ends.items() if attempt.reason != Reason.TURNED_AWAY]
+    if charged:
+        meter({member: moment for held_until in charged for member, moment in held_until.items()}, last=True)
+    for attempt, gang in gangs.items():
+        _end(attempt, gang, *ends[attempt])
+
+
+def _last_moments(attempt: Attempt, gang: list[Member]) -> tuple[datetime, dict[Member, datetime]]:
     ended_at = max(max(member.exited_at or attempt.started_at, member.metered_until) for member in gang)
     # A gang holds all its nodes to the end, but nobody pays for a node after it was last heard.
     held_until = dict.fromkeys(gang, ended_at)
     held_until |= {member: member.exited_at for member in gang if member.ending == Ending.VANISHED and member.exited_at}
-    if attempt.reason != Reason.TURNED_AWAY:
-        meter(held_until, last=True)
+    return ended_at, held_until
+
+
+def _end(attempt: Attempt, gang: list[Member], ended_at: datetime, held_until: dict[Member, datetime]) -> None:
     for moment in set(held_until.values()):
         run(_RELEASE, [member.pk for member in gang if held_until[member] == moment], moment)
 

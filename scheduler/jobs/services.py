@@ -12,7 +12,7 @@ from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Forbidden
 from projects.models import Project
-from projects.sql.writes import insert
+from projects.sql.writes import insert, insert_together
 from scheduler import nudges
 from scheduler.errors import AlreadyEnded
 from scheduler.jobs.announcing import announce_submission
@@ -84,11 +84,12 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
         job.after.set(submission.after)
     if job.is_service:
         open_service(job, spec, actor.name)
-    else:
-        insert(*(Task(job=job, index=index) for index in indexes))
-    insert(JobLog(job=job))
-    insert(UnlearnedJob(job=job))
-    insert(JobEvent(job=job, state=job.state, reason=Reason.SUBMITTED, message=f"Submitted by {actor.name}."))
+    insert_together(
+        [] if job.is_service else [Task(job=job, index=index) for index in indexes],
+        [JobLog(job=job)],
+        [UnlearnedJob(job=job)],
+        [JobEvent(job=job, state=job.state, reason=Reason.SUBMITTED, message=f"Submitted by {actor.name}.")],
+    )
     asked = {"resources": job.spec.get("resources", {}), **things_used(job)}
     record(actor, "job.submitted", target=job, project=project, **asked)
     log_turn(job, job.state, job.reason, f"Submitted by {actor.name} to {project.slug}.")
