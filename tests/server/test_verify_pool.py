@@ -20,7 +20,7 @@ from scheduler.control.metering import meter_running_jobs
 from scheduler.control.tick import tick
 from scheduler.jobs.expiry import Part
 from scheduler.jobs.logs import archive_logs
-from scheduler.jobs.models import Job, LogChunk, Member
+from scheduler.jobs.models import Job, LogChunk, Member, Task
 from scheduler.jobs.remains import DeletedJob
 from scheduler.jobs.sealed_lines import seal_rows
 
@@ -253,11 +253,12 @@ def test_what_ordinarily_happens_is_no_finding(clock, api, add_host, settings):
     settings.GPUYARD_MAX_LOG_LINES = 2
     assert cut.print(sliced, "a", "b", "c").json()["capped"]
     step(30, one, two, cut)
-    cut.finish(sliced, 1, has_checkpoint=True)
+    cut.finish(sliced, 1)
     api.owner.post(f"/jobs/{array}/cancel")
     step(200, one, cut)  # The gang loses a node, and waits for its other rank to stop.
     one.finish(gang, 143, "stopped")
     assert api.owner.job(gang)["attempts"][0]["reason"] == "node_lost"
+    Task.objects.filter(job=sliced).update(reason="gpus_idle")  # Only such a job can be resumed.
     assert api.owner.post(f"/jobs/{sliced}/resume").status_code == 201
     correction = {"project": "vision", "amount": "-1", "reason": "Goodwill", "job": sliced}
     assert api.finance.post("/corrections", correction).status_code == 201
