@@ -22,19 +22,25 @@ class _Digest(Func):
 class KnownRows(Generic[Value]):
     """What was made of each row, by a digest of its values. The database computes those, so no writer need tell."""
 
-    def __init__(self, choose: Callable[..., QuerySet[Any]], *fields: Any) -> None:
-        """`choose` gives the rows, under the rules of a prepared query."""
-        self._choose, self._fields = choose, ("id", *fields)
+    def __init__(self, choose: Callable[..., QuerySet[Any]], fields: Sequence[str], watched: Sequence[str]) -> None:
+        """`choose` gives the rows, under the rules of a prepared query.
+
+        The `fields` may change only with the `watched` ones, or with what `given` returns.
+        """
+        self._choose, self._fields, self._watched = choose, ("id", *fields), ("id", *watched)
         self._read_all = prepared(self._whole)
         self._known: tuple[Hashable, dict[int, Value]] = None, {}  # Replaced whole, as threads share it.
 
-    def read(self, make: Callable[[list[Any]], Sequence[Value]], given: Hashable = None, *values: Any) -> list[Value]:
+    def read(
+        self, make: Callable[[list[Any]], Sequence[Value]], given: Callable[[], Hashable], *values: Any
+    ) -> list[Value]:
         """In order of id. `make` gets rows of the id and the fields, and may depend on nothing else but `given`."""
         earlier, known = self._known
-        if len(known) <= FEW_ROWS or given != earlier:
+        setting = given() if len(known) > FEW_ROWS else None
+        if setting is None or setting != earlier:
             known = _made(self._read_all(*values), make)
         else:
-            rows, whole, digest = self._choose(*values), self._whole(*values), _Digest(*self._fields)
+            rows, whole, digest = self._choose(*values), self._whole(*values), _Digest(*self._watched)
             arrays = rows.aggregate(ids=ArrayAgg("id", default=[]), digests=ArrayAgg(digest, default=[]))
             listed = dict(zip(arrays["ids"], arrays["digests"], strict=True))
             if changed := [pk for pk, its in listed.items() if its not in known]:
@@ -43,11 +49,11 @@ class KnownRows(Generic[Value]):
                 listed |= {pk: its for its, pk, *_ in found}
             # One that has gone between the two statements is left out.
             known = {its: known[its] for pk in sorted(listed) if (its := listed[pk]) in known}
-        self._known = given, known
+        self._known = setting, known
         return list(known.values())
 
     def _whole(self, *values: Any) -> QuerySet[Any, Any]:
-        return self._choose(*values).order_by("id").values_list(_Digest(*self._fields), *self._fields)
+        return self._choose(*values).order_by("id").values_list(_Digest(*self._watched), *self._fields)
 
 
 def _made(rows: list[Any], make: Callable[[list[Any]], Sequence[Value]]) -> dict[int, Value]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -12,6 +13,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from projects.sql.reads import prepared
+from projects.sql.running import run
 from scheduler.control.known_rows import KnownRows
 from scheduler.core.types import ENDLESS_S, Placement, Request, Running
 from scheduler.isolation.queries import limited_projects
@@ -65,16 +67,25 @@ def _waiting_tasks(now: datetime) -> QuerySet[Task]:
     return live.filter(Q(not_before=None) | Q(not_before__lte=now), state=State.QUEUED)
 
 
+_OF_WAITING = "job__project", "job__state", "job__started_at", "job__ceiling"
 _waiting: KnownRows[Waiting] = KnownRows(
     _waiting_tasks,
-    "checkpoint_storage__name",
-    "job__project",
-    "job__state",
-    "job__started_at",
-    "job__ceiling",
-    *_JOB_FIELDS,
+    fields=("checkpoint_storage__name", *_OF_WAITING, *_JOB_FIELDS),
+    watched=("checkpoint_storage", "revision", "until", *_OF_WAITING, "job__time_limit_s", "job__submitted_at"),
 )
-_live: KnownRows[Run] = KnownRows(lambda: Attempt.objects.filter(ended_at=None), *_RUN_FIELDS)
+# Its members and claims never change, and an extension of its job moves its deadline.
+_live: KnownRows[Run] = KnownRows(
+    lambda: Attempt.objects.filter(ended_at=None), fields=_RUN_FIELDS, watched=("reason", "checkpoint_at", "deadline")
+)
+# All else that requests are made of is settled at submission, but for these.
+_NAMES = """
+SELECT (SELECT sum(hash_record_extended(ROW(id, slug), 0)) FROM projects_project),
+  (SELECT sum(hash_record_extended(ROW(id, username), 0)) FROM projects_user),
+  (SELECT sum(hash_record_extended(ROW(id, name), 0)) FROM projects_storage),
+  (SELECT sum(hash_record_extended(ROW(id, priority, service_priority), 0)) FROM scheduler_queue),
+  (SELECT sum(hash_record_extended(ROW(id, time_limit_s, open_ended, preemptible, queue_id), 0)) FROM scheduler_job
+    WHERE is_service AND ended_at IS NULL)
+"""
 
 
 def waiting_tasks() -> QuerySet[Task]:
@@ -95,13 +106,16 @@ def load_waiting(models: frozenset[str]) -> list[Waiting]:
         costed = replace(request, cost=ceiling) if is_new and ceiling is not None else None
         return Waiting(job_id, request, project_id, is_new, costed, until=job[-1])
 
-    found = _waiting.read(lambda rows: list(map(waiting, rows)), (models, limited, settings.GPUYARD_GRACE_S), now)
+    found = _waiting.read(lambda rows: list(map(waiting, rows)), lambda: (limited, _setting(models)), now)
     return [_shortened(it, it.until, now) if it.until else it for it in found]
 
 
 def load_live_runs(models: frozenset[str]) -> list[Run]:
-    """An attempt's members and claims never change, so its own row says whether it must be read again."""
-    return _live.read(partial(_runs, models), (models, settings.GPUYARD_GRACE_S))
+    return _live.read(partial(_runs, models), partial(_setting, models))
+
+
+def _setting(models: frozenset[str]) -> Hashable:
+    return models, settings.GPUYARD_GRACE_S, run(_NAMES)[0]
 
 
 def load_requests(tasks: QuerySet[Task], models: frozenset[str]) -> list[Request]:

@@ -200,5 +200,8 @@ def _stop(job_id: int, reason: Reason, message: str) -> None:
 def _watched() -> QuerySet[Any]:
     limited = Q(max_cost__isnull=False) | Q(budget__hard=True)
     renewing = Q(ceiling=None) & (UNDER_HARD_BUDGET | Q(funded_to__isnull=False))
-    jobs = Job.objects.filter(_UNDER_WAY, limited | renewing).select_related("budget").defer("spec", "needs")
-    return jobs.annotate(renewing=renewing)
+    # It follows from those two, and rules out most jobs before any join.
+    own_budgets = Budget.objects.filter(job__isnull=False, hard=True).values("job")
+    likely = Q(max_cost__isnull=False) | Q(ceiling=None) | Q(pk__in=own_budgets)
+    jobs = Job.objects.filter(_UNDER_WAY, likely, limited | renewing)
+    return jobs.select_related("budget").defer("spec", "needs").annotate(renewing=renewing)

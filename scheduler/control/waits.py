@@ -1,10 +1,10 @@
 """Tells each queued job why it waits."""
 
 import math
-import random
+from bisect import bisect_right
 from collections.abc import Mapping
 from datetime import datetime
-from typing import TypeVar
+from functools import cache
 
 from django.db import connection
 from django.db.models import QuerySet
@@ -12,19 +12,20 @@ from django.utils import timezone
 
 from projects import changes
 from projects.sql.reads import prepared
-from scheduler.control.known_rows import KnownRows
+from projects.sql.running import run
 from scheduler.core.types import Wait
 from scheduler.jobs.models import Job
 from scheduler.jobs.moves import under_way
-from scheduler.jobs.states import Reason, State
+from scheduler.jobs.states import State
 
-# One freed GPU can change what thousands of jobs are told. The rest have their turn in later ticks.
-MOST_FIRST_REASONS, MOST_REVISIONS = 1000, 100
-
-_NOT_YET_TOLD = {*Reason.values} - {Reason.BUDGET}
+# One freed GPU can change what thousands of jobs are told, so in a long queue they take turns.
+LONG_QUEUE, NEWEST, TURN = 1000, 100, 500
 
 _Wording = tuple[str, str, datetime | None]
-_Told = TypeVar("_Told")
+_SHOWN = """
+SELECT id, project_id, reason, message, start_by FROM scheduler_job
+WHERE id = ANY($1::bigint[]) AND state = 'queued' AND NOT held
+"""
 # A locked job is about to change anyway, and waiting for it out of order could deadlock.
 _TELL = """
 UPDATE scheduler_job SET reason = told.reason, message = told.message, start_by = told.start_by
@@ -32,23 +33,18 @@ FROM unnest(%s::bigint[], %s::text[], %s::text[], %s::timestamptz[]) told (id, r
 WHERE scheduler_job.id = told.id AND scheduler_job.id = ANY(ARRAY(
   SELECT id FROM scheduler_job WHERE id = ANY(%s) AND state = 'queued' AND NOT held FOR NO KEY UPDATE SKIP LOCKED))
 """
-_shown: KnownRows[tuple[int, int, _Wording]] = KnownRows(
-    lambda: Job.objects.filter(state=State.QUEUED, held=False), "project", "reason", "message", "start_by"
-)
+_last_in_turn = 0
 
 
 def record_waits(waits: Mapping[int, Wait], job_of: Mapping[int, int]) -> None:
     """Write each queued job's reason, where it has changed. An array takes that of its first waiting task."""
     wanted = {job_of[task_id]: waits[task_id] for task_id in sorted(waits, reverse=True)}
-    wordings = {key: _wording(wait) for key, wait in {id(wait): wait for wait in wanted.values()}.items()}
-    first, new_reasons, new_words = [], [], []
-    for job_id, project_id, shown in _shown.read(lambda rows: [(*row[:2], row[2:]) for row in rows]):
-        if (wait := wanted.get(job_id)) and (wording := wordings[id(wait)]) != shown:
-            if shown[0] in _NOT_YET_TOLD or shown[2] or wording[2]:
-                first.append((job_id, project_id, *wording))
-            else:
-                (new_words if shown[0] == wording[0] else new_reasons).append((job_id, project_id, *wording))
-    told = first[-MOST_FIRST_REASONS:] + _some(new_reasons, MOST_REVISIONS) + _some(new_words, MOST_REVISIONS)
+    wording = cache(_wording)
+    told = [
+        (job_id, project_id, *words)
+        for job_id, project_id, *shown in (run(_SHOWN, _whose_turn(wanted)) if wanted else ())
+        if (words := wording(wanted[job_id])) != tuple(shown)
+    ]
     if told:
         job_ids, project_ids, *columns = map(list, zip(*told, strict=True))
         with connection.cursor() as cursor:
@@ -57,7 +53,7 @@ def record_waits(waits: Mapping[int, Wait], job_of: Mapping[int, int]) -> None:
     # An array runs as soon as one task does, and its owner still wants to know why the others do not.
     for job_id, task_count, message_shown in _running_arrays():
         wait = wanted.get(job_id)
-        message = f"Some of its tasks wait. {wordings[id(wait)][1]}" if wait else under_way(task_count)
+        message = f"Some of its tasks wait. {wording(wait)[1]}" if wait else under_way(task_count)
         if message != message_shown:
             Job.objects.filter(pk=job_id, state=State.RUNNING).update(message=message)
 
@@ -67,8 +63,14 @@ def _running_arrays() -> QuerySet[Job, tuple[int, int, str]]:
     return Job.objects.filter(state=State.RUNNING, task_count__gt=1).values_list("id", "task_count", "message")
 
 
-def _some(jobs: list[_Told], most: int) -> list[_Told]:
-    return jobs if len(jobs) <= most else random.sample(jobs, most)
+def _whose_turn(wanted: Mapping[int, Wait]) -> list[int]:
+    global _last_in_turn
+    if len(jobs := sorted(wanted)) <= LONG_QUEUE:
+        return jobs
+    first = bisect_right(jobs, _last_in_turn) % len(jobs)
+    turn = jobs[first : first + TURN]
+    _last_in_turn = turn[-1]
+    return [*turn, *jobs[-NEWEST:], *(job for job, wait in wanted.items() if wait.start_s)]
 
 
 def _wording(wait: Wait) -> _Wording:

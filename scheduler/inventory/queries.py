@@ -18,8 +18,8 @@ from scheduler.inventory.reach import Reach
 
 # Loads only break ties between places, and in a large pool some node has new ones at every moment.
 _FRESH_LOADS_UP_TO = 50
-_LOADS_LAST_S_PER_NODE = 0.05
-_LOADS_LAST_AT_MOST_S = 60
+_LOADS_LAST_S_PER_NODE = 0.25
+_LOADS_LAST_AT_MOST_S = 300
 
 
 class _Copy(NamedTuple):
