@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -33,7 +33,7 @@ def report(run: Figures) -> bool:
         print(f"{name:<30}{run[key]['count']:8,}{times}")
     print(f"\n{'Process':<12}{'cores':>7}{'peak MB':>9}   peak in each fifth of the run")
     for name, sizes in run["memory_mb"].items():
-        fifths = " ".join(f"{size:5.0f}" for size in _peaks(sizes, 5))
+        fifths = " ".join(f"{size:5.0f}" for size in _parts(sizes, 5, max))
         print(f"{name:<12}{run['cores_used'][name]:7.3f}{max(sizes):9.0f}   {fifths}")
     print(f"\nEach second: {run['sync_s']['count'] / seconds:.0f} syncs, {run['starts'] / seconds:.2f} starts")
     lines, megabytes = (run[key] * 3600 / seconds for key in ("ledger_lines", "database_bytes"))
@@ -68,8 +68,8 @@ def _verdicts(run: Figures) -> list[tuple[bool, str]]:
     tick_s, gap_s = run["tick_s"].get("p95", math.inf), run["sync_gap_s"].get("max", math.inf)
     memory = {name: sizes for name, sizes in run["memory_mb"].items() if name not in _NOT_SERVERS}
     largest = max(memory, key=lambda name: max(memory[name]))
-    # Caches fill at first, so the last third is held against all that came before.
-    growth = {name: (peaks := _peaks(sizes, 3))[2] / max(peaks[:2]) - 1 for name, sizes in memory.items()}
+    # Caches fill at first, so the last third is held against the middle one.
+    growth = {name: (usual := _parts(sizes, 3, statistics.median))[2] / usual[1] - 1 for name, sizes in memory.items()}
     grower = max(growth, key=growth.__getitem__)
     overdue_s, unsummed_s = max(series["overdue_s"]), max(series["unsummed_s"])
     claimed, charged = Decimal(books["claimed"]), Decimal(books["charged"])
@@ -109,9 +109,9 @@ def _enough(what: str, counts: Sequence[int], wanted: int) -> tuple[bool, str]:
     return mean >= wanted, f"{mean:,.0f} jobs were {what}, from {min(counts):,} to {max(counts):,} (wanted: {wanted:,})"
 
 
-def _peaks(sizes: Sequence[float], parts: int) -> list[float]:
+def _parts(sizes: Sequence[float], parts: int, figure: Callable[[Sequence[float]], float]) -> list[float]:
     edges = [len(sizes) * part // parts for part in range(parts + 1)]
-    return [max(sizes[edges[part] : max(edges[part + 1], edges[part] + 1)]) for part in range(parts)]
+    return [figure(sizes[edges[part] : max(edges[part + 1], edges[part] + 1)]) for part in range(parts)]
 
 
 def _of_servers(values: dict[str, float]) -> float:

@@ -1,0 +1,136 @@
+"""What keeps a large pool cheap, with its thresholds lowered to a few rows."""
+
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from billing.models import Charge
+from projects.models import Project, Storage, User
+from scheduler.control import health, known_rows, metering, pacing, waits
+from scheduler.control.snapshot import load_snapshot
+from scheduler.control.tick import tick
+from scheduler.control.tick_times import latest_ticks
+from scheduler.inventory.models import Device, Node
+from scheduler.inventory.queries import load_pool
+from scheduler.jobs.models import Attempt, Job, Queue
+
+
+def snapshot():
+    return load_snapshot(timezone.now()).snapshot
+
+
+def test_the_pool_is_one_statement_and_is_built_again_only_when_it_changes(host):
+    pool = load_pool()
+    host.sync()
+    with CaptureQueriesContext(connection) as queries:
+        assert load_pool() is pool
+    assert len(queries) == 1
+    Device.objects.filter(index=1).update(fault="hot")
+    assert [gpu.usable for gpu in load_pool()[0].gpus[:3]] == [True, False, True]
+    Node.objects.update(cordoned=True)
+    assert (pool[0].open, load_pool()[0].open) == (True, False)
+    Storage.objects.create(name="new", path="/new", everywhere=True)
+    assert load_pool()[0].storages - pool[0].storages == {"new"}
+
+
+def test_rows_that_are_kept_follow_every_change(api, add_host, clock, monkeypatch):
+    host = add_host("gpu-1", gpus=8, extends_limits=True)
+    jobs = [api.owner.submit(gpus=4, time_limit="1h") for _ in range(6)]
+    tick()
+    host.start(jobs[0])
+    changes = [
+        lambda: api.owner.submit(gpus=2, array="1-3"),
+        lambda: api.owner.post(f"/jobs/{jobs[5]}/cancel"),
+        lambda: api.owner.post(f"/jobs/{jobs[0]}/extend", {"by": "1h"}),
+        lambda: api.owner.post(f"/jobs/{jobs[1]}/cancel"),
+        lambda: Attempt.objects.update(checkpoint_at=timezone.now()),
+        lambda: host.finish(jobs[0]),
+        tick,
+        lambda: Queue.objects.update(priority=7),
+        lambda: Project.objects.filter(jobs=jobs[0]).update(slug="renamed"),
+        lambda: User.objects.filter(jobs=jobs[0]).update(username="renamed"),
+    ]
+    for number, change in enumerate(changes):
+        with monkeypatch.context() as large:
+            large.setattr(known_rows, "FEW_ROWS", 0)
+            before, again = snapshot(), snapshot()
+            assert again.waiting[0] is before.waiting[0] and again.running[0] is before.running[0]
+            change()
+            kept = snapshot()
+        fresh = snapshot()
+        assert (kept.waiting, kept.running) == (fresh.waiting, fresh.running) != (before.waiting, before.running), (
+            number
+        )
+
+
+def test_a_tick_s_statements_do_not_grow_with_the_queue(api, host):
+    def statements(limits):
+        for hours in limits:
+            api.owner.submit(gpus=hours % 8 + 1, time_limit=f"{hours}h")
+        with CaptureQueriesContext(connection) as queries:
+            tick()
+        return len(queries)
+
+    statements([7])  # It takes every GPU.
+    assert statements(range(1, 3)) >= statements(range(3, 30))
+    assert not Job.objects.filter(reason="submitted").exists()
+    assert latest_ticks()[0].took_s > 0
+
+
+def test_a_long_queue_is_told_why_it_waits_in_turns(api, host, monkeypatch):
+    for name, value in {"LONG_QUEUE": 4, "NEWEST": 1, "TURN": 3, "_last_in_turn": 0}.items():
+        monkeypatch.setattr(waits, name, value)
+    jobs = [api.owner.submit(gpus=8) for _ in range(11)]
+    untold = []
+    for _ in range(3):
+        tick()
+        untold.append(list(Job.objects.filter(reason="submitted").order_by("id").values_list("id", flat=True)))
+    assert untold == [jobs[4:10], jobs[7:10], []]
+
+
+@pytest.mark.parametrize(
+    ("age_s", "members", "period_s"), [(0, 40, 5), (600, 40, 60), (0, 4800, 600), (0, 10**6, 900), (10**6, 1, 900)]
+)
+def test_members_are_charged_more_seldom_with_age_and_number(age_s, members, period_s):
+    assert metering.due_after(timedelta(seconds=age_s), members) == timedelta(seconds=period_s)
+
+
+def test_metering_waits_for_that_period(api, host, clock, monkeypatch):
+    monkeypatch.setattr(metering, "_MEMBERS_PER_S", 1 / 60)
+    job = api.owner.submit(gpus=1)
+    host.start(job)
+    charged = []
+    for _ in range(2):
+        clock.advance(40)
+        host.sync()
+        metering.meter_running_jobs()
+        charged.append(sum(Charge.objects.filter(meter="gpu").values_list("quantity", flat=True)))
+    assert charged == [0, 80]
+
+
+@pytest.mark.parametrize(("nodes", "every_s"), [(1, 5), (900, 6), (10_000, 8)])
+def test_the_nodes_of_a_large_pool_sync_more_seldom(host, monkeypatch, nodes, every_s):
+    monkeypatch.setattr(pacing, "_nodes", nodes)
+    assert host.http.post("/sync", {"node": host.name, "sequence": 99}).json()["sync_every_s"] == every_s
+
+
+def test_no_node_is_lost_while_many_are_late(add_host, clock, monkeypatch):
+    monkeypatch.setattr(health, "_MANY_LATE", 2)
+    lucky, _, *slow = (add_host(name) for name in "abcde")
+
+    def lost_after(seconds, slow_every_s):
+        for passed in range(0, seconds, 10):
+            lucky.sync()
+            for number, host in enumerate(slow):
+                if (passed + 20 * number) % slow_every_s == 0:
+                    host.sync()
+            health.note_working(health.WEB)
+            health.declare_silent_nodes_lost(timezone.now())
+            clock.advance(10)
+        return list(Node.objects.filter(lost=True).values_list("name", flat=True))
+
+    assert lost_after(240, slow_every_s=60) == []
+    assert lost_after(120, slow_every_s=10) == ["b"]
