@@ -25,7 +25,8 @@ def timed_tick() -> Iterator[None]:
     yield
     note = f"{began_s:.4f} {time.monotonic() - clock_s:.4f} {time.thread_time() - cpu_s:.4f}"
     with suppress(RedisError):
-        broker.connection().pipeline(transaction=False).lpush(KEY, note).ltrim(KEY, 0, _KEPT - 1).execute()
+        batch: Any = broker.connection().pipeline(transaction=False)
+        batch.lpush(KEY, note).ltrim(KEY, 0, _KEPT - 1).execute()
 
 
 def latest_ticks() -> list[TickTime]:

@@ -66,7 +66,8 @@ def _statement(watch_loads: bool) -> str:
         "told": (told_paths(), 2, "c0"),
         "loads": (nodes.values_list("id", "telemetry"), 2, "c0"),
     }
-    parts, values, sums, lists = [], [], [], []
+    values: list[Any] = []
+    parts, sums, lists = [], [], []
     for name, (rows, width, order) in tables.items():
         sql, own = rows.query.sql_with_params()
         columns = ", ".join(f"c{number}" for number in range(width))

@@ -57,7 +57,8 @@ def test_rows_that_are_kept_follow_every_change(api, add_host, clock, monkeypatc
         with monkeypatch.context() as large:
             large.setattr(known_rows, "FEW_ROWS", 0)
             before, again = snapshot(), snapshot()
-            assert again.waiting[0] is before.waiting[0] and again.running[0] is before.running[0]
+            assert again.waiting[0] is before.waiting[0]
+            assert again.running[0] is before.running[0]
             change()
             kept = snapshot()
         fresh = snapshot()
