@@ -25,12 +25,13 @@ TUNED, BARE = "tuned Slurm", "docker run"
 JOBS = 300
 HAND_OVERS_A_ROUND = 5
 # Default Slurm waits on purpose, for seconds at a time, and no target rests on it.
-STARTS = {"tuned": 21, "default": 7}
+STARTS = {"tuned": 21, "default": 5}
 ROUNDS = {"tuned": 3, "default": 1}
 CONDITIONS = f"""\
 Conditions: {os.cpu_count()} cores for everything; 4 nodes of 8 stand-in GPUs; real agents with the process runtime.
 Jobs go to GPUyard through the API on a kept-alive connection, and to Slurm with sbatch. The two take turns.
-Both stay up while the other is measured. Every figure is a median."""
+Both stay up while the other is measured. Every figure is a median.
+The Docker measure has a stack of its own, with one such node and a busybox image that is already there."""
 
 Samples = dict[str, dict[str, list[float]]]  # by measure, then by system
 
@@ -87,7 +88,7 @@ def _take_turns(
         yard.reconnect()
         cpu_s.subtract(yard.cpu_s())
         samples["throughput"][yard.name].append(measures.jobs_a_second(yard, JOBS))
-        time.sleep(2)  # What GPUyard does about those jobs afterwards is its cost, and must not slow Slurm.
+        time.sleep(7)  # What GPUyard does about those jobs afterwards is its cost, and must not slow Slurm.
         cpu_s.update(yard.cpu_s())
         samples["throughput"][slurm.name].append(measures.jobs_a_second(slurm, JOBS))
         time.sleep(2)
