@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 MAX_THREADS = 8
 PAUSE_AFTER_BUG_S = 2
 # A few syncs may follow each other at once. In a longer run they keep apart, so that one tells of many members.
-SYNCS_AT_ONCE, SYNCS_APART_S = 5, 0.15
+SYNCS_AT_ONCE, SYNCS_APART_S = 6, 0.25
 
 
 class SyncLoop:

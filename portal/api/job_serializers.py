@@ -151,19 +151,19 @@ class _Kept(threading.local):
     """Making a serializer's fields takes longer than showing ten jobs with them, so each thread keeps one."""
 
     def __init__(self) -> None:
-        self.serializer = JobSerializer(context={})
+        self.context: dict[str, Any] = {}
+        self.serializer = JobSerializer(context=self.context)
 
 
 _kept = _Kept()
 
 
 def show_jobs(jobs: Iterable[Job], **context: Any) -> list[dict[str, Any]]:
-    serializer = _kept.serializer
-    serializer.context.update(context)
+    _kept.context.update(context)
     try:
-        return list(map(serializer.to_representation, jobs))
+        return list(map(_kept.serializer.to_representation, jobs))
     finally:
-        serializer.context.clear()
+        _kept.context.clear()
 
 
 class JobQuery(serializers.Serializer[Any]):

@@ -42,7 +42,7 @@ from scheduler.serving.tidying import tidy_services
 from scheduler.telemetry import sampling
 
 # A few ticks may follow each other at once. In a longer run they keep apart, so that one serves many changes.
-_TICKS_AT_ONCE, _TICKS_APART_S = 3, 0.15
+_TICKS_AT_ONCE, _TICKS_APART_S = 4, 0.2
 # A tick rests for its CPU time, and a slow one for longer, which leaves the machine and the database to the syncs.
 _SLOW_TICK_S, _REST_PER_S = 0.2, 4
 _next_tick_at = _rested_at = 0.0

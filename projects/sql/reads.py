@@ -51,7 +51,7 @@ class _Placeholder(Expression):
         super().__init__(output_field=Field())
         self.number = number
 
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
         return f"<<{self.number}>>", []
 
 
@@ -95,7 +95,7 @@ def _shaper(queryset: Any, compiler: Any) -> Callable[[Sequence[Any]], Any] | No
     model, places = compiler.klass_info["model"], compiler.klass_info["select_fields"]
     own = slice(places[0], places[-1] + 1)
     names = [column.target.attname for column, *_ in compiler.select[own]]
-    related = iterables.get_related_populators(compiler.klass_info, compiler.select, DEFAULT_DB_ALIAS)  # type: ignore[attr-defined]
+    related = iterables.get_related_populators(compiler.klass_info, compiler.select, DEFAULT_DB_ALIAS)  # type: ignore[call-arg]
     annotations = list(compiler.annotation_col_map.items())
 
     def as_object(row: Sequence[Any]) -> Model:

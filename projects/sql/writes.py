@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
+from django.core.exceptions import ObjectDoesNotExist
 from django.db import DEFAULT_DB_ALIAS, connection, models
 
 from projects.sql.running import run
@@ -43,11 +44,15 @@ def insert_together(*groups: Sequence[models.Model]) -> None:
         run(_insertions(kinds), *(_as_json(group, _insertion(type(group[0]))[1]) for group in filled))
 
 
-def update(item: models.Model, *names: str) -> None:
-    """Stores those fields, or with no names all."""
+def update(item: models.Model, *names: str, adding: models.Model | None = None) -> None:
+    """Stores those fields, or with no names all. `adding` is inserted by the same statement, and gets no id."""
     sql, readers = _change(type(item), names)
-    if not run(sql, _as_json([item], readers), item.pk):
-        raise item.DoesNotExist(f"{type(item).__name__} {item.pk} is gone.")
+    values = [_as_json([item], readers), item.pk]
+    if adding:
+        sql = _with_insertion(sql, type(adding))
+        values.append(_as_json([adding], _insertion(type(adding))[1]))
+    if not run(sql, *values):
+        raise ObjectDoesNotExist(f"{type(item).__name__} {item.pk} is gone.")
 
 
 @cache
@@ -63,6 +68,11 @@ def _insertion(model: type[models.Model]) -> tuple[str, dict[str, _Reader], list
 def _insertions(kinds: tuple[type[models.Model], ...]) -> str:
     parts = (f"part{at} AS ({_insertion(kind)[0].replace('$1', f'${at}')})" for at, kind in enumerate(kinds, 1))
     return f"WITH {', '.join(parts)} SELECT"
+
+
+@cache
+def _with_insertion(change: str, kind: type[models.Model]) -> str:
+    return f"WITH added AS ({_insertion(kind)[0].replace('$1', '$3')}) {change}"
 
 
 @cache

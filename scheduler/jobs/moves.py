@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from projects import changes
 from projects.sql.reads import prepared
-from projects.sql.writes import insert, update
+from projects.sql.writes import update
 from scheduler import nudges
 from scheduler.jobs.announcing import announce_move
 from scheduler.jobs.arrays import count_states
@@ -131,8 +131,8 @@ def _move_job(
         job.started_at = job.started_at or now
     if state in ENDED:
         job.ended_at, job.exit_code = ended_at or now, exit_code
-    update(job, "state", "reason", "message", "held", "start_by", "started_at", "ended_at", "exit_code")
-    insert(JobEvent(job=job, at=now, state=state, reason=reason, message=message))
+    event = JobEvent(job=job, at=now, state=state, reason=reason, message=message)
+    update(job, "state", "reason", "message", "held", "start_by", "started_at", "ended_at", "exit_code", adding=event)
     if job.is_service or job.task_count > 1:  # A plain job has just told the same of its one task.
         log_turn(job, state, reason, message)
     announce_move(job)
