@@ -62,8 +62,8 @@ class Formatter(logging.Formatter):
         failure = self._hide(self.formatException(record.exc_info)) if record.exc_info else ""
         if self._as_json:
             time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-            line = {"time": time, "level": record.levelname.lower(), "logger": record.name, "message": message}
-            line |= {**fields, "host": self._host, "pid": record.process}
+            head = {"time": time, "level": record.levelname.lower(), "logger": record.name, "message": message}
+            line: dict[str, Any] = {**head, **fields, "host": self._host, "pid": record.process}
             return json.dumps(line | {"exception": failure} if failure else line)
         pairs = " ".join(f"{name}={_word(value)}" for name, value in fields.items())
         text = f"{self.formatTime(record)} {record.levelname} {record.name}: {_printable(message)}"

@@ -51,7 +51,7 @@ def unpack(archive: IO[bytes], folder: Path) -> None:
         # Links come last, when every folder above them is a real one, so nothing is ever written through a link.
         for path, target in links.items():
             path.symlink_to(target)
-    except (tarfile.TarError, zlib.error, EOFError, OSError, ValueError, RecursionError) as error:
+    except (tarfile.TarError, zlib.error, EOFError, OSError, ValueError, OverflowError, RecursionError) as error:
         reason = error.strerror if isinstance(error, OSError) and error.strerror else error
         raise CannotStart(f"The uploaded folder could not be unpacked: {reason}.") from None
 
@@ -59,7 +59,7 @@ def unpack(archive: IO[bytes], folder: Path) -> None:
 def _inside(folder: Path, name: str) -> Path:
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts:
-        raise CannotStart(f"The uploaded folder has an entry that leads outside it: {name!r}.")
+        raise CannotStart(f"The uploaded folder has an entry that leads outside it: {name[:200]!r}.")
     return folder / path
 
 
@@ -67,7 +67,7 @@ def _write_file(tar: tarfile.TarFile, entry: tarfile.TarInfo, path: Path) -> Non
     content = tar.extractfile(entry)
     assert content is not None
     if entry.size > 2**20 and entry.size > shutil.disk_usage(path.parent).free:
-        raise CannotStart(f"The node's disk has no room for the uploaded file {entry.name!r}.")
+        raise CannotStart(f"The node's disk has no room for the uploaded file {entry.name[:200]!r}.")
     with path.open("wb") as file:
         shutil.copyfileobj(content, file)
     path.chmod(0o755 if entry.mode & 0o100 else 0o644)

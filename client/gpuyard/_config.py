@@ -87,7 +87,7 @@ def from_environment(name: str) -> str | None:
 def clean_url(typed: str) -> str:
     """One spelling for each server, so that URLs can be compared."""
     text = typed.strip()
-    wrong = ConfigError(f"{typed!r} is not a server's URL. Write it like https://gpuyard.example.com.")
+    wrong = ConfigError(f"{typed[:200]!r} is not a server's URL. Write it like https://gpuyard.example.com.")
     try:
         parts = urlsplit(text if "://" in text else f"//{text}")
         host, port = parts.hostname, parts.port

@@ -33,4 +33,4 @@ def _days(name: str, text: str, *, least: int, endless: bool) -> int:
     if found and (least <= int(found[1]) <= _MOST or (endless and int(found[1]) == 0)):
         return int(found[1])
     for_ever = ", or 0 for ever" if endless else ""
-    raise ImproperlyConfigured(f"{name} is a number of days from {least} to {_MOST}{for_ever}, and not {text!r}.")
+    raise ImproperlyConfigured(f"{name} is a number of days from {least} to {_MOST}{for_ever}, and not {text[:60]!r}.")

@@ -81,7 +81,8 @@ def _light_batches(rule: Rule, ids: Collection[Any]) -> Iterator[list[Item]]:
 def _delete(part: Part, items: list[Item], cutoff: datetime, days: int) -> list[Item]:
     rule = RULES[part]
     old = rule.old(cutoff).filter(pk__in=[item.id for item in items]).values_list("pk", flat=True)
-    locked = list(old.select_for_update(skip_locked=True))
+    # Whoever archives a log holds it, and then needs its job's key. A stronger lock here would deadlock with that.
+    locked = list(old.select_for_update(skip_locked=True, no_key=True))
     # Asked again under the lock, as a job may have come to need one, or another sweep have taken it.
     ids = set(old.filter(pk__in=locked)) - rule.needed(locked, cutoff)
     if ids:

@@ -112,7 +112,7 @@ def _count_files(file: IO[bytes]) -> int:
                     )
         while unzipped.read(_MAX_HEADER_BYTES):  # The checksum is at the very end.
             pass
-    except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error, RecursionError):
+    except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error, RecursionError, ValueError, OverflowError):
         raise Invalid("The upload is not a whole gzipped tar archive. Pack it with `tar czf`.") from None
     return files
 
@@ -120,6 +120,8 @@ def _count_files(file: IO[bytes]) -> int:
 def _require_inside(entry: tarfile.TarInfo) -> None:
     if not (entry.isfile() or entry.isdir() or entry.issym() or entry.islnk()):
         raise Invalid(f"{quoted(entry.name)} is not a file, a folder or a link. Leave it out.")
+    if entry.size < 0:  # It would count against the limit, and send tarfile back to an earlier entry.
+        raise Invalid(f"{quoted(entry.name)} has a size below zero. Pack the folder again.")
     paths = [entry.name]
     if entry.issym() or entry.islnk():
         paths.append(posixpath.join(posixpath.dirname(entry.name) if entry.issym() else "", entry.linkname))

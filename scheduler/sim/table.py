@@ -27,6 +27,7 @@ class TraceError(ValueError):
     """A trace or policy file that cannot be used. `line` is None when the fault is the whole file's."""
 
     def __init__(self, path: str | Path, line: int | None, cause: str) -> None:
+        cause = cause if len(cause) <= 600 else f"{cause[:300]}...{cause[-300:]}"  # It may quote a whole file.
         super().__init__(f"{path}: {cause}" if line is None else f"{path}, line {line}: {cause}")
         self.line = line
         self.cause = cause

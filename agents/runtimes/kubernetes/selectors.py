@@ -24,7 +24,7 @@ class Selector:
         rest = text.strip()
         while rest:
             if not (term := _TERM.match(rest)):
-                raise ValueError(f"{rest!r} is not a label selector, such as pool=gpu or 'zone in (a,b),!spot'.")
+                raise ValueError(f"{rest[:200]!r} is not a label selector, such as pool=gpu or 'zone in (a,b),!spot'.")
             listed = term["value"] if term["sign"] else term["values"]
             values = None if listed is None else {value.strip() for value in listed.split(",")}
             negated = term["absent"] or term["sign"] == "!=" or term["word"] == "notin"
@@ -46,7 +46,9 @@ class Toleration(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Toleration":
         if not (found := _TAINT.fullmatch(text.strip())):
-            raise ValueError(f"{text!r} is not a taint, such as dedicated, dedicated=ml or dedicated=ml:NoSchedule.")
+            raise ValueError(
+                f"{text[:200]!r} is not a taint, such as dedicated, dedicated=ml or dedicated=ml:NoSchedule."
+            )
         return cls(found["key"], found["value"], found["effect"])
 
     def covers(self, taint: Mapping[str, Any]) -> bool:
