@@ -55,7 +55,7 @@ def serve() -> None:
     except OSError as error:
         raise RoleError(f"Cannot write to {folder}: {error.strerror}. Set GPUYARD_DATA_DIR.") from None
     _wait_for(routes, portal)
-    os.execve(program, [program, f"--configFile={next(iter(files))}"], SERVER_ENVIRONMENT)
+    os.execve(program, [str(program), f"--configFile={next(iter(files))}"], SERVER_ENVIRONMENT)
 
 
 def _wait_for(routes: str, portal: str) -> None:

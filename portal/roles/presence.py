@@ -12,7 +12,7 @@ import time
 from dataclasses import dataclass, field
 from datetime import timedelta
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 from django.db import connection
 from django.db.models.functions import Now
@@ -67,10 +67,11 @@ class Presence:
 
     def report(self) -> timedelta:
         """Returns for how long it has reported without a break."""
-        values = [self.id, self.role, self.host, os.getpid(), self.version, self.leads, self.clock_ahead_s, self.store]
+        values: list[Any] = [self.id, self.role, self.host, os.getpid(), self.version]
+        values += [self.leads, self.clock_ahead_s, self.store, _BREAK]
         with connection.cursor() as cursor:
             asked = time.time()
-            cursor.execute(_REPORT, [*values, _BREAK])
+            cursor.execute(_REPORT, values)
             now, steady_since = cursor.fetchone()
         # The database read its clock between the question and the answer. Only what lies outside them is certain.
         self.clock_ahead_s = max(asked - now.timestamp(), 0) + min(time.time() - now.timestamp(), 0)
@@ -96,7 +97,7 @@ def disconnect_silent() -> None:
         cursor.execute(
             f"""SELECT objid::bigint, pg_terminate_backend(pid) {_MARKED} AND pid <> pg_backend_pid()
                 AND objid::bigint IN (SELECT id FROM portal_process WHERE seen_at < now() - %s)""",
-            [SILENCE],
+            [cast(Any, SILENCE)],
         )
         for process_id in {row[0] for row in cursor.fetchall()} & silent.keys():
             log.warning("The %s has fallen silent, so its connections and locks are ended.", silent[process_id])

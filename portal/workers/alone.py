@@ -7,7 +7,7 @@ from celery import Task
 from scheduler.control.lock import lock_named, only_one
 
 
-class ChoresRunAlone(Task):  # type: ignore[type-arg]
+class ChoresRunAlone(Task):
     def __call__(self, *args: Any, **options: Any) -> Any:
         if not self.name.startswith("chores."):
             return self.run(*args, **options)
