@@ -15,6 +15,7 @@ from gpuyard._config import decode
 
 Parts = tuple[str, ...]
 Glob = re.Pattern[str] | None  # None stands for `**`.
+_STAR = "[^/]*"  # as pathspec writes it
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +94,17 @@ def _glob(word: str) -> re.Pattern[str]:
     expression = getattr(patterns[0], "regex", None) if patterns else None
     if expression is None:
         raise ValueError(word)
-    return expression
+    return _without_backtracking(expression)
+
+
+def _without_backtracking(expression: re.Pattern[str]) -> re.Pattern[str]:
+    """What stands between two stars is taken at its first place. Trying all of them can take for ever."""
+    head, *rest = expression.pattern.split(_STAR)
+    if len(rest) < 2:
+        return expression
+    # A lookahead and its echo make an atomic group, which older Pythons lack.
+    between = (f"(?=(?P<part{n}>{_STAR}?{part}))(?P=part{n})" for n, part in enumerate(rest[:-1]))
+    return re.compile(head + "".join(between) + _STAR + rest[-1], expression.flags)
 
 
 def _matches(rule: Rule, parts: Parts) -> bool:

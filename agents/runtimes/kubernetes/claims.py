@@ -24,7 +24,9 @@ class Share:
     @classmethod
     def parse(cls, text: str) -> "Share":
         if not (found := _DECLARATION.fullmatch(text.strip())):
-            raise AgentError(f"--storage takes a path and a storage class, as in /mnt/gpuyard=gpuyard, not {text!r}.")
+            raise AgentError(
+                f"--storage takes a path and a storage class, as in /mnt/gpuyard=gpuyard, not {text[:200]!r}."
+            )
         return cls(posixpath.normpath(found[1]), found[2])
 
     @property
