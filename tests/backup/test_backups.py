@@ -25,6 +25,7 @@ from projects.models import AuditRecord
 from projects.trail.chain import link_new_records
 from scheduler.control.tick import tick
 from scheduler.jobs.models import Job, Member, Output
+from tests.support.bucket import s3_server
 from tests.support.install import PASSPHRASE, Install
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -202,6 +203,22 @@ def test_a_restore_that_fails_can_be_repeated_and_kept_files_are_mended(job, key
     assert default_storage.open(file_of("model.pt")).read() == b"all of model.pt"
     assert kept.read_bytes() == before
     assert new.query("SELECT nextval('scheduler_job_id_seq')") == [(job + 1,)]
+
+
+def test_files_go_from_a_folder_to_a_bucket_and_into_its_backup(job, keys, tmp_path, database_url):
+    def files_in(backup):
+        return [line for line in command("verify_backup", backup, "--list").splitlines() if " files/" in line]
+
+    command("backup", first := tmp_path / "first")
+    (tmp_path / "s3").mkdir()
+    with s3_server(tmp_path / "s3") as s3:
+        new = Install(database_url, tmp_path / "new", **keys)
+        new.env |= s3.new_bucket()
+        new.manage("restore", first)
+        new.manage("backup", second := tmp_path / "second")
+    assert not (new.folder / "files").exists()
+    assert files_in(second) == files_in(first)
+    assert len(files_in(first)) == 3
 
 
 def test_a_later_restore_of_one_backup_passes_the_ids_of_an_earlier(cast):

@@ -73,6 +73,10 @@ class Steps:
         return job
 
 
+def node_of(job):
+    return job["attempts"][0]["members"][0]["node"]
+
+
 def succeeded(done):
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -97,10 +101,10 @@ def test_jobs_run_through_an_upgrade_and_the_released_agent_goes_on_working(new_
 
         for job in (local, remote):
             job.step()
-        assert [job.assert_whole()["attempts"][0]["nodes"] for job in (local, remote)] == [[own], ["other"]]
+        assert [node_of(job.assert_whole()) for job in (local, remote)] == [own, "other"]
         stack.api("PUT", "projects/default/secrets/WORD", {"value": "swordfish"})
         later = stack.submit(command='test "$WORD" = swordfish && echo right', secrets=["WORD"])
-        assert stack.wait_for_job(later, "succeeded")["attempts"][0]["nodes"] == ["other"]
+        assert node_of(stack.wait_for_job(later, "succeeded")) == "other"
         assert stack.job_log(later) == ["right"]
         agents = [it for it in stack.api("GET", "versions")["results"] if it["component"] == "agent"]
         versions = {node: (it["version"], it["behind"]) for it in agents for node in it["nodes"]}
@@ -138,7 +142,7 @@ def test_a_lost_data_folder_is_restored_under_a_host_that_has_gone_on(new_stack)
         new = stack.submit(command='test "$WORD" = swordfish && echo new', secrets=["WORD"], resources={"cpus": 0.1})
         assert new > forgotten.id
         assert stack.request("GET", f"jobs/{forgotten.id}").status_code == 404
-        assert stack.wait_for_job(new, "succeeded")["attempts"][0]["nodes"] == ["other"]
+        assert node_of(stack.wait_for_job(new, "succeeded")) == "other"
         assert stack.job_log(new) == ["new"]
         assert not is_alive(forgotten.process)
         assert is_alive(lasting.process)
