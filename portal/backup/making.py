@@ -35,7 +35,8 @@ from portal.roles.schema import applied_migrations, missing_migrations, why_too_
 from projects.actor import SYSTEM
 from projects.audit import record
 from projects.sealing.keys import CannotOpen
-from projects.trail.heads import head_files, last_under_lost_key
+from projects.trail.heads import head_files, kept_head, last_under_lost_key
+from projects.trail.signing import key_name_in, key_names
 
 _GIVE_UP_AFTER = 20  # files that cannot be read, if none can
 
@@ -66,7 +67,8 @@ def make_backup(path: Path, passphrase: str, warn: Callable[[str], None]) -> Con
             backup.add(FILES + head, [])
         contents.files += len(heads)
         backup.finish()
-    if not missing_migrations(applied):
+    # A record under another key than the server's would spoil the trail for good.
+    if not missing_migrations(applied) and key_name_in(kept_head()) in {"", *key_names()}:
         record(SYSTEM, "backup.made", target=path.name, files=contents.files, unreadable=contents.unreadable)
     return contents
 

@@ -65,6 +65,7 @@ def restore(backup: Reader, say: Callable[[str], None], *, keep_files: bool = Fa
                 undo.pop_all()  # Its tables are committed, and it is not ours to empty.
             _finish(contents, deleted, say, moving=moving)
         if for_run:
+            (folder / "stack.env").unlink(missing_ok=True)  # Other commands would take an earlier pool's keys from it.
             folder.save(saved)  # Last, since without it no stack starts on what an interruption has left.
         undo.pop_all()
 
@@ -147,7 +148,7 @@ def _put_files(backup: Reader) -> list[str]:
 
 
 def _put_file(name: str, entry: Entry) -> None:
-    with tempfile.SpooledTemporaryFile(16 * PIECE_BYTES, dir=settings.DATA_DIR) as whole:
+    with tempfile.SpooledTemporaryFile(16 * PIECE_BYTES, dir=str(settings.DATA_DIR)) as whole:
         for piece in entry.pieces:
             whole.write(piece)
         if entry.void:
@@ -202,8 +203,8 @@ def _finish(contents: Contents, deleted: list[str], say: Callable[[str], None], 
             with suppress(ProtectedError):
                 row.delete()
     cancelled = [] if moving else aftermath.forget_the_gap()
-    details = {"taken_at": contents.manifest.taken_at.isoformat(), "moving": moving, "cancelled_jobs": cancelled}
-    record(SYSTEM, "backup.restored", target=f"release:{contents.manifest.release}", **details)
+    target, taken_at = f"release:{contents.manifest.release}", contents.manifest.taken_at.isoformat()
+    record(SYSTEM, "backup.restored", target=target, taken_at=taken_at, moving=moving, cancelled_jobs=cancelled)
     if cancelled:
         say(f"Cancelled, as they say rerun: false and may have run since: jobs {', '.join(map(str, cancelled))}.")
     if contents.unreadable:

@@ -153,6 +153,12 @@ def test_a_backup_that_fails_leaves_no_file_and_replaces_none(cast, monkeypatch,
     assert (tmp_path / "earlier").read_text() == "earlier"
 
 
+def test_a_backup_without_the_audit_key_says_so_and_signs_nothing(job, settings, tmp_path):
+    settings.GPUYARD_AUDIT_KEYS = ["not the server's"]
+    assert "signed with a key that is not set here" in command("backup", tmp_path / "backup")
+    assert not AuditRecord.objects.filter(action="backup.made").exists()
+
+
 def test_a_restore_refuses_with_its_cause_and_changes_nothing(job, monkeypatch, settings, tmp_path):
     command("backup", backup := tmp_path / "backup")
 
