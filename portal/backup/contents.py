@@ -38,7 +38,7 @@ class Contents:
 
     def __str__(self) -> str:
         return (
-            f"GPUyard {self.manifest.release} as of {self.manifest.taken_at:%Y-%m-%d %H:%M:%S} UTC: the keys, "
+            f"the pool as of {self.manifest.taken_at:%Y-%m-%d %H:%M:%S} UTC: the keys, "
             f"the database ({self.database_bytes / 2**20:,.1f} MiB packed) and {self.files:,} stored "
             f"{'file' if self.files == 1 else 'files'} ({self.file_bytes / 2**20:,.1f} MiB)"
         )
