@@ -90,7 +90,7 @@ def _registry(text: str) -> str:
     source = re.sub("^https?://", "", text.lower()).removesuffix("/*").rstrip("/")
     registry = source.partition("/")[0]
     path = source.removeprefix(registry)
-    if not (_REGISTRY.fullmatch(registry) and is_registry(registry) and _PATH.fullmatch(path)):
+    if ".." in registry or not (_REGISTRY.fullmatch(registry) and is_registry(registry) and _PATH.fullmatch(path)):
         raise ValueError(
             f"{quoted(text)} is not a registry. Write it like registry.example.com, nvcr.io/nvidia or "
             "docker.io/library/python, with no tag."
