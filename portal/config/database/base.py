@@ -4,14 +4,20 @@ import select
 import time
 from typing import Any
 
-from django.db.backends.postgresql import base
+from django.db.backends.postgresql import base, operations
 
 from projects.sql.running import load_times_quickly
 
 _TRUSTED_FOR_S = 1
 
 
+class _Operations(operations.DatabaseOperations):
+    def last_executed_query(self, cursor: Any, sql: Any, params: Any) -> Any:
+        return super().last_executed_query(cursor, sql, params) or sql  # psycopg keeps no text of a prepared one.
+
+
 class DatabaseWrapper(base.DatabaseWrapper):
+    ops_class = _Operations
     _answered_at = 0.0
 
     def create_cursor(self, name: str | None = None) -> Any:
