@@ -38,7 +38,9 @@ def test_the_pool_is_one_statement_and_is_built_again_only_when_it_changes(host)
 
 def test_rows_that_are_kept_follow_every_change(api, add_host, clock, monkeypatch):
     host = add_host("gpu-1", gpus=8, extends_limits=True)
-    jobs = [api.owner.submit(gpus=4, time_limit="1h") for _ in range(6)]
+    jobs = [api.owner.submit(gpus=4, time_limit=f"{hours}h") for hours in (9, 1)]
+    tick()
+    jobs += [api.owner.submit(gpus=4, time_limit="1h") for _ in range(4)]
     tick()
     host.start(jobs[0])
     changes = [
