@@ -98,7 +98,7 @@ def test_statements_outlast_a_rollback_a_hang_up_and_a_new_connection(transactio
 def test_a_job_s_whole_way_takes_few_statements_and_nearly_all_are_prepared(api, host):
     for _ in range(2):  # The first round fills caches.
         ids = []
-        submit = statements(lambda ids=ids: ids.append(api.owner.submit(gpus=1)))
+        submit = statements(lambda ids=ids: ids.append(api.owner.submit(gpus=1, project="vision")))
         place, launch = statements(tick), statements(host.sync)
         end = statements(lambda ids=ids: host.finish(ids[0]))
     counts = [len(texts) for texts, _ in (submit, place, launch, end)]
