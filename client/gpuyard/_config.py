@@ -101,7 +101,10 @@ def clean_url(typed: str) -> str:
     address = f"[{host}]" if ":" in host else host
     if port is not None and port != {"http": 80, "https": 443}[scheme]:
         address += f":{port}"
-    return f"{scheme}://{address}{parts.path.rstrip('/').removesuffix('/api/v1')}"
+    path = parts.path.rstrip("/")
+    while path.endswith("/api/v1"):
+        path = path.removesuffix("/api/v1").rstrip("/")
+    return f"{scheme}://{address}{path}"
 
 
 def clean_token(typed: str) -> str:

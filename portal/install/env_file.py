@@ -26,7 +26,7 @@ def with_settings(text: str, settings: Mapping[str, str]) -> str:
     lines = text.removesuffix("\n").split("\n") if text else []
     for name, value in settings.items():
         if "'" in value or not value.isprintable():
-            raise InstallError(f"{name} cannot be {value!r}: a setting holds neither a ' nor a line break.")
+            raise InstallError(f"{name} cannot be {value[:200]!r}: a setting holds neither a ' nor a line break.")
         places = [at for at, line in enumerate(lines) if line.lstrip().startswith(f"{name}=")] or [len(lines)]
         for at in places:
             lines[at : at + 1] = [f"{name}='{value}'"]
