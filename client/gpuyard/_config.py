@@ -150,8 +150,10 @@ def _read(path: Path) -> dict[str, str]:
         table = tomllib.loads(decode(content))
     except OSError as error:
         raise ConfigError(f"Cannot read the configuration file {path}: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
+    except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid TOML: {error}. {fix}") from error
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid TOML: a number has too many digits. {fix}") from error
 
     saved = {key: table[key] for key in ("url", "token", "project", "ca") if key in table}
     for key, value in saved.items():

@@ -29,7 +29,8 @@ def networks_of(proxies: list[str]) -> list[Any]:
         return [ip_network("0.0.0.0/0" if it == "*" else it.strip(), strict=False) for it in proxies if it.strip()]
     except ValueError as error:
         raise ImproperlyConfigured(
-            f"GPUYARD_TRUSTED_PROXIES takes addresses and networks with commas, such as 10.0.0.5,10.1.0.0/24: {error}."
+            f"GPUYARD_TRUSTED_PROXIES takes addresses and networks with commas, such as 10.0.0.5,10.1.0.0/24: "
+            f"{str(error)[:200]}."
         ) from None
 
 

@@ -29,7 +29,7 @@ def parse_url(url: str) -> Target:
         path = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe="%/:=&?~+!$,;'@()*[]")
     except ValueError:
         raise unreadable from None
-    if parts.scheme not in _USUAL_PORTS or not host or port == 0 or re.search(r"[\x00-\x20\x7f\\]", url):
+    if parts.scheme not in _USUAL_PORTS or not host or port == 0 or re.search(r"[\x00-\x20\x7f\\]", url + host):
         raise unreadable
     if parts.username is not None:
         raise Invalid("Leave the user and password out. The receiver checks the signature instead.", field="url")

@@ -6,6 +6,7 @@ import math
 import re
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -185,3 +186,12 @@ def test_a_glob_matches_as_the_standard_library_s_does(word, name):
 def test_many_stars_do_not_hang():
     rule = _ignore._parse("*a" * 40 + "*b", 0)
     assert [read(_ignore._matches, rule, (name,)) for name in ("a" * 200, "a" * 200 + "b")] == [False, True]
+
+
+def test_what_long_runs_have_found(tmp_path):
+    for registry in ("r.io:0", "r..io"):
+        assert read(partial(standard_registries, field="f"), [registry], refusal=Refusal) is REFUSED
+    assert read(parse_url, "https://bücher.ex\xa0ample", refusal=Refusal) is REFUSED
+    assert _config.clean_url("https://a.example/x//api/v1/") == "https://a.example/x"
+    (tmp_path / "client.toml").write_text("url = " + "1" * 5_000)
+    assert read(_config._read, tmp_path / "client.toml", refusal=GPUyardError) is REFUSED
