@@ -120,3 +120,9 @@ def test_grafana_s_user_can_read_what_its_settings_name(server):
     """
     said = server.compose(f"exec -T grafana sh -ec '{script}'")
     assert said.split() == ["cluster.json", "finance.json", "queue.json", "32"]
+
+
+def test_the_image_makes_a_backup_with_no_download(server):
+    manage = "run --rm -e GPUYARD_BACKUP_PASSPHRASE=several-words-of-my-own manage"
+    server.compose(f"{manage} backup /var/lib/gpuyard/backups/")
+    assert [file.suffix for file in (server.folder / "var/backups").iterdir()] == [".backup"]
