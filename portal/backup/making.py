@@ -29,7 +29,7 @@ from portal.backup.contents import (
 )
 from portal.backup.errors import BackupError
 from portal.backup.places import folder_files, keys_in_use
-from portal.backup.stored_files import is_named, named_files
+from portal.backup.stored_files import named_files, still_named
 from portal.local.files import flush_folder
 from portal.roles.schema import applied_migrations, missing_migrations, why_too_new
 from projects.actor import SYSTEM
@@ -37,8 +37,10 @@ from projects.audit import record
 from projects.sealing.keys import CannotOpen
 from projects.trail.heads import head_files, kept_head, last_under_lost_key
 from projects.trail.signing import key_name_in, key_names
+from scheduler.jobs.discarding import holding_files
 
-_GIVE_UP_AFTER = 20  # files that cannot be read, if none can
+_FAILURES_AT_ONCE = 10_000  # Asking whether a file is still named reads whole tables.
+_MOST_WARNINGS = 20
 
 
 def make_backup(path: Path, passphrase: str, warn: Callable[[str], None]) -> Contents:
@@ -48,7 +50,11 @@ def make_backup(path: Path, passphrase: str, warn: Callable[[str], None]) -> Con
         raise BackupError(fault)
     if last_under_lost_key():
         warn("Some audit records are signed with a key that is not set here. Keep that GPUYARD_AUDIT_KEYS yourself.")
-    with _drafted(path) as file, tempfile.TemporaryFile("w+", encoding="utf-8", dir=path.parent) as names:
+    with (
+        _drafted(path) as file,
+        tempfile.TemporaryFile("w+", encoding="utf-8", dir=path.parent) as names,
+        holding_files(),
+    ):
         backup = Writer(file, passphrase)
         heads = head_files()  # Before the snapshot, or the restored trail would seem to have lost its end.
         with _snapshot() as snapshot:
@@ -74,22 +80,31 @@ def make_backup(path: Path, passphrase: str, warn: Callable[[str], None]) -> Con
 
 
 def _add_files(backup: Writer, names: Iterator[str], contents: Contents, warn: Callable[[str], None]) -> None:
+    causes: dict[str, str] = {}
     for name in names:
         try:
             contents.file_bytes += backup.add(FILES + name, _stored(name))
             contents.files += 1
         except (FileNotFoundError, CannotOpen) as error:
-            if not is_named(name):
-                backup.add(DELETED + name, [])
-                continue
-            cause = str(error) if isinstance(error, CannotOpen) else "It is not in file storage."
-            backup.add(UNREADABLE + name, [cause.encode()])
-            contents.unreadable += 1
-            warn(f"{name} is left out. {cause}")
-            if contents.unreadable >= _GIVE_UP_AFTER and not contents.files:
-                break
+            causes[name] = str(error) if isinstance(error, CannotOpen) else "It is not in file storage."
+        if len(causes) == _FAILURES_AT_ONCE:
+            _leave_out(backup, causes, contents, warn)
+            causes = {}
+    _leave_out(backup, causes, contents, warn)
     if contents.unreadable and not contents.files:
         raise BackupError("No stored file can be read. Run this with the server's keys and GPUYARD_DATA_DIR.")
+
+
+def _leave_out(backup: Writer, causes: dict[str, str], contents: Contents, warn: Callable[[str], None]) -> None:
+    named = still_named(list(causes)) if causes else set()
+    for name, cause in causes.items():
+        if name not in named:
+            backup.add(DELETED + name, [])
+            continue
+        backup.add(UNREADABLE + name, [cause.encode()])
+        contents.unreadable += 1
+        if contents.unreadable <= _MOST_WARNINGS:
+            warn(f"{name} is left out. {cause}")
 
 
 def _stored(name: str) -> Iterator[bytes]:

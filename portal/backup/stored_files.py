@@ -29,10 +29,10 @@ def named_files() -> Iterator[str]:
             yield from (name for (name,) in rows)
 
 
-def is_named(name: str) -> bool:
+def still_named(names: list[str]) -> set[str]:
     with connection.cursor() as cursor:
-        cursor.execute(f"SELECT FROM {_names()} WHERE name = %s LIMIT 1", [name])
-        return bool(cursor.rowcount)
+        cursor.execute(f"SELECT name FROM {_names()} WHERE name = ANY(%s)", [names])
+        return {name for (name,) in cursor.fetchall()}
 
 
 def all_stored(folder: str = "") -> Iterator[str]:

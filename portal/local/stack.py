@@ -14,6 +14,7 @@ import psutil
 
 from agents.protocol import Inventory
 from portal.config.files import VARIABLES as FILE_VARIABLES
+from portal.config.keeping import VARIABLES as KEEP_VARIABLES
 from portal.local import banner
 from portal.local.address import Address, bracketed
 from portal.local.certificates import Certificates
@@ -170,7 +171,7 @@ class Stack:
         } | {name: servers[name].url if name in servers else given[name] for name in ("DATABASE_URL", "REDIS_URL")}
         chosen |= self.proxy.settings if self.proxy else {"GPUYARD_GATEWAY_URL": ""}
         chosen |= {"GPUYARD_CA_FILE": self.certificates.ca_file} if self.certificates else {}
-        chosen |= {name: given[name] for name in FILE_VARIABLES if name in given}
+        chosen |= {name: given[name] for name in (*FILE_VARIABLES, *KEEP_VARIABLES.values()) if name in given}
         chosen |= {"GPUYARD_DEMO": "1"} if self.demo else {}
         # Keys that were kept away from the data stay away from it.
         withheld = self._keys_kept_apart(saved)

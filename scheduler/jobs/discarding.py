@@ -2,21 +2,24 @@
 
 import logging
 import posixpath
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from django.core.files.storage import default_storage
+from django.db import Error as DatabaseError
+from django.db import connection
 from django.utils import timezone
 
 from scheduler.jobs.remains import DiscardedFile
 
 log = logging.getLogger(__name__)
 
-# A backup copies the database first and the files afterwards, and must still find those that its rows name.
+# Whoever has read a row must still find its file, such as a download, a check, or a backup by other tools.
 LINGERS = timedelta(hours=6)
 _BATCH = 500
 _FAILURES_TO_STOP = 20
+_HOLD = "hashtextextended('gpuyard.discarded-files', 0)"
 
 
 def discard(names: Iterable[str]) -> None:
@@ -31,6 +34,8 @@ def remove_discarded(*, at_once: bool = False) -> int:
     due = DiscardedFile.objects.filter(remove_at__lte=timezone.now() + LINGERS * at_once).order_by("id")
     removed = failures = after = 0
     while failures < _FAILURES_TO_STOP and (notes := dict(due.filter(pk__gt=after).values_list("id", "name")[:_BATCH])):
+        if files_are_held():  # Asked after the notes were read, so a hold that begins later needs none of them.
+            break
         gone = []
         for note, name in notes.items():
             if _remove(name):
@@ -40,6 +45,25 @@ def remove_discarded(*, at_once: bool = False) -> int:
         DiscardedFile.objects.filter(pk__in=gone).delete()
         removed, after = removed + len(gone), max(notes)
     return removed
+
+
+@contextmanager
+def holding_files() -> Iterator[None]:
+    """Nothing that is discarded from now on is removed before this ends, or its process does."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT pg_advisory_lock_shared({_HOLD})")
+    try:
+        yield
+    finally:
+        with suppress(DatabaseError), connection.cursor() as cursor:  # A lost connection holds nothing.
+            cursor.execute(f"SELECT pg_advisory_unlock_shared({_HOLD})")
+
+
+def files_are_held() -> bool:
+    """By another process."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT CASE WHEN pg_try_advisory_lock({_HOLD}) THEN pg_advisory_unlock({_HOLD}) END")
+        return not cursor.fetchone()[0]
 
 
 def discard_folders(names: Iterable[str]) -> None:

@@ -14,6 +14,7 @@ from scheduler.jobs.moves import add_event, lock_jobs
 from scheduler.jobs.services import Submission, require_control
 from scheduler.jobs.spec import parse_spec
 from scheduler.jobs.states import Reason, State
+from scheduler.jobs.uploads import hold_upload
 from scheduler.serving.models import Revision, Service
 from scheduler.serving.queries import require_service, rollback_target
 from scheduler.serving.replicas import add_revision
@@ -32,6 +33,8 @@ def update_service(*, actor: Actor, job: Job, submission: Submission) -> None:
     spec = {key: value for key, value in spec.items() if key not in _FIXED_KEYS}
     spec |= {key: job.spec[key] for key in _FIXED_KEYS if key in job.spec}
 
+    if submission.upload:
+        hold_upload(submission.upload)
     upload = submission.upload or job.upload
     only_scaled = _scaling(spec) != _scaling(job.spec) and _program(spec) == _program(job.spec) and upload == job.upload
     job.spec, job.name = spec, submission.spec.name or job.name

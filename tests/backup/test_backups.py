@@ -138,6 +138,44 @@ def test_a_file_that_cannot_be_read_is_named_and_the_rest_is_kept(job, tmp_path)
     assert sorted(os.listdir(tmp_path)) == ["backup", "data"]
 
 
+def test_missing_files_that_come_first_do_not_keep_the_others_out(job, monkeypatch, tmp_path):
+    monkeypatch.setattr(making, "_FAILURES_AT_ONCE", 10)
+    gone = (Output(job_id=job, path=str(it), file=f"logs/0/{it}", size=1, sha256="") for it in range(25))
+    Output.objects.bulk_create(gone)
+    for arguments in (["backup"], ["verify_backup", "--list"]):
+        with pytest.raises(CommandError, match=": 25") as failure:
+            call_command(*arguments, str(tmp_path / "backup"), stdout=(out := io.StringIO()), stderr=out)
+        assert failure.value.returncode == 3
+    assert out.getvalue().count(" unreadable/logs/0/") == 25
+    assert out.getvalue().count(" files/outputs/") == 2
+
+
+def test_retention_removes_no_file_from_under_a_backup(host, job, monkeypatch, settings, tmp_path):
+    host.finish(job)
+    tick()
+    Job.objects.update(ended_at=timezone.now() - timedelta(days=2))
+    settings.GPUYARD_KEEP_DAYS, name, dump = {"outputs": 1}, file_of("model.pt"), postgres.dump
+
+    def delete():
+        try:
+            return command("retention", "--delete")
+        finally:
+            connection.close()
+
+    def delete_and_dump(snapshot):
+        with ThreadPoolExecutor(1) as elsewhere:
+            assert "as a backup is being made" in elsewhere.submit(delete).result()
+        return dump(snapshot)
+
+    monkeypatch.setattr(postgres, "dump", delete_and_dump)
+    command("backup", tmp_path / "backup")
+    assert not Output.objects.exists()
+    assert f" files/{name}\n" in command("verify_backup", tmp_path / "backup", "--list")
+    with ThreadPoolExecutor(1) as elsewhere:
+        elsewhere.submit(delete).result()
+    assert not default_storage.exists(name)
+
+
 def test_a_backup_that_fails_leaves_no_file_and_replaces_none(cast, monkeypatch, tmp_path):
     (tmp_path / "earlier").write_text("earlier")
     with pytest.raises(CommandError, match="replaces nothing"):

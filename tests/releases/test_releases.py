@@ -152,6 +152,7 @@ def test_what_it_stored_opens_whole_after_the_migrations(release, database_url, 
     assert found["audit"]["findings"] == []
     assert found["audit"]["checked"] > 20
     assert found["reader"] == ([200, 403] if "reader" in kept else None)
+    install.manage("verify_pool", "--patience=0")  # docs/upgrading.md ends with it.
     costs = json.loads(install.manage("shell", "--command", SUM_THE_LEDGER))
     assert float(costs["ledger"]) > 0
     assert costs["sums"] == [costs["ledger"]] * 5

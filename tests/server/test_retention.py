@@ -16,20 +16,26 @@ from django.db.models import FileField, Sum
 from django.utils import timezone
 
 from billing.models import Charge
+from marketplace.orders import check_order
 from portal.config.keeping import days_by_part, telemetry_days
 from portal.retention import sweep
+from portal.verifying.verdict import verify_pool
 from portal.workers.retention import apply_retention
-from projects.actor import SYSTEM
+from projects.actor import SYSTEM, Actor
 from projects.models import ApiToken, AuditRecord
 from projects.trail.chain import link_new_records, verify
 from scheduler.control.memory import load_history
 from scheduler.control.tick import tick
 from scheduler.idle.models import Resumption
 from scheduler.jobs.discarding import LINGERS, remove_discarded
+from scheduler.jobs.expiry import Expired
 from scheduler.jobs.logs import archive_logs
+from scheduler.jobs.services import submit_job
 from scheduler.jobs.uploads import delete_unused_uploads
 from scheduler.models import DiscardedFile, Job, JobLog, MemberSample, Task, Upload
+from scheduler.serving.services import update_service
 from tests.server.test_files import archive
+from tests.support.replicas import Serving
 from tests.support.stack import wait_until
 
 DAY = 86_400
@@ -257,6 +263,35 @@ def test_an_order_that_meets_the_sweep_is_refused_or_keeps_its_upload(api, run, 
     with mock.patch.object(sweep, "_light_batches", rerun_meanwhile):
         apply_retention()
     assert Upload.objects.get().file
+
+
+def test_an_order_or_an_update_that_was_checked_before_the_sweep_is_refused(api, cast, run, age, keep, settings):
+    settings.GPUYARD_GATEWAY_URL = "http://127.0.0.1:18000"
+    keep(upload=1)
+    actor, upload = Actor.of(cast.owner), str(Job.objects.get(pk=run()).upload_id)
+    document = {"scenario": "inference", "command": "serve"}
+    service = Job.objects.get(pk=api.owner.create("/jobs", **document)["id"])
+    submission = check_order(actor=actor, document=document, upload=upload)
+    age(2)
+    with pytest.raises(Expired):
+        submit_job(actor=actor, submission=submission)
+    with pytest.raises(Expired):
+        update_service(actor=actor, job=service, submission=submission)
+
+
+def test_a_service_goes_with_its_revisions_and_replicas(api, host, clock, age, keep, settings):
+    settings.GPUYARD_GATEWAY_URL = "http://127.0.0.1:18000"
+    keep(job=30)
+    service = Serving(api.owner, [host], clock)
+    service.settle()
+    assert service.update(command="serve anew").status_code < 300
+    service.settle()
+    api.owner.post(f"/jobs/{service.id}/cancel")
+    service.run(rounds=6, step_s=30)
+    assert verify_pool(idle=True, patience_s=0).findings == []
+    age(31)
+    assert api.owner.get(service.path).json()["code"] == "job_deleted"
+    assert verify_pool(patience_s=0).findings == []
 
 
 def test_a_crash_or_a_failing_storage_loses_no_file_and_breaks_no_row(run, age, keep, clock, settings):

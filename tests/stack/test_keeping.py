@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.stack import Stack, wait_until
+from tests.support.stack import Stack, clean_environment, wait_until
 
 SETTINGS = {"GPUYARD_LOG_FORMAT": "json", "GPUYARD_KEEP_OUTPUTS_DAYS": "7", "GPUYARD_KEEP_LOGS_DAYS": "7"}
 OURS = ("web", "scheduler", "chores", "beat", "forecasts", "agent")
@@ -55,6 +55,7 @@ def test_the_client_says_what_expires_and_what_has(keeping):
     job = str(run_job(keeping))
     assert keeping.client("show", job).stdout.count("kept until") == 3
 
+    keeping.env = clean_environment()  # Commands find the periods of the running pool by themselves.
     age(keeping, job, 8)
     assert keeping.client("show", job).stdout.count("expired on") == 2
     assert "This log expired on" in keeping.client("logs", job).stderr

@@ -11,7 +11,7 @@ from django.template.defaultfilters import filesizeformat
 from portal.config.keeping import VARIABLES, days_by_part
 from portal.retention.sweep import Tally, sweep
 from projects.models import Project
-from scheduler.jobs.discarding import remove_discarded
+from scheduler.jobs.discarding import files_are_held, remove_discarded
 from scheduler.jobs.expiry import Part, periods
 from scheduler.jobs.models import Attempt, Claim, Job, JobEvent, JobLog, Member, Task
 from scheduler.jobs.remains import DiscardedFile
@@ -46,7 +46,9 @@ class Command(BaseCommand):
         self._show(kept, tallies, "Deleted" if delete else "Would go")
         if delete:
             self.stdout.write(f"\nRemoved {remove_discarded(at_once=True):,} files and folders from storage.")
-            if left := DiscardedFile.objects.count():
+            if (left := DiscardedFile.objects.count()) and files_are_held():
+                self.stdout.write(f"{left:,} stay for now, as a backup is being made. They are removed after it.")
+            elif left:
                 raise CommandError(f"{left:,} could not be removed, for the reasons above. They will be tried again.")
         elif kept:
             self.stdout.write("\nNothing was deleted.")
