@@ -28,7 +28,7 @@ async def serve_whole(pool: WSGIMiddleware, scope: Any, receive: Any, send: Any)
             return await _send((408, [(b"connection", b"close")], b""), send)
         if message["type"] == "http.disconnect":
             return None
-        body += message.get("body", b"")  # type: ignore[operator]
+        body += message.get("body", b"")
     environ = build_environ(scope, BytesIO(body))  # type: ignore[arg-type]
     loop, context = asyncio.get_running_loop(), contextvars.copy_context()
     return await _send(await loop.run_in_executor(pool.executor, context.run, _answer, pool.app, environ), send)
