@@ -90,7 +90,8 @@ def test_no_request_is_a_server_error(scene, document, operations, name, setting
 
 def test_a_planted_server_error_is_found(scene, document, operations, monkeypatch):
     def fail(view, slug, name):  # PostgreSQL takes no NUL, which shows only under a project that exists.
-        return view.one(view.managed(slug).service_accounts.filter(username__startswith=name), scene.world.account.pk)
+        accounts = token_views.get_managed_project(view.actor, slug).service_accounts
+        return view.one(accounts.filter(username__startswith=name), scene.world.account.pk)
 
     path = "api/v1/projects/*/service-accounts/*"
     TABLES["sign_in"].prepare(scene)
