@@ -12,6 +12,7 @@ from django.conf import settings
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from projects.sql.digests import digest_of_rows
 from projects.sql.reads import prepared
 from projects.sql.running import run
 from scheduler.control.known_rows import KnownRows
@@ -78,12 +79,12 @@ _live: KnownRows[Run] = KnownRows(
     lambda: Attempt.objects.filter(ended_at=None), fields=_RUN_FIELDS, watched=("reason", "checkpoint_at", "deadline")
 )
 # All else that requests are made of is settled at submission, but for these.
-_NAMES = """
-SELECT (SELECT sum(hash_record_extended(ROW(id, slug), 0)) FROM projects_project),
-  (SELECT sum(hash_record_extended(ROW(id, username), 0)) FROM projects_user),
-  (SELECT sum(hash_record_extended(ROW(id, name), 0)) FROM projects_storage),
-  (SELECT sum(hash_record_extended(ROW(id, priority, service_priority), 0)) FROM scheduler_queue),
-  (SELECT sum(hash_record_extended(ROW(id, time_limit_s, open_ended, preemptible, queue_id), 0)) FROM scheduler_job
+_NAMES = f"""
+SELECT (SELECT {digest_of_rows("id, slug")} FROM projects_project),
+  (SELECT {digest_of_rows("id, username")} FROM projects_user),
+  (SELECT {digest_of_rows("id, name")} FROM projects_storage),
+  (SELECT {digest_of_rows("id, priority, service_priority")} FROM scheduler_queue),
+  (SELECT {digest_of_rows("id, time_limit_s, open_ended, preemptible, queue_id")} FROM scheduler_job
     WHERE is_service AND ended_at IS NULL)
 """
 

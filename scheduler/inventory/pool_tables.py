@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from django.db import connection
 from django.db.models import BooleanField, ExpressionWrapper, QuerySet
 
+from projects.sql.digests import digest_of_rows
 from projects.sql.running import run
 from scheduler.inventory.models import USABLE, Device, Node, takes_jobs
 from scheduler.inventory.reach import told_paths, ways_to_storages
@@ -74,7 +75,7 @@ def _statement(watch_loads: bool) -> str:
         parts.append(f"{name} ({columns}) AS NOT MATERIALIZED ({sql})")
         values += own
         if name != "loads" or watch_loads:
-            sums.append(f"(SELECT coalesce(sum(hash_record_extended(ROW({columns}), 0)), 0) FROM {name})")
+            sums.append(f"(SELECT {digest_of_rows(columns)} FROM {name})")
         shown = _LOADS if name == "loads" else columns
         lists.append(f"(SELECT json_agg(json_build_array({shown}) ORDER BY {order}) FROM {name})")
     parts.append(f"mark AS MATERIALIZED (SELECT concat_ws(' ', {', '.join(sums)}) AS digest)")

@@ -1,9 +1,11 @@
 """What keeps a large pool cheap, with its thresholds lowered to a few rows."""
 
 from datetime import timedelta
+from itertools import permutations
 
 import pytest
 from django.db import connection
+from django.db.models import Q
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
@@ -34,6 +36,25 @@ def test_the_pool_is_one_statement_and_is_built_again_only_when_it_changes(host)
     assert (pool[0].open, load_pool()[0].open) == (True, False)
     Storage.objects.create(name="new", path="/new", everywhere=True)
     assert load_pool()[0].storages - pool[0].storages == {"new"}
+
+
+def test_the_pool_follows_two_rows_that_trade_values(add_host):
+    names = [add_host(name, gpus=1).name for name in "abcde"]
+    for returned, drained in permutations(names, 2):  # as in a rolling drain
+        for out in (returned, drained):
+            Node.objects.update(draining=Q(name=out))
+            assert [node.name for node in load_pool() if not node.open] == [out]
+
+
+def test_kept_rows_follow_two_queues_that_trade_priorities(api, host, monkeypatch):
+    monkeypatch.setattr(known_rows, "FEW_ROWS", 0)
+    api.owner.submit(gpus=1)
+    own, other = Job.objects.get().queue, Queue.objects.create(name="other")
+    for priorities in permutations(range(5), 2):
+        for ours, theirs in (priorities, priorities[::-1]):
+            Queue.objects.filter(pk=own.pk).update(priority=ours)
+            Queue.objects.filter(pk=other.pk).update(priority=theirs)
+            assert [request.priority for request in snapshot().waiting] == [ours]
 
 
 def test_rows_that_are_kept_follow_every_change(api, add_host, clock, monkeypatch):
