@@ -27,8 +27,10 @@ _BEAT = """
     INSERT INTO scheduler_heartbeat AS last (name, at, since) VALUES ($1, $2, $2)
     ON CONFLICT (name) DO UPDATE SET at = $2, since = CASE WHEN last.at < $3 THEN $2 ELSE last.since END
 """
+# A node that has left the pool is not late, though it must still be lost if its jobs are to run again.
 _HEARD = """
-    SELECT count(*) FILTER (WHERE last_seen_at >= least($1, $2)), count(*) FILTER (WHERE last_seen_at > $2),
+    SELECT count(*) FILTER (WHERE NOT retired AND last_seen_at >= least($1, $2)),
+        count(*) FILTER (WHERE NOT retired AND last_seen_at > $2),
         coalesce(array_agg(id ORDER BY name) FILTER (WHERE NOT lost AND last_seen_at < $1), '{}')
     FROM scheduler_node
 """

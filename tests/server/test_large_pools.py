@@ -1,7 +1,9 @@
 """What keeps a large pool cheap, with its thresholds lowered to a few rows."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from itertools import permutations
+from threading import Event
 
 import pytest
 from django.db import connection
@@ -10,6 +12,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from billing.models import Charge
+from portal.config.startup import begin_heartbeat
 from projects.models import Project, Storage, User
 from scheduler.control import health, known_rows, metering, pacing, waits
 from scheduler.control.snapshot import load_snapshot
@@ -158,3 +161,55 @@ def test_no_node_is_lost_while_many_are_late(add_host, clock, monkeypatch):
 
     assert lost_after(240, slow_every_s=60) == []
     assert lost_after(120, slow_every_s=10) == ["b"]
+
+
+def test_nodes_that_have_left_the_pool_are_not_late(add_host, clock, monkeypatch):
+    monkeypatch.setattr(health, "_MANY_LATE", 2)
+    *alive, dead = (add_host(name) for name in "abc")
+    leaving = [add_host(name) for name in "de"]
+    clock.run_for(100, *alive, dead, *leaving)
+    clock.run_for(30, *alive, *leaving)
+    Node.objects.filter(name__in="de").update(retired=True, lost=True)  # as a node pool releases them
+    clock.run_for(70, *alive)
+    assert Node.objects.get(name=dead.name).lost
+
+
+@pytest.mark.parametrize(("hosts", "dead", "lost_after_s"), [(1, 1, 110), (2, 1, 110), (2, 2, 3000)])
+def test_a_node_that_died_while_the_web_was_down_is_lost_in_the_end(add_host, clock, hosts, dead, lost_after_s):
+    alive = [add_host(f"gpu-{number}") for number in range(hosts)][dead:]
+    clock.run_for(20, *alive)
+    clock.advance(600)
+    tick()
+    clock.run_for(90, *alive)
+    assert not Node.objects.filter(lost=True).exists()
+    for _ in range(90, lost_after_s, 10):
+        clock.advance(10)
+        health.note_working(health.WEB)
+        for host in alive:
+            host.sync()
+        health.declare_silent_nodes_lost(timezone.now())
+    assert Node.objects.filter(lost=True).count() == dead
+
+
+def test_the_web_s_heartbeat_waits_behind_the_syncs(transactional_db, clock, monkeypatch):
+    monkeypatch.setattr(pacing, "_nodes", 0)
+    queued, answered = Event(), Event()
+
+    class Syncs(ThreadPoolExecutor):
+        def submit(self, work):
+            beat = super().submit(work)
+            queued.set()
+            return beat
+
+    with Syncs(1) as syncs:
+        syncs.submit(answered.wait)
+        queued.clear()
+        try:
+            begin_heartbeat(syncs)
+            assert queued.wait(60)
+            assert not health.is_working(health.WEB)
+            syncs.submit(lambda: connection.close())
+            syncs.shutdown(wait=False)  # which also ends the heartbeat's thread
+        finally:
+            answered.set()
+    assert health.is_working(health.WEB)
