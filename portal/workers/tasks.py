@@ -1,5 +1,7 @@
 import gc
+import logging
 import time
+from collections.abc import Callable
 from typing import Any
 
 from celery.signals import task_prerun, worker_ready
@@ -41,6 +43,8 @@ from scheduler.scaling.decisions import forget_old_decisions
 from scheduler.serving.tidying import tidy_services
 from scheduler.telemetry import sampling
 
+log = logging.getLogger(__name__)
+
 # A few ticks may follow each other at once. In a longer run they keep apart, so that one serves many changes.
 _TICKS_AT_ONCE, _TICKS_APART_S = 4, 0.2
 # A tick rests for its CPU time, and a slow one for longer, which leaves the machine and the database to the syncs.
@@ -57,6 +61,20 @@ def _spare_the_collector(**_: Any) -> None:
 @task_prerun.connect
 def _check_connection(**_: Any) -> None:
     close_old_connections()
+
+
+def _each(*steps: Callable[[], object]) -> None:
+    """A step that keeps failing must not starve the later ones. The chore still fails, with the first error."""
+    first: Exception | None = None
+    for step in steps:
+        try:
+            step()
+        except Exception as error:
+            if first:
+                log.exception("A further step of the chore failed")
+            first = first or error
+    if first:
+        raise first
 
 
 @app.task(name=nudges.TICK_TASK)
@@ -122,15 +140,12 @@ def send_mail() -> None:
 
 @app.task(name="chores.check_sign_ons")
 def check_sign_ons() -> None:
-    outbox.start_sign_on_checks()
-    lapse_unconfirmed()
+    _each(outbox.start_sign_on_checks, lapse_unconfirmed)
 
 
 @app.task(name="chores.watch_budgets")
 def watch_budgets() -> None:
-    alerts.warn_at_thresholds()
-    alerts.tell_owners_of_unfunded_jobs()
-    stop_jobs_past_ceilings()
+    _each(alerts.warn_at_thresholds, alerts.tell_owners_of_unfunded_jobs, stop_jobs_past_ceilings)
 
 
 @app.task(name="chores.forecast_budgets")
@@ -191,17 +206,19 @@ def apply_retention() -> None:
 
 @app.task(name="chores.tidy")
 def tidy() -> None:
-    archive_logs()
-    merge_small_chunks()
-    tidy_services()
-    delete_unused_uploads()
-    forget_old_replies()
-    forget_old_tries()
-    forget_old_logins()
-    thin_unordered_quotes()
-    forget_old_deliveries()
-    forget_old_notices()
-    forget_old_decisions()
-    summarise_refusals()
-    watching.forget_old_alerts()
-    SessionStore.clear_expired()
+    _each(
+        archive_logs,
+        merge_small_chunks,
+        tidy_services,
+        delete_unused_uploads,
+        forget_old_replies,
+        forget_old_tries,
+        forget_old_logins,
+        thin_unordered_quotes,
+        forget_old_deliveries,
+        forget_old_notices,
+        forget_old_decisions,
+        summarise_refusals,
+        watching.forget_old_alerts,
+        SessionStore.clear_expired,
+    )
