@@ -49,8 +49,6 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
     require(actor, Right.SUBMIT, project)
     if submission.upload:
         hold_upload(submission.upload)
-    if submission.upload:
-        hold_upload(submission.upload)
     indexes: Sequence[int | None] = spec.array.indexes if spec.array else [None]
     links = links_of(dict(spec), {job.pk: job.state for job in submission.after})
     held = not all(link.is_met for link in links)
