@@ -1,13 +1,18 @@
 """What keeps a large pool cheap, with its thresholds lowered to a few rows."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from itertools import permutations
+from threading import Event
 
 import pytest
 from django.db import connection
+from django.db.models import Q
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from billing.models import Charge
+from portal.config.startup import begin_heartbeat
 from projects.models import Project, Storage, User
 from scheduler.control import health, known_rows, metering, pacing, waits
 from scheduler.control.snapshot import load_snapshot
@@ -34,6 +39,25 @@ def test_the_pool_is_one_statement_and_is_built_again_only_when_it_changes(host)
     assert (pool[0].open, load_pool()[0].open) == (True, False)
     Storage.objects.create(name="new", path="/new", everywhere=True)
     assert load_pool()[0].storages - pool[0].storages == {"new"}
+
+
+def test_the_pool_follows_two_rows_that_trade_values(add_host):
+    names = [add_host(name, gpus=1).name for name in "abcde"]
+    for returned, drained in permutations(names, 2):  # as in a rolling drain
+        for out in (returned, drained):
+            Node.objects.update(draining=Q(name=out))
+            assert [node.name for node in load_pool() if not node.open] == [out]
+
+
+def test_kept_rows_follow_two_queues_that_trade_priorities(api, host, monkeypatch):
+    monkeypatch.setattr(known_rows, "FEW_ROWS", 0)
+    api.owner.submit(gpus=1)
+    own, other = Job.objects.get().queue, Queue.objects.create(name="other")
+    for priorities in permutations(range(5), 2):
+        for ours, theirs in (priorities, priorities[::-1]):
+            Queue.objects.filter(pk=own.pk).update(priority=ours)
+            Queue.objects.filter(pk=other.pk).update(priority=theirs)
+            assert [request.priority for request in snapshot().waiting] == [ours]
 
 
 def test_rows_that_are_kept_follow_every_change(api, add_host, clock, monkeypatch):
@@ -137,3 +161,55 @@ def test_no_node_is_lost_while_many_are_late(add_host, clock, monkeypatch):
 
     assert lost_after(240, slow_every_s=60) == []
     assert lost_after(120, slow_every_s=10) == ["b"]
+
+
+def test_nodes_that_have_left_the_pool_are_not_late(add_host, clock, monkeypatch):
+    monkeypatch.setattr(health, "_MANY_LATE", 2)
+    *alive, dead = (add_host(name) for name in "abc")
+    leaving = [add_host(name) for name in "de"]
+    clock.run_for(100, *alive, dead, *leaving)
+    clock.run_for(30, *alive, *leaving)
+    Node.objects.filter(name__in="de").update(retired=True, lost=True)  # as a node pool releases them
+    clock.run_for(70, *alive)
+    assert Node.objects.get(name=dead.name).lost
+
+
+@pytest.mark.parametrize(("hosts", "dead", "lost_after_s"), [(1, 1, 110), (2, 1, 110), (2, 2, 3000)])
+def test_a_node_that_died_while_the_web_was_down_is_lost_in_the_end(add_host, clock, hosts, dead, lost_after_s):
+    alive = [add_host(f"gpu-{number}") for number in range(hosts)][dead:]
+    clock.run_for(20, *alive)
+    clock.advance(600)
+    tick()
+    clock.run_for(90, *alive)
+    assert not Node.objects.filter(lost=True).exists()
+    for _ in range(90, lost_after_s, 10):
+        clock.advance(10)
+        health.note_working(health.WEB)
+        for host in alive:
+            host.sync()
+        health.declare_silent_nodes_lost(timezone.now())
+    assert Node.objects.filter(lost=True).count() == dead
+
+
+def test_the_web_s_heartbeat_waits_behind_the_syncs(transactional_db, clock, monkeypatch):
+    monkeypatch.setattr(pacing, "_nodes", 0)
+    queued, answered = Event(), Event()
+
+    class Syncs(ThreadPoolExecutor):
+        def submit(self, work):
+            beat = super().submit(work)
+            queued.set()
+            return beat
+
+    with Syncs(1) as syncs:
+        syncs.submit(answered.wait)
+        queued.clear()
+        try:
+            begin_heartbeat(syncs)
+            assert queued.wait(60)
+            assert not health.is_working(health.WEB)
+            syncs.submit(lambda: connection.close())
+            syncs.shutdown(wait=False)  # which also ends the heartbeat's thread
+        finally:
+            answered.set()
+    assert health.is_working(health.WEB)
