@@ -26,7 +26,8 @@ def logging_for(kind: str, level: str, secrets: Iterable[str]) -> dict[str, Any]
             "django.request": {"level": "ERROR", "filters": [_has_cause]},
             "celery": {"level": "WARNING"},
             "uvicorn": through_root,
-            "uvicorn.error": {"level": "WARNING", **through_root},  # At INFO it prints each socket's query.
+            # At INFO it prints each socket's query.
+            "uvicorn.error": {"level": "WARNING", "filters": [_is_no_clean_stop], **through_root},
             "uvicorn.access": {"handlers": [], "propagate": False},
             # At DEBUG these print headers and bodies.
             **{name: {"level": "WARNING"} for name in ("botocore", "boto3", "s3transfer", "urllib3", "kombu")},
@@ -37,3 +38,8 @@ def logging_for(kind: str, level: str, secrets: Iterable[str]) -> dict[str, Any]
 def _has_cause(record: LogRecord) -> bool:
     """Django also reports each failed reply, after its id has gone. `request_ids` has told of that already."""
     return bool(record.exc_info)
+
+
+def _is_no_clean_stop(record: LogRecord) -> bool:
+    """uvicorn reports an error if an idle client has not closed its end of TLS, though no request is cut short."""
+    return not (str(record.msg).startswith("Cancel %s running task(s)") and record.args == (0,))
