@@ -75,7 +75,7 @@ def answer(request: HttpRequest, routed_job_id: int | None) -> HttpResponseBase:
         response = _refuse(asked, refusal)
     except Exception as error:
         response = handle_exception(error)
-    # Django would log each request to a job that is still starting as an error, with the proxy's key in its path.
+    # Django would log each request to a job that is still starting as an error.
     vars(response)["_has_been_logged"] = True
     response["Cache-Control"] = "no-store"
     return response

@@ -1,5 +1,9 @@
 import hmac
 
+# The key travels in a header, since Traefik's errors and a balancer's log print whole addresses.
+KEY_HEADER = "X-GPUyard-Proxy-Key"
+KEY_IN_HEADER = "-"  # In a path, it stands where a configuration of an earlier release has the key.
+
 
 def proxy_key(secret_key: str) -> str:
     """What the proxy shows the portal. The stack needs it before Django has its settings."""

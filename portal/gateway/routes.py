@@ -11,6 +11,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from agents.protocol import STAY_HEADER
+from portal.gateway.key import KEY_HEADER, proxy_key
 from portal.gateway.origins import hosts_of
 from projects.authority import authority_pem
 from scheduler.gateway.endpoints import offer_endpoints
@@ -52,7 +53,11 @@ def current_routes(base_url: str) -> Routes:
     rows = list(endpoints.values_list("job", "job__browser_port", "pk", "member__node__agent", "member__node__door"))
     http: _Config = {
         "routers": {"unrouted": _router("PathPrefix(`/`)", "noop@internal", ["gate"], priority=1)},
-        "middlewares": {"gate": _gate(f"{base_url}/gate"), **_GUARDS},
+        "middlewares": {
+            "key": {"headers": {"customRequestHeaders": _key()}},
+            "gate": _gate(f"{base_url}/gate"),
+            **_GUARDS,
+        },
         "services": {},
         "serversTransports": {},
     }
@@ -107,7 +112,7 @@ def _add_job(http: _Config, job_id: int, port: int | None, members: list[str], b
 def _add_receipt(http: _Config, url: str, authority: str) -> None:
     """Traefik checks a service's health only once it has applied the routes, so the check tells us that it has."""
     scheme, _, host, path = url.split("/", 3)
-    check = {"path": f"/{path}", "interval": "1s", "timeout": "10s"}
+    check = {"path": f"/{path}", "headers": _key(), "interval": "1s", "timeout": "10s"}
     http["services"]["receipt"] = {"loadBalancer": {"servers": [{"url": f"{scheme}//{host}"}], "healthCheck": check}}
     if authority:
         http["serversTransports"]["receipt"] = {"rootCAs": [authority]}
@@ -117,18 +122,24 @@ def _add_receipt(http: _Config, url: str, authority: str) -> None:
 
 
 def _router(rule: str, service: str, middlewares: list[str], *, priority: int) -> dict[str, Any]:
+    """The first middleware must be a gate, which reads the key and takes it out of the request again."""
     return {
         "rule": rule,
         "service": service,
-        "middlewares": middlewares,
+        "middlewares": ["key", *middlewares],
         "priority": priority,
         "entryPoints": ["gateway"],
     }
 
 
+def _key() -> dict[str, str]:
+    return {KEY_HEADER: proxy_key(settings.SECRET_KEY)}
+
+
 def _gate(url: str) -> dict[str, Any]:
     # Traefik takes these headers from the gate's reply, and removes from the request those that the reply lacks.
     # Some servers read an underscore as a hyphen.
-    replaced = ["Authorization", "Cookie", STAY_HEADER, *(f"X{one}GPUyard{two}User" for one in "-_" for two in "-_")]
+    users = (f"X{one}GPUyard{two}User" for one in "-_" for two in "-_")
+    replaced = ["Authorization", "Cookie", KEY_HEADER, STAY_HEADER, *users]
     options = {"trustForwardHeader": False, "preserveLocationHeader": True, "maxResponseBodySize": 2**20}
     return {"forwardAuth": {"address": url, "authResponseHeaders": replaced, **options}}

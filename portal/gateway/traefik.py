@@ -3,24 +3,30 @@
 from collections.abc import Iterable
 from typing import Any
 
-from portal.gateway.key import proxy_key
+from portal.gateway.key import KEY_HEADER, KEY_IN_HEADER, proxy_key
 
 _TIMEOUTS = {"respondingTimeouts": {"readTimeout": "10m"}, "lifeCycle": {"graceTimeOut": "2s"}}
 
 
-def routes_url(portal_url: str, secret_key: str) -> str:
-    return f"{portal_url}/gateway/{proxy_key(secret_key)}/routes"
+def routes_request(portal_url: str, secret_key: str) -> dict[str, Any]:
+    return {"endpoint": f"{portal_url}/gateway/{KEY_IN_HEADER}/routes", "headers": {KEY_HEADER: proxy_key(secret_key)}}
 
 
 def start_config(
-    host: str, port: int, browser_ports: Iterable[int], *, routes: str, authority: str = "", certificates: str = ""
+    host: str,
+    port: int,
+    browser_ports: Iterable[int],
+    *,
+    routes: dict[str, Any],
+    authority: str = "",
+    certificates: str = "",
 ) -> dict[str, Any]:
     """`authority` is the portal's, in PEM. `certificates` names a file that holds a `certificate_config`."""
     ports = {"gateway": port} | {f"port-{port}": port for port in browser_ports}
     tls: dict[str, Any] = {"http": {"tls": {}}} if certificates else {}
     providers: dict[str, Any] = {
         "providersThrottleDuration": "100ms",
-        "http": {"endpoint": routes, "pollInterval": "1s", "pollTimeout": "20s"},
+        "http": routes | {"pollInterval": "1s", "pollTimeout": "20s"},
     }
     providers["http"] |= {"tls": {"ca": authority}} if authority else {}
     providers |= {"file": {"filename": certificates, "watch": True}} if certificates else {}

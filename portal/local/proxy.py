@@ -10,7 +10,7 @@ from pathlib import Path
 
 import requests
 
-from portal.gateway.traefik import certificate_config, routes_url, start_config
+from portal.gateway.traefik import certificate_config, routes_request, start_config
 from portal.local.address import Address, bracketed
 from portal.local.child import Child
 from portal.local.errors import StackError
@@ -66,7 +66,7 @@ class Proxy:
             bracketed(str(self.address.ip)),
             self.address.port,
             self.browser_ports,
-            routes=routes_url(self.portal.url, secret_key),
+            routes=routes_request(self.portal.url, secret_key),
             authority=identity.authority_pem if identity and identity.authority else "",
             certificates=f"{seen_by(user, folder)}/certificate.yaml" if identity else "",
         )

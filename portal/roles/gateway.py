@@ -6,11 +6,12 @@ import os
 import time
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import requests
 from django.conf import settings
 
-from portal.gateway.traefik import certificate_config, routes_url, start_config
+from portal.gateway.traefik import certificate_config, routes_request, start_config
 from portal.local.address import bracketed
 from portal.local.errors import StackError
 from portal.local.files import write_private
@@ -32,7 +33,7 @@ def serve() -> None:
         raise RoleError("Set GPUYARD_PUBLIC_URL or GPUYARD_GATEWAY_PORTAL_URL to the portal's https:// address.")
     listener.require_free()
     folder = settings.DATA_DIR / "gateway"
-    routes = routes_url(portal, settings.SECRET_KEY)
+    routes = routes_request(portal, settings.SECRET_KEY)
     config = start_config(
         bracketed(listener.host),
         listener.port,
@@ -58,16 +59,16 @@ def serve() -> None:
     os.execve(program, [str(program), f"--configFile={next(iter(files))}"], SERVER_ENVIRONMENT)
 
 
-def _wait_for(routes: str, portal: str) -> None:
+def _wait_for(routes: dict[str, Any], portal: str) -> None:
     """Traefik asks ever more rarely for routes that it cannot get, and does not say why it cannot."""
     for tries in count():
         with own_session(settings.GPUYARD_CA_FILE) as session:
             try:
-                status = session.get(routes, timeout=20).status_code
+                status = session.get(routes["endpoint"], headers=routes["headers"], timeout=20).status_code
             except requests.exceptions.SSLError:
                 why = "Its certificate is refused: check its name, and GPUYARD_CA_FILE."
             except requests.RequestException:
-                why = "It does not answer."  # The error's own text holds the key.
+                why = "It does not answer."
             else:
                 if status == 200:
                     return

@@ -13,8 +13,8 @@ def fetch_routes():
 
 
 def apply_routes(routes=None):
-    receipt = (routes or fetch_routes())["services"]["receipt"]["loadBalancer"]["healthCheck"]["path"]
-    assert Client().get(receipt).status_code == 200
+    receipt = (routes or fetch_routes())["services"]["receipt"]["loadBalancer"]["healthCheck"]
+    assert Client().get(receipt["path"], headers=receipt["headers"]).status_code == 200
 
 
 def serve(host, job):

@@ -9,7 +9,7 @@ from django.conf import settings as django_settings
 from django.test import Client
 
 from portal.gateway import gate
-from portal.gateway.key import proxy_key
+from portal.gateway.key import KEY_HEADER, KEY_IN_HEADER, proxy_key
 from portal.local.address import Address
 from portal.local.proxy import BROWSER_PORTS, Proxy
 from projects.actor import SYSTEM
@@ -65,6 +65,8 @@ def test_any_role_calls_a_port_and_only_its_keepers_a_notebook(api, web, host, j
 def test_only_the_proxy_gets_routes(db):
     for route in ("routes", "gate", "applied/x"):
         assert Client().get(f"/gateway/wrong/{route}").status_code == 404
+        for headers in ({}, {KEY_HEADER: "wrong"}, {KEY_HEADER: KEY_IN_HEADER}):
+            assert Client().get(f"/gateway/{KEY_IN_HEADER}/{route}", headers=headers).status_code == 404
 
 
 def test_a_cookie_opens_one_job_from_its_own_pages(api, web, host, job):

@@ -9,6 +9,7 @@ import requests
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from portal.gateway.key import KEY_HEADER
 from tests.support.gateway import service_url
 from tests.support.stack import wait_until
 
@@ -30,7 +31,7 @@ def test_a_job_gets_the_request_and_who_sent_it_but_no_credential(stack, echoes)
     assert (seen["path"], seen["query"], seen["size"]) == ("/v1/a%2Fb", "x=1&y=%20", 3_000_000)
     assert seen["headers"]["x-gpuyard-user"] == "admin"
     assert seen["headers"]["x-forwarded-prefix"] == f"/jobs/{echoes[0]}"
-    assert not {"cookie", "authorization"} & seen["headers"].keys()
+    assert not {"cookie", "authorization", KEY_HEADER.lower()} & seen["headers"].keys()
     assert stack.token not in reply.text
     assert "Set-Cookie" not in reply.headers
 
