@@ -26,6 +26,35 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A web process cannot reach Redis. Nothing is lost, but the workers wait.
+      - alert: GPUyardRoleMissing
+        expr: max by (role) (gpuyard_processes{state!="standby"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No {{ $labels.role }} process is working. The Control plane page shows where it last ran.
+      - alert: GPUyardFilesDown
+        expr: min by (host) (gpuyard_files_up) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: File storage cannot be used on {{ $labels.host }}. The log there says why.
+      - alert: GPUyardFilesNotShared
+        expr: max(gpuyard_file_stores) > 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The machines do not share one file storage. Check its settings and mounts on each.
+      - alert: GPUyardClockWrong
+        expr: max by (host) (abs(gpuyard_clock_ahead_seconds)) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The clock of {{ $labels.host }} is {{ $value | humanizeDuration }} from the database's. Run NTP on both.
+      - alert: GPUyardCertificateEnding
+        expr: max(gpuyard_alerts_firing{kind="certificate_ending"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate of the control plane ends soon. The Alerts page says which, and when.
       - alert: GPUyardServerErrors
         expr: |
           sum(rate(gpuyard_http_request_seconds_count{status="5xx"}[5m]))

@@ -44,6 +44,74 @@ tests:
             exp_annotations:
               summary: "Costs and budgets lag, as metering has stopped. Check the chores worker, beat and Redis."
 
+  - name: A role needs a leader, and no standby
+    interval: 1m
+    input_series:
+      - {series: 'gpuyard_processes{role="forecasts",state="leads"}', values: '1x9 0x10'}
+      - {series: 'gpuyard_processes{role="forecasts",state="standby"}', values: '0x9 1x10'}
+    alert_rule_test:
+      - {alertname: GPUyardRoleMissing, eval_time: 9m, exp_alerts: []}
+      - alertname: GPUyardRoleMissing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, role: forecasts}
+            exp_annotations:
+              summary: "No forecasts process is working. The Control plane page shows where it last ran."
+
+  - name: One machine loses file storage
+    interval: 1m
+    input_series:
+      - {series: 'gpuyard_files_up{host="a"}', values: '1x20'}
+      - {series: 'gpuyard_files_up{host="b"}', values: '1x9 0x10'}
+    alert_rule_test:
+      - {alertname: GPUyardFilesDown, eval_time: 9m, exp_alerts: []}
+      - alertname: GPUyardFilesDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, host: b}
+            exp_annotations:
+              summary: "File storage cannot be used on b. The log there says why."
+
+  - name: A shared folder is not mounted
+    interval: 1m
+    input_series:
+      - {series: 'gpuyard_file_stores', values: '1x9 2x10'}
+    alert_rule_test:
+      - {alertname: GPUyardFilesNotShared, eval_time: 9m, exp_alerts: []}
+      - alertname: GPUyardFilesNotShared
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "The machines do not share one file storage. Check its settings and mounts on each."
+
+  - name: A clock falls behind
+    interval: 1m
+    input_series:
+      - {series: 'gpuyard_clock_ahead_seconds{host="a"}', values: '2x9 -42x10'}
+    alert_rule_test:
+      - {alertname: GPUyardClockWrong, eval_time: 9m, exp_alerts: []}
+      - alertname: GPUyardClockWrong
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, host: a}
+            exp_annotations:
+              summary: "The clock of a is 42s from the database's. Run NTP on both."
+
+  - name: A certificate nears its end
+    interval: 1m
+    input_series:
+      - {series: 'gpuyard_alerts_firing{kind="certificate_ending"}', values: '0x9 1x10'}
+      - {series: 'gpuyard_alerts_firing{kind="gpu_hot"}', values: '1x20'}
+    alert_rule_test:
+      - {alertname: GPUyardCertificateEnding, eval_time: 9m, exp_alerts: []}
+      - alertname: GPUyardCertificateEnding
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "A certificate of the control plane ends soon. The Alerts page says which, and when."
+
   - name: A restart of Redis passes, and an outage does not
     interval: 1m
     input_series:

@@ -29,6 +29,7 @@ GPUYARD_AUDIT_KEYS = env.list("GPUYARD_AUDIT_KEYS", default=[])
 GPUYARD_STALE_AFTER_DAYS = env.int("GPUYARD_STALE_AFTER_DAYS", default=90)
 GPUYARD_REVIEW_EVERY_DAYS = env.int("GPUYARD_REVIEW_EVERY_DAYS", default=90)
 GPUYARD_CA_FILE = env.str("GPUYARD_CA_FILE", default="")
+GPUYARD_TLS_CERT = env.str("GPUYARD_TLS_CERT", default="").strip()
 GPUYARD_TRUSTED_PROXIES = env.list(
     "GPUYARD_TRUSTED_PROXIES", default=env.list("FORWARDED_ALLOW_IPS", default=["127.0.0.1"])
 )

@@ -16,6 +16,7 @@ from django.utils import timezone
 from billing.days import ONE_DAY, day_of, start_of
 from billing.reports.sums import Selection, add_up
 from projects.models import Project
+from scheduler.alerts.certificates import certificate_ends
 from scheduler.alerts.kinds import Kind
 from scheduler.budgets.alerts import OVER_BUDGET, expected_spends
 from scheduler.budgets.balances import balances
@@ -123,6 +124,18 @@ def _troubled_clusters(asked: Question) -> Findings:
             name, detail = agent.cluster.name, f"{problem.cause} {problem.fix}"
             title = f"The Kubernetes cluster {name} is in trouble"
             found[f"cluster:{agent.cluster_id}"] = Finding(name, title, detail, f"/clusters/{name}/")
+    return found
+
+
+def _ending_certificates(asked: Question) -> Findings:
+    found: dict[str, Finding | None] = {}
+    for part, end in certificate_ends().items():
+        subject = f"certificate:{part.removeprefix('the ').lower()}"
+        if end is None:
+            found[subject] = None
+        elif end - asked.now < timedelta(days=asked.threshold):
+            title = f"The certificate of {part} {'ends soon' if end > asked.now else 'has ended'}"
+            found[subject] = Finding(part, title, f"It is valid until {_clock(end)}.", "/alerts/control-plane/")
     return found
 
 
@@ -280,4 +293,5 @@ CONDITIONS: dict[str, Callable[[Question], Findings]] = {
     Kind.BUDGET_BURN: _burning_budgets,
     Kind.PROVIDER_FAILING: _failing_providers,
     Kind.CLUSTER_TROUBLED: _troubled_clusters,
+    Kind.CERTIFICATE_ENDING: _ending_certificates,
 }

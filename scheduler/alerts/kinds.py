@@ -23,6 +23,7 @@ class Kind(TextChoices):
     ACCOUNTING_STALLED = "accounting_stalled", "Accounting stalled"
     PROVIDER_FAILING = "provider_failing", "Provider failing"
     CLUSTER_TROUBLED = "cluster_troubled", "Kubernetes cluster in trouble"
+    CERTIFICATE_ENDING = "certificate_ending", "Certificate ending"
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,5 +139,16 @@ NATURES: dict[str, Nature] = {
         "The pool's page gives the cause and the fix. A node that is not released may still cost money.",
         for_s=0,
         clear_s=120,
+    ),
+    Kind.CERTIFICATE_ENDING: Nature(
+        Severity.WARNING,
+        "The certificate of the portal, Redis or PostgreSQL ends sooner than the threshold.",
+        "Once it has ended, nothing connects. Replace it if it is your company's. "
+        "In an install, run gpuyard-server configure, and then restart everything.",
+        for_s=0,
+        clear_s=1800,  # Each machine has its own file, and any of them may make a check.
+        threshold=21,  # Below the 30 days at which ./run renews by itself.
+        unit="days",
+        bounds=(1, 365),
     ),
 }

@@ -17,8 +17,8 @@ from scheduler.alerts.telling import tell
 
 log = logging.getLogger(__name__)
 
-# These read the ledger, and change slowly.
-SLOW = (Kind.IDLE_RISING, Kind.BUDGET_BURN)
+# These read the ledger or ask other servers, and change slowly.
+SLOW = (Kind.IDLE_RISING, Kind.BUDGET_BURN, Kind.CERTIFICATE_ENDING)
 QUICK = tuple(kind for kind in CONDITIONS if kind not in SLOW)
 _LOCKS = 0x616C_6572
 _KEPT_FOR = timedelta(days=400)

@@ -147,6 +147,8 @@ def test_what_it_stored_opens_whole_after_the_migrations(release, database_url, 
         install.manage("migrate")
 
     found = json.loads(install.manage("shell", "--command", READ_EVERYTHING, text=json.dumps(kept)))
+    if rules := kept["replies"].get("alert-rules"):
+        del found["replies"]["alert-rules"]["results"][len(rules["results"]) :]  # Later kinds of alert come last.
     assert list(differences(kept["replies"], found["replies"])) == []
     assert (found["output"], found["secrets"]) == ("weights\n", {"KEY": "a secret"})
     assert found["audit"]["findings"] == []
