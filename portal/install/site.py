@@ -14,8 +14,10 @@ import yaml
 from portal.install.env_file import read_settings, with_settings
 from portal.install.errors import InstallError
 from portal.install.first_settings import Wishes, first_settings
+from portal.local.address import bracketed
 from portal.local.files import write_private
 from portal.local.ports import LOOPBACK
+from portal.tls.authority import FILE as AUTHORITY_FILE
 from portal.tls.authority import Authority
 from portal.tls.company import read_identity
 from portal.tls.identity import Identity
@@ -23,8 +25,10 @@ from portal.tls.names import asked_names, require_name
 
 CERTIFICATES_LAST = timedelta(days=730)  # Nothing renews them but the next `configure`.
 CERTIFICATE = "server-with-key.pem"
+USUAL_DATA = Path("/var/lib/gpuyard")
 _NEEDED = ("DATABASE_URL", "REDIS_URL", "GPUYARD_DATA_DIR", "GPUYARD_PUBLIC_URL", "GPUYARD_WEB_LISTEN")
 _GRAFANA_SECRETS = ("GF_SECURITY_ADMIN_PASSWORD", "GF_SECURITY_SECRET_KEY")
+_MAY_BE_THERE = ("tls", "metrics", "lost+found")
 _FOLDER_ITSELF = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -50,6 +54,11 @@ class Site:
                 f"{data} holds a pool's data, and new keys could not read it. Put its settings back in "
                 f"{self.settings_file}, or choose another --data."
             )
+        others = sorted(it.name for it in data.glob("[!.]*") if it.name not in _MAY_BE_THERE)
+        if others and data != USUAL_DATA:
+            raise InstallError(
+                f"{data} holds {others[0]}, and would be closed to all but GPUyard. Give --data a folder of its own."
+            )
         return self._write_all(first_settings(wishes, data=data, inner_ca=self.inner_ca), compose=wishes.compose)
 
     def renew(self, *, compose: bool = False) -> Identity:
@@ -69,16 +78,17 @@ class Site:
         names = [LOOPBACK, "localhost", *(name for name, _ in asked_names(settings))]
         inner, company = authority.issue(names, CERTIFICATES_LAST), self._company(settings)
         public = company or authority.issue(names, CERTIFICATES_LAST)
-        port = _port(f"//{settings['GPUYARD_WEB_LISTEN']}", "GPUYARD_WEB_LISTEN")
-        # A company's certificate does not name loopback.
-        own_name = urlsplit(settings["GPUYARD_PUBLIC_URL"]).hostname if company else LOOPBACK
+        port = _port(listen := f"//{settings['GPUYARD_WEB_LISTEN']}", "GPUYARD_WEB_LISTEN")
+        name = urlsplit(settings["GPUYARD_PUBLIC_URL"]).hostname or ""
+        reached_at = LOOPBACK if urlsplit(listen).hostname in ("0.0.0.0", LOOPBACK, "localhost") else name
+        own_name = name if company else reached_at  # A company's certificate does not name loopback.
         ca_file = str(self.folder / "portal/ca.pem") if public.authority else ""
         text = with_settings(
             text,
             {
                 "GPUYARD_TLS_CERT": str(self.folder / "portal" / CERTIFICATE),
                 "GPUYARD_CA_FILE": ca_file,
-                "GPUYARD_GATEWAY_PORTAL_URL": f"https://{own_name}:{port}",
+                "GPUYARD_GATEWAY_PORTAL_URL": f"https://{bracketed(own_name)}:{port}",
             },
         )
         files = {
@@ -90,7 +100,7 @@ class Site:
         }
         if compose:
             files |= self._postgres_files(settings["DATABASE_URL"], inner)
-            files |= self._prometheus_files(public, f"{LOOPBACK}:{port}", str(own_name), data)
+            files |= self._prometheus_files(public, f"{bracketed(reached_at)}:{port}", own_name, data)
             self._own_folder(data / "metrics", 0o750)
 
         self.folder.mkdir(exist_ok=True, parents=True)
@@ -104,6 +114,11 @@ class Site:
 
     def _authority(self, data: Path) -> Authority:
         """It lies with the data, where `backup` and `issue_certificate` look for it."""
+        if self.settings_file.exists() and self.inner_ca.exists() and not (data / "tls" / AUTHORITY_FILE).exists():
+            raise InstallError(
+                f"{data / 'tls'} lacks the authority that hosts and clients trust. Copy that folder from the first "
+                f"machine, or restore a backup. For a new authority, which all must be told of, delete {self.inner_ca}."
+            )
         for folder in (data, data / "tls"):
             self._own_folder(folder, 0o700)
         authority = Authority.of(data / "tls")
@@ -116,6 +131,7 @@ class Site:
         certificate, key, ca = (self.folder / "company" / f"{name}.pem" for name in ("certificate", "key", "ca"))
         if not certificate.parent.exists():
             return None
+        certificate.parent.chmod(0o700)  # It holds a key as the operator has copied it, and no service reads it.
         identity = read_identity(certificate, key if key.exists() else certificate, ca if ca.exists() else None)
         for name, setting in asked_names(settings):
             # The first may be a proxy's, and Redis shows a built-in certificate.

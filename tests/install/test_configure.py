@@ -1,4 +1,5 @@
 import getpass
+import shutil
 import subprocess
 import sys
 from io import StringIO
@@ -141,6 +142,45 @@ def test_a_company_s_certificate_is_the_portal_s_and_must_have_its_name(site):
     assert {(site.etc / name / "ca.pem").read_text() for name in ("portal", "prometheus")} == {company.authority_pem}
     assert site.settings()["GPUYARD_GATEWAY_PORTAL_URL"] == f"https://{NAME}:8443"
     assert f"server_name: {NAME}" in (site.etc / "prometheus/prometheus.yml").read_text()
+
+
+def test_a_company_s_key_is_closed_to_other_users(site):
+    site.add_company_certificate(NAME)
+    (site.etc / "company").chmod(0o755)
+    site.configure(NAME)
+    assert (site.etc / "company").stat().st_mode & 0o077 == 0
+
+
+def test_a_second_machine_gets_the_first_one_s_authority_and_no_new_one(site, tmp_path):
+    site.configure(NAME)
+    second = Site(tmp_path / "second")
+    shutil.copytree(site.etc, second.etc)
+    second.file.write_text(with_settings(second.file.read_text(), {"GPUYARD_DATA_DIR": str(second.data)}))
+    before = second.files()
+    with pytest.raises(CommandError, match="lacks the authority that hosts and clients trust"):
+        second.configure()
+    assert second.files() == before
+    shutil.copytree(site.data / "tls", second.data / "tls")
+    assert second.configure().certificate("portal").issuer == site.certificate("portal").issuer
+
+    shutil.rmtree(second.data / "tls")
+    (second.etc / "portal/built-in-ca.pem").unlink()
+    assert second.configure().certificate("portal").issuer != site.certificate("portal").issuer
+
+
+def test_a_folder_of_other_files_is_not_taken_for_the_data(site):
+    (site.data / "www").mkdir(parents=True)
+    site.data.chmod(0o755)
+    with pytest.raises(CommandError, match="holds www"):
+        site.configure(NAME)
+    assert site.data.stat().st_mode & 0o777 == 0o755
+
+
+def test_a_portal_that_does_not_listen_on_loopback_is_reached_by_its_name(site):
+    site.configure(NAME, "--compose")
+    site.file.write_text(with_settings(site.file.read_text(), {"GPUYARD_WEB_LISTEN": "10.0.0.5:8443"}))
+    assert site.configure().settings()["GPUYARD_GATEWAY_PORTAL_URL"] == f"https://{NAME}:8443"
+    assert "127.0.0.1" not in (site.etc / "prometheus/prometheus.yml").read_text()
 
 
 def test_the_metrics_token_is_narrow_and_is_replaced_only_when_it_has_stopped_working(cast, tmp_path):

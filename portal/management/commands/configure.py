@@ -6,7 +6,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from portal.install.errors import InstallError
 from portal.install.first_settings import GATEWAY_PORT, PORT, Wishes
-from portal.install.site import Site
+from portal.install.site import USUAL_DATA, Site
 from portal.local.ports import port_number
 from portal.tls.identity import CertificateError, Identity
 from projects.authority import fingerprint
@@ -64,4 +64,4 @@ class Command(BaseCommand):
             return site.renew(**wishes)
         if "name" not in wishes:
             raise InstallError("Give the name by which people and hosts reach this machine, such as gpus.example.com.")
-        return site.found(Wishes(**wishes), (data or Path("/var/lib/gpuyard")).absolute())
+        return site.found(Wishes(**wishes), (data or USUAL_DATA).absolute())
