@@ -1,7 +1,7 @@
 """The LOGGING setting. docs/monitoring.md describes the lines."""
 
 from collections.abc import Iterable
-from logging import LogRecord
+from logging import LogRecord, getLevelNamesMapping
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -12,6 +12,8 @@ from agents import journal
 def logging_for(kind: str, level: str, secrets: Iterable[str]) -> dict[str, Any]:
     if (kind := kind.strip().lower() or "text") not in journal.FORMATS:
         raise ImproperlyConfigured(f"GPUYARD_LOG_FORMAT is text or json, and not {kind!r}.")
+    if (level := level.strip().upper() or "INFO") not in getLevelNamesMapping():
+        raise ImproperlyConfigured(f"GPUYARD_LOG_LEVEL is DEBUG, INFO, WARNING or ERROR, and not {level!r}.")
     if kind == "json":
         journal.log_crashes()
     through_root = {"handlers": [], "propagate": True}
@@ -21,7 +23,7 @@ def logging_for(kind: str, level: str, secrets: Iterable[str]) -> dict[str, Any]
         # A function, because Django's error reports would show a list of the secrets.
         "formatters": {"journal": {"()": lambda: journal.Formatter(kind, secrets)}},
         "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "journal"}},
-        "root": {"handlers": ["stderr"], "level": level.strip().upper() or "INFO"},
+        "root": {"handlers": ["stderr"], "level": level},
         "loggers": {
             "django.request": {"level": "ERROR", "filters": [_has_cause]},
             "celery": {"level": "WARNING"},

@@ -3,20 +3,20 @@
 from pathlib import Path
 
 import django_stubs_ext
-import environ
 
 from portal.config.connections import PATIENCE, application_name, verifying_redis_url
+from portal.config.environment import Environment
 from portal.config.files import file_storage
 from portal.config.keeping import days_by_part, telemetry_days
 from portal.config.logs import logging_for
 
 django_stubs_ext.monkeypatch()
-env = environ.Env()
+env = Environment()
 
 DATA_DIR = Path(env.str("GPUYARD_DATA_DIR", default=".gpuyard")).resolve()
 # The one-command stack leaves its addresses and keys here, so that other management commands find it.
 if (DATA_DIR / "stack.env").is_file():
-    environ.Env.read_env(DATA_DIR / "stack.env")
+    env.read_env(DATA_DIR / "stack.env")
 
 # A wheel carries templates and static files inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -75,21 +75,21 @@ GPUYARD_DEAR_REQUESTS_PER_MINUTE = env.int("GPUYARD_DEAR_REQUESTS_PER_MINUTE", d
 
 GPUYARD_SENDS_EMAIL = bool(env.str("GPUYARD_EMAIL_URL", default=""))
 if GPUYARD_SENDS_EMAIL:
-    vars().update(env.email_url("GPUYARD_EMAIL_URL"))
+    vars().update(env.mail_server("GPUYARD_EMAIL_URL"))
 DEFAULT_FROM_EMAIL = env.str("GPUYARD_EMAIL_FROM", default="GPUyard <gpuyard@localhost>")
 EMAIL_TIMEOUT = 15
 
 # Left empty, these fail on first use, so that `up` and other commands that need none of them can start.
 SECRET_KEY = env.str("GPUYARD_SECRET_KEY", default="")
-REDIS_URL = verifying_redis_url(env.str("REDIS_URL", default="redis://127.0.0.1:6379/0"), GPUYARD_CA_FILE)
-DATABASES = {"default": env.db_url("DATABASE_URL", default="postgresql:///gpuyard")}
+REDIS_URL = verifying_redis_url(env.redis("REDIS_URL", default="redis://127.0.0.1:6379/0"), GPUYARD_CA_FILE)
+DATABASES = {"default": env.database("DATABASE_URL", default="postgresql:///gpuyard")}
 DATABASES["default"] |= {"ENGINE": "portal.config.database", "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
 DATABASES["default"]["OPTIONS"] = PATIENCE | DATABASES["default"].get("OPTIONS", {})
 DATABASES["default"]["OPTIONS"]["fallback_application_name"] = application_name(GPUYARD_ENCRYPTION_KEYS)
 
 DEBUG = False
 ALLOWED_HOSTS = env.list("GPUYARD_ALLOWED_HOSTS", default=["127.0.0.1", "localhost", "[::1]"])
-TIME_ZONE = env.str("GPUYARD_TIME_ZONE", default="UTC")
+TIME_ZONE = env.time_zone("GPUYARD_TIME_ZONE")
 USE_I18N = False
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 ROOT_URLCONF = "portal.config.urls"
