@@ -10,7 +10,7 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 
 
-class Environment(environ.Env):  # type: ignore[misc]
+class Environment(environ.Env):
     def get_value(self, var: str, *args: Any, **options: Any) -> Any:
         try:
             return super().get_value(var, *args, **options)
