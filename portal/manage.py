@@ -46,4 +46,5 @@ def main() -> None:
     try:
         execute_from_command_line(sys.argv)
     except ImproperlyConfigured as error:
-        sys.exit(str(error))
+        print(error, file=sys.stderr)
+        sys.exit(2 if sys.argv[1] == "verify_pool" else 1)  # Its 1 would say that the pool is damaged.
