@@ -26,8 +26,8 @@ def health_metrics(now: datetime) -> Iterator[GaugeMetricFamily]:
     ages = {(part,): max((now - at).total_seconds(), 0) for part, at in Heartbeat.objects.values_list("name", "at")}
     yield gauge("heartbeat_age_seconds", "How long ago each part last did its work.", "part", ages)
     ticks = sorted(tick.took_s for tick in latest_ticks())
-    quantiles = {(share,): ticks[math.ceil(len(ticks) * share) - 1] for share in (0.5, 0.95, 1) if ticks}
-    yield gauge("tick_seconds", "How long the latest 500 ticks took, with the database.", "quantile", quantiles)
+    took_s = {(percent,): ticks[math.ceil(len(ticks) * percent / 100) - 1] for percent in (50, 95, 100) if ticks}
+    yield gauge("tick_seconds", "How long the latest 500 ticks took, with the database.", "percentile", took_s)
     yield gauge("redis_up", "Whether Redis answers this web process.", "", {(): _redis_answers()})
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_database_size(current_database())")
