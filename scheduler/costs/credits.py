@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 from django.db.models import F, Max, Min, Sum
 from django.db.models.functions import TruncMonth
@@ -10,24 +11,29 @@ from django.utils import timezone
 from billing.ledger import Account, post
 from billing.models import Charge, Kind
 from billing.queries import share_inside
+from projects.sql.running import run
 from scheduler.jobs.models import Attempt, Job, Member
 from scheduler.jobs.states import Reason
 
 _FAULTS = {Reason.NODE_LOST.value: "a node was lost", Reason.GPU_FAILED.value: "a GPU failed"}
 _MOST_HOURS_UNREPORTED = 4
 _ALIKE = (*(field.name for field in fields(Account)), "source", "meter", "sku")
+# What these members' lost work cost, less what a job has been credited for lost work.
+_SET_OFF = """
+    SELECT coalesce(sum(CASE WHEN since IS NULL THEN amount ELSE amount - round(
+        amount * extract(epoch FROM greatest(started_at, since) - started_at)
+            / extract(epoch FROM ended_at - started_at), 10
+    ) END), 0)
+    FROM billing_charge LEFT JOIN unnest($2::text[], $3::timestamptz[]) lost (member, since) ON member = source
+    WHERE reference = $1 AND (ended_at > since OR starts_with(source, 'lost:'))
+"""
 
 
 def credit_lost_work(attempt: Attempt, gang: list[Member]) -> None:
     """Call it once, in the transaction that posts the attempt's last charges. A service's replies are not lost."""
-    job = attempt.job
-    if attempt.reason == Reason.TURNED_AWAY:
-        lost_from, reason = attempt.started_at, "Not billed, as its cluster turned a pod away."
-    elif attempt.reason in _FAULTS and not job.is_service:
-        lost_from, what = _lost_work(attempt)
-        reason = f"{what} was destroyed when {_FAULTS[attempt.reason]}."
-    else:
+    if (loss := _loss(attempt)) is None:
         return
+    job, (lost_from, reason) = attempt.job, loss
     lost = Charge.objects.filter(source__in=map(str, gang), kind=Kind.USAGE, ended_at__gt=lost_from)
     # A credit lies over the time that it undoes, so that any period's report is net of it.
     stretches = (
@@ -36,8 +42,10 @@ def credit_lost_work(attempt: Attempt, gang: list[Member]) -> None:
         .order_by("first", "source", "meter", "sku")
     )
     # What a job used past its ceiling has been given back already.
-    waived = Charge.objects.filter(reference=job.reference, source__startswith="credit:", ended_at__gt=lost_from)
-    left = sum(stretch["cost"] for stretch in stretches) + waived.aggregate(total=Sum("amount", default=0))["total"]
+    waived = _waived_since(job, lost_from)
+    if waived and job.task_count > 1:
+        waived = min(waived, _waived_and_not_set_off(attempt, lost_from))
+    left = sum(stretch["cost"] for stretch in stretches) - waived
     credits = []
     for stretch in stretches:
         if (amount := min(stretch["cost"], left)) > 0:
@@ -47,6 +55,35 @@ def credit_lost_work(attempt: Attempt, gang: list[Member]) -> None:
             credits.append(Charge(kind=Kind.CREDIT, amount=-amount, reason=reason, **alike, **period))
     if post(credits):
         Job.objects.filter(pk=job.pk).update(cost=F("cost") + sum(credit.amount for credit in credits))
+
+
+def _waived_since(job: Job, moment: datetime) -> Decimal:
+    waivers = Charge.objects.filter(reference=job.reference, source__startswith="credit:", ended_at__gt=moment)
+    total: Decimal = waivers.aggregate(total=Sum("amount", default=0))["total"]
+    return -total
+
+
+def _waived_and_not_set_off(attempt: Attempt, lost_from: datetime) -> Decimal:
+    """An array's tasks share its waivers, and what has lessened the credit of one must not lessen another's too."""
+    job = attempt.job
+    others = (
+        job.attempts.filter(reason__in=(*_FAULTS, Reason.TURNED_AWAY)).exclude(ended_at=None).exclude(pk=attempt.pk)
+    )
+    losses = {other.pk: loss[0] for other in others.select_related("task") if (loss := _loss(other))}
+    members = Member.objects.filter(attempt__in=losses).only("attempt")
+    since = {str(member): losses[member.attempt_id] for member in members}
+    [(set_off,)] = run(_SET_OFF, job.reference, list(since), list(since.values()))
+    return max(_waived_since(job, min([lost_from, *losses.values()])) - Decimal(set_off), Decimal(0))
+
+
+def _loss(attempt: Attempt) -> tuple[datetime, str] | None:
+    """From when it is credited, and why."""
+    if attempt.reason == Reason.TURNED_AWAY:
+        return attempt.started_at, "Not billed, as its cluster turned a pod away."
+    if attempt.reason in _FAULTS and not attempt.job.is_service:
+        lost_from, what = _lost_work(attempt)
+        return lost_from, f"{what} was destroyed when {_FAULTS[attempt.reason]}."
+    return None
 
 
 def _lost_work(attempt: Attempt) -> tuple[datetime, str]:

@@ -7,8 +7,10 @@ from billing.pricing import share_of_gpu
 from projects.actor import SYSTEM
 from projects.models import Storage
 from projects.services.volumes import create_volume
+from scheduler.control.metering import meter_running_jobs
 from scheduler.control.tick import tick
 from scheduler.core.amounts import gpu_fraction
+from scheduler.jobs.models import Job
 from tests.ledger.playing import GIB, KWH, checkpoint, chores, fail_gpu, finish, read, survey, total
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -204,6 +206,27 @@ def test_a_lost_node_s_whole_gang_is_credited_and_a_job_s_own_failure_is_not(api
     clock.advance(60)
     first.finish(job_id, 1)
     assert not Charge.objects.filter(reference=f"job:{job_id}", kind="credit")
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize(("lost", "cost"), [(1, "5"), (2, "2.523"), (3, "0")])
+def test_what_an_array_was_let_off_counts_only_once_against_its_lost_tasks(api, host, clock, together, lost, cost):
+    job_id = api.owner.submit(gpus=1, resources=SMALL, array="1-3", rerun=False)
+    tick()
+    host.sync()
+    host.members = {member: {"id": member, "phase": "running"} for member in host.members}
+    host.sync()
+    Job.objects.update(ceiling=5)
+    clock.advance(3600)
+    host.sync()
+    meter_running_jobs()
+    assert total() == 5
+    for member in list(host.members)[:lost]:
+        host.members[member] = {"id": member, "phase": "exited", "ending": "vanished"}
+        if not together:
+            host.sync()
+    host.sync()
+    assert Decimal(api.owner.job(job_id)["cost"]) == total() == Decimal(cost)
 
 
 @pytest.mark.parametrize(("model", "profile", "share"), [("A100", "3g.40gb", 3 / 7), ("A30", "2g.12gb", 0.5)])
