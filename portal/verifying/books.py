@@ -9,25 +9,31 @@ DIFFERS = Kind(
 MISPRICED = Kind("cost_differs", f"Statements follow the ledger's amounts, so have finance look at them. {REPORT_IT}")
 
 # Nobody pays for a node after it was last heard, nor further for a pod that its cluster turned away.
-# A MIG slice such as 3g.40gb is 3 of its card's 7 parts, or of 4 on some cards.
+# A MIG slice such as 3g.40gb is 3 of its card's 7 parts, or of 4 on some cards. It is the one that the job asked for,
+# as a device can keep its name when it is cut another way.
 _QUANTITIES = """
 WITH members AS (
     SELECT a.job_id, m.id, m.cpu_milli, m.memory_mib, a.started_at, m.metered_until,
            NOT m.released OR a.reason = 'turned_away' AS in_part,
-           CASE WHEN m.ending = 'vanished' THEN m.exited_at ELSE a.ended_at END AS ended_at
-    FROM scheduler_attempt a JOIN scheduler_member m ON m.attempt_id = a.id WHERE a.job_id = ANY(%(jobs)s)
+           CASE WHEN m.ending = 'vanished' THEN m.exited_at ELSE a.ended_at END AS ended_at,
+           substring(coalesce(r.needs, j.needs)::json ->> 'mig_profile' FROM '^[0-9]')::int AS parts
+    FROM scheduler_attempt a JOIN scheduler_member m ON m.attempt_id = a.id
+    JOIN scheduler_job j ON j.id = a.job_id AND j.id = ANY(%(jobs)s)
+    LEFT JOIN scheduler_task t ON t.id = a.task_id AND t.job_id = ANY(%(jobs)s)
+    LEFT JOIN scheduler_revision r ON r.id = t.revision_id
+    WHERE a.job_id = ANY(%(jobs)s)
 ), held AS (
     SELECT job_id, id, meter, units * seconds AS quantity, units * seconds AS or_quantity
     FROM members, LATERAL (VALUES ('cpu', cpu_milli / 1000.0), ('ram', memory_mib / 1024.0)) AS shares (meter, units),
     LATERAL (SELECT extract(epoch FROM CASE WHEN in_part THEN metered_until ELSE ended_at END - started_at)) s (seconds)
     UNION ALL
     SELECT job_id, m.id, 'gpu', sum(whole * coalesce(parts / 7.0, 1)), sum(whole * coalesce(parts / 4.0, 1))
-    FROM members m JOIN scheduler_claim c ON c.member_id = m.id JOIN scheduler_device d ON d.id = c.device_id,
+    FROM members m JOIN scheduler_claim c ON c.member_id = m.id,
     LATERAL (
-        SELECT substring(d.mig_profile FROM '^[0-9]')::int, c.milli / 1000.0 * extract(
+        SELECT c.milli / 1000.0 * extract(
             epoch FROM CASE WHEN in_part THEN metered_until ELSE coalesce(c.released_at, ended_at) END - c.claimed_at
         )
-    ) AS share (parts, whole)
+    ) AS share (whole)
     GROUP BY job_id, m.id
 ), due AS (
     SELECT 'job:' || job_id AS reference, 'member:' || id AS source, meter, quantity, or_quantity FROM held

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import re
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ from django.core.management import CommandError, call_command
 from django.db import InternalError, connection
 from django.utils import timezone
 
+from billing.models import Charge
 from portal.retention.sweep import sweep
 from portal.verifying import hosts, rules, verdict
 from scheduler.control.metering import meter_running_jobs
@@ -23,6 +25,8 @@ from scheduler.jobs.logs import archive_logs
 from scheduler.jobs.models import Job, LogChunk, Member, Task
 from scheduler.jobs.remains import DeletedJob
 from scheduler.jobs.sealed_lines import seal_rows
+from scheduler.serving import tidying
+from tests.support.replicas import Serving
 
 
 def verify(*options):
@@ -263,6 +267,49 @@ def test_what_ordinarily_happens_is_no_finding(clock, api, add_host, settings):
     correction = {"project": "vision", "amount": "-1", "reason": "Goodwill", "job": sliced}
     assert api.finance.post("/corrections", correction).status_code == 201
     step(10, one, cut)
+
+
+@pytest.mark.parametrize(("was", "becomes"), [("", "1g.10gb"), ("3g.40gb", ""), ("3g.40gb", "4g.40gb")])
+def test_a_gpu_that_is_cut_another_way_under_its_old_name_is_no_finding(clock, api, add_host, was, becomes):
+    """A Kubernetes node's slots keep their names under the single MIG strategy."""
+    host = add_host("a", gpus=1)
+
+    def cut(profile):
+        host.sync(inventory=host.inventory | {"gpus": [host.inventory["gpus"][0] | {"mig_profile": profile}]})
+
+    cut(was)
+    job = api.owner.submit(resources={"mig": was} if was else {"gpus": 1})
+    host.start(job)
+    clock.advance(60)
+    host.finish(job)
+    cut(becomes)
+    assert found() == set()
+    meddle("UPDATE billing_charge SET quantity = quantity * 2, amount = amount * 2 WHERE meter = 'gpu'")
+    assert ("ledger_differs", f"job:{job}") in found()
+
+
+def test_shared_gpus_services_and_credits_are_no_finding(clock, api, host, monkeypatch):
+    monkeypatch.setattr(tidying, "KEPT_REPLICAS", 0)
+    monkeypatch.setattr(tidying, "_SETTLED_AFTER", timedelta(minutes=1))
+    api.operator.change("/policy", share_gpus=True)
+    api.owner.submit(gpus=0.3, array="1-3")
+    Serving(api.owner, [host], clock)
+    Job.objects.filter(is_service=False).update(ceiling="0.01")
+    for ending in ("vanished", "exit", "vanished"):
+        tick()
+        host.sync()
+        host.members = {member: {"id": member, "phase": "running"} for member in host.members}
+        clock.run_for(60, host)
+        meter_running_jobs()
+        assert found() == set()
+        clock.advance(7)
+        over = {"phase": "exited", "ending": ending, "exit_code": 1}
+        host.members = {member: {"id": member} | over for member in host.members}
+        host.sync()
+        tidying.tidy_services()
+        assert found() == set()
+        clock.run_for(60, host)
+    assert {it.source.split(":")[0] for it in Charge.objects.all()} == {"member", "credit", "lost"}
 
 
 def test_a_job_that_retention_has_deleted_is_not_missed(pool):
