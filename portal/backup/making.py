@@ -1,5 +1,6 @@
 """Makes a backup beside a running pool. It takes no lock that a job or a page would wait for."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import IO
 
 from django.conf import settings
 from django.core.files.storage import default_storage
+from django.db import Error as DatabaseError
 from django.db import connection, transaction
 from django.utils import timezone
 
@@ -75,7 +77,11 @@ def make_backup(path: Path, passphrase: str, warn: Callable[[str], None]) -> Con
         backup.finish()
     # A record under another key than the server's would spoil the trail for good.
     if not missing_migrations(applied) and key_name_in(kept_head()) in {"", *key_names()}:
-        record(SYSTEM, "backup.made", target=path.name, files=contents.files, unreadable=contents.unreadable)
+        try:
+            _drop_dead_connection()
+            record(SYSTEM, "backup.made", target=path.name, files=contents.files, unreadable=contents.unreadable)
+        except DatabaseError as error:
+            warn(f"The backup is made, but the audit trail has no record of it. {' '.join(str(error).split())}")
     return contents
 
 
@@ -87,6 +93,10 @@ def _add_files(backup: Writer, names: Iterator[str], contents: Contents, warn: C
             contents.files += 1
         except (FileNotFoundError, CannotOpen) as error:
             causes[name] = str(error) if isinstance(error, CannotOpen) else "It is not in file storage."
+        except OSError as error:
+            if error.errno != errno.EIO:  # One bad sector must not stop every backup.
+                raise
+            causes[name] = f"Its disk cannot read it: {error.strerror}."
         if len(causes) == _FAILURES_AT_ONCE:
             _leave_out(backup, causes, contents, warn)
             causes = {}
@@ -96,7 +106,10 @@ def _add_files(backup: Writer, names: Iterator[str], contents: Contents, warn: C
 
 
 def _leave_out(backup: Writer, causes: dict[str, str], contents: Contents, warn: Callable[[str], None]) -> None:
-    named = still_named(list(causes)) if causes else set()
+    if not causes:
+        return
+    _drop_dead_connection()
+    named = still_named(list(causes))
     for name, cause in causes.items():
         if name not in named:
             backup.add(DELETED + name, [])
@@ -105,6 +118,12 @@ def _leave_out(backup: Writer, causes: dict[str, str], contents: Contents, warn:
         contents.unreadable += 1
         if contents.unreadable <= _MOST_WARNINGS:
             warn(f"{name} is left out. {cause}")
+
+
+def _drop_dead_connection() -> None:
+    """It is idle while files are copied, which may take hours. The next statement opens another."""
+    if connection.connection and not connection.is_usable():
+        connection.close()
 
 
 def _stored(name: str) -> Iterator[bytes]:

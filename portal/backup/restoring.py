@@ -29,6 +29,10 @@ from projects.audit import record
 from projects.sealing.keys import Damaged, KeyMissing
 
 _MAY_COME_FIRST = {"storage", "agent", "files", "tls", "lost+found"}
+_UNFINISHED = (
+    "The database is loaded, but the restore is not finished. Do not start GPUyard on it: mend the cause, "
+    "make the database anew, and restore again with --keep-files."
+)
 
 
 def restore(backup: Reader, say: Callable[[str], None], *, keep_files: bool = False, moving: bool = False) -> None:
@@ -58,11 +62,12 @@ def restore(backup: Reader, say: Callable[[str], None], *, keep_files: bool = Fa
             if not keep_files:
                 undo.callback(_delete_files)
             deleted = _put_files(backup)
-            _put_folder(folder, contents, for_run=for_run)
+            _put_folder(folder, contents, undo, for_run=for_run)
             dumped = next(entry for entry in backup.entries() if entry.name == DATABASE)
             postgres.load(dumped.pieces, then="" if moving else aftermath.skip_used_ids(contents.manifest.taken_at))
             if not has_own_database:
                 undo.pop_all()  # Its tables are committed, and it is not ours to empty.
+                undo.callback(say, _UNFINISHED)
             _finish(contents, deleted, say, moving=moving)
         if for_run:
             (folder / "stack.env").unlink(missing_ok=True)  # Other commands would take an earlier pool's keys from it.
@@ -183,10 +188,11 @@ def _delete_files() -> None:
         default_storage.delete(name)
 
 
-def _put_folder(folder: DataFolder, contents: Contents, *, for_run: bool) -> None:
+def _put_folder(folder: DataFolder, contents: Contents, undo: ExitStack, *, for_run: bool) -> None:
     for name, content in contents.folder.items():
         if name != SAVED and (for_run or name.startswith("tls/")) and not (path := folder / name).exists():
             path.parent.mkdir(mode=0o711, parents=True, exist_ok=True)
+            undo.callback(path.unlink, missing_ok=True)  # Or the next pool in this folder would take it for its own.
             write_private(path, content)
             if content.startswith(b"-----BEGIN CERTIFICATE") and b"PRIVATE KEY" not in content:
                 path.chmod(0o644)

@@ -1,5 +1,6 @@
 """Backups of the tests' own pool, which stands for one that the environment configures."""
 
+import errno
 import gzip
 import io
 import os
@@ -9,11 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
+import psycopg
 import pytest
 from django.core.files.storage import default_storage
 from django.core.management import CommandError, call_command
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
@@ -150,6 +153,47 @@ def test_missing_files_that_come_first_do_not_keep_the_others_out(job, monkeypat
     assert out.getvalue().count(" files/outputs/") == 2
 
 
+def test_a_file_on_a_bad_sector_is_named_and_the_rest_is_kept(job, monkeypatch, tmp_path):
+    stored, bad = making._stored, file_of("notes.txt")
+
+    def failing_disk(name):
+        yield from stored(name)
+        if name == bad:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    monkeypatch.setattr(making, "_stored", failing_disk)
+    for arguments in (["backup"], ["verify_backup", "--list"]):
+        with pytest.raises(CommandError, match=": 1") as failure:
+            call_command(*arguments, str(tmp_path / "backup"), stdout=(out := io.StringIO()), stderr=out)
+        assert failure.value.returncode == 3
+        assert bad in out.getvalue()
+    assert f" files/{file_of('model.pt')}\n" in out.getvalue()
+
+
+def test_a_backup_outlasts_a_database_that_hangs_up_while_files_are_copied(job, monkeypatch, tmp_path, database_url):
+    add_files = making._add_files
+
+    def hang_up_and_add(*arguments):
+        with psycopg.connect(database_url) as other:
+            other.execute("SELECT pg_terminate_backend(%s, 60000)", [connection.connection.info.backend_pid])
+        add_files(*arguments)
+
+    monkeypatch.setattr(making, "_add_files", hang_up_and_add)
+    default_storage.delete(file_of("notes.txt"))  # So it has to ask whether that is still named.
+    try:
+        with pytest.raises(CommandError, match="files that it lacks: 1"):
+            command("backup", tmp_path / "backup")
+    finally:
+        connection.close()
+    assert AuditRecord.objects.filter(action="backup.made").exists()
+
+
+def test_a_whole_backup_is_no_failure_for_want_of_its_audit_record(cast, monkeypatch, tmp_path):
+    monkeypatch.setattr(making, "record", mock.Mock(side_effect=OperationalError("It is shutting down.")))
+    assert "audit trail has no record of it. It is shutting down." in command("backup", tmp_path / "backup")
+    assert "is whole" in command("verify_backup", tmp_path / "backup")
+
+
 def test_retention_removes_no_file_from_under_a_backup(host, job, monkeypatch, settings, tmp_path):
     host.finish(job)
     tick()
@@ -237,7 +281,15 @@ def test_a_restore_that_fails_can_be_repeated_and_kept_files_are_mended(job, key
     assert failed.returncode == 1
     assert "division by zero" in failed.stderr
     assert new.query("SELECT FROM pg_tables WHERE schemaname = 'public'") == []
-    assert not any(it.is_file() for it in new.folder.glob("files/**/*"))
+    assert not any(it.is_file() for it in new.folder.rglob("*"))  # Its authority would bar another backup.
+
+    def failing_afterwards(name, content):
+        return content + gzip.compress(b"DROP TABLE public.django_session;\n") if name == DATABASE else content
+
+    loaded = Install(database_url, tmp_path / "loaded", **keys)
+    failed = loaded.run("restore", rewritten(backup, failing_afterwards))
+    assert failed.returncode == 1
+    assert "Do not start GPUyard on it" in failed.stdout
 
     new.env["GPUYARD_DATA_DIR"] = str(tmp_path / "data")
     damaged, kept = (Path(default_storage.path(file_of(it))) for it in ("model.pt", "notes.txt"))
