@@ -3,6 +3,7 @@
 import os
 import sys
 
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
 # Django's own list has no descriptions, and buries these among its tools for developers.
@@ -42,4 +43,8 @@ def main() -> None:
         print(OVERVIEW)
         return
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.config.settings")
-    execute_from_command_line(sys.argv)
+    try:
+        execute_from_command_line(sys.argv)
+    except ImproperlyConfigured as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if sys.argv[1] == "verify_pool" else 1)  # Its 1 would say that the pool is damaged.

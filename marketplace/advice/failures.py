@@ -208,6 +208,9 @@ def _of_program(job: Job, attempt: Attempt, member: Member) -> Failure:
         explanation = "It got SIGKILL, and not from GPUyard. Most often the system has killed a process for its memory."
         failure = Failure("killed", "The program was killed", explanation, signs.MEMORY.next_step, evidence)
         return _with_more_memory(job, member, failure)
+    if job.log_expired_at:
+        explanation = f"It exited with code {code}. Its log has expired, and cannot show why."
+        return Failure("program", "The program failed", explanation, "Run it again for a new log.", evidence)
     if not texts and not member.last_log_seq:
         explanation = f"It exited with code {code}, and left no line in the log."
         step = "Check its command. To see where it stops, have it print as it goes."

@@ -1,5 +1,7 @@
 import io
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from decimal import Decimal
@@ -36,7 +38,7 @@ from scheduler.models import DiscardedFile, Job, JobLog, MemberSample, Task, Upl
 from scheduler.serving.services import update_service
 from tests.server.test_files import archive
 from tests.support.replicas import Serving
-from tests.support.stack import wait_until
+from tests.support.stack import ROOT, clean_environment, wait_until
 
 DAY = 86_400
 
@@ -162,6 +164,19 @@ def test_each_part_goes_on_its_day_and_readers_are_told(api, cast, client, run, 
     age(1)
     assert stored(settings) == []
     assert not [path for path in relative(settings) if len(path.parts) > 2]
+
+
+def test_a_failure_whose_log_has_expired_says_so_and_claims_nothing_of_its_lines(api, host, age, keep):
+    keep(log=1)
+    host.start(job := api.owner.submit(gpus=1))
+    host.print(job, "KeyError: 'label'")
+    host.finish(job, exit_code=1)
+    tick()
+    assert "reported an error of its own" in api.owner.read(f"/jobs/{job}/failure")["failure"]["explanation"]
+    age(2)
+    failure = api.owner.read(f"/jobs/{job}/failure")["failure"]
+    assert failure["explanation"] == "It exited with code 1. Its log has expired, and cannot show why."
+    assert "Run it again" in failure["next_step"]
 
 
 def test_a_deleted_job_leaves_its_money_its_trail_and_its_links(api, cast, client, run, age, keep, clock, settings):
@@ -351,6 +366,14 @@ def test_settings_are_whole_days():
     for name, wrong in [("JOBS", "29"), ("LOGS", "-1"), ("LOGS", "1.5"), ("OUTPUTS", "12h")]:
         with pytest.raises(ImproperlyConfigured, match=f"GPUYARD_KEEP_{name}_DAYS is a number of days"):
             days_by_part({f"GPUYARD_KEEP_{name}_DAYS": wrong})
+
+
+@pytest.mark.parametrize(("name", "status"), [("retention", 1), ("verify_pool", 2)])
+def test_a_senseless_setting_is_told_in_one_line_and_is_no_finding(name, status, tmp_path):
+    env = clean_environment() | {"GPUYARD_KEEP_LOGS_DAYS": "soon", "GPUYARD_DATA_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, ROOT / "manage.py", name], env=env, capture_output=True, text=True)
+    assert (done.returncode, len(done.stderr.splitlines())) == (status, 1)
+    assert done.stderr.startswith("GPUYARD_KEEP_LOGS_DAYS is a number of days")
 
 
 def test_retention_knows_every_column_that_names_a_file():
