@@ -48,12 +48,17 @@ begin_watchdog()
 async def _dispatch(scope: Any, receive: Any, send: Any) -> None:
     if scope["type"] == "websocket":
         await _sockets(scope, receive, send)
-    elif scope["type"] == "http" and scope["path"] == f"{URL_PREFIX}/sync" and is_small(scope):
-        await serve_unless_stalled(partial(serve_whole, _syncs), scope, receive, send)
+    elif scope["type"] == "http" and _has_small_reply(scope) and is_small(scope):
+        await serve_unless_stalled(partial(serve_whole, _pool_for(scope["path"])), scope, receive, send)
     elif scope["type"] == "http":
         await serve_unless_stalled(_pool_for(scope["path"]), scope, receive, send)
     else:
         await _everything_else(scope, receive, send)
+
+
+def _has_small_reply(scope: Any) -> bool:
+    """The API streams only in answer to a GET."""
+    return bool(scope["method"] == "POST" and scope["path"].startswith(("/api/", URL_PREFIX)))
 
 
 def _pool_for(path: str) -> WSGIMiddleware:
