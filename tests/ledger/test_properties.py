@@ -21,8 +21,9 @@ from tests.ledger.playing import GIB, KWH, chores, total
 
 MICROSECOND = timedelta(microseconds=1)
 # Clocks that change by half an hour, at midnight, and on the first of a month, and a zone at a quarter past.
+# The year is past, since governments change the rules of years to come.
 ZONES = ["UTC", "Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "America/Havana", "Asia/Kathmandu"]
-moments = st.integers(0, 364 * 86_400 * 10**6).map(lambda us: datetime(2026, 1, 1, tzinfo=UTC) + us * MICROSECOND)
+moments = st.integers(0, 364 * 86_400 * 10**6).map(lambda us: datetime(2020, 1, 1, tzinfo=UTC) + us * MICROSECOND)
 prices = st.decimals(0, 50, places=6)
 seeded = settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
@@ -70,7 +71,7 @@ def test_any_split_of_a_period_adds_up_to_the_whole(cast, edges, windows, rates,
 )
 def test_month_ends_rate_changes_and_clock_changes_are_exact(cast, settings, zone, period, rates):
     settings.TIME_ZONE = zone
-    firsts = [datetime(2025 + month // 12, month % 12 + 1, 1, tzinfo=ZoneInfo(zone)) for month in range(11, 25)]
+    firsts = [datetime(2019 + month // 12, month % 12 + 1, 1, tzinfo=ZoneInfo(zone)) for month in range(11, 25)]
     terms = list(pairwise([*sorted(rates), datetime(2040, 1, 1, tzinfo=UTC)]))
     with undone():
         Rate.objects.bulk_create(Rate(meter="gpu", per_hour=price, effective_from=at) for at, price in rates.items())
@@ -86,8 +87,8 @@ def test_month_ends_rate_changes_and_clock_changes_are_exact(cast, settings, zon
 @pytest.mark.parametrize(("zone", "month", "length"), [("Europe/Berlin", 3, 743), ("America/Havana", 11, 721)])
 def test_a_month_with_a_clock_change_has_its_real_hours(cast, settings, zone, month, length):
     settings.TIME_ZONE = zone
-    lines = post(cast.vision, [datetime(year, 1, 1, tzinfo=UTC) for year in (2026, 2027)], Decimal(1))
-    assert lines.get(month=f"2026-{month}-01").quantity == length * 3600
+    lines = post(cast.vision, [datetime(year, 1, 1, tzinfo=UTC) for year in (2020, 2021)], Decimal(1))
+    assert lines.get(month=f"2020-{month}-01").quantity == length * 3600
 
 
 @contextmanager

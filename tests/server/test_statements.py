@@ -95,6 +95,15 @@ def test_statements_outlast_a_rollback_a_hang_up_and_a_new_connection(transactio
     assert slugs() == []
 
 
+def test_a_connection_in_a_failed_transaction_is_not_trusted(cast):
+    with transaction.atomic():
+        assert connection.is_usable()
+        with pytest.raises(DataError), connection.cursor() as cursor:
+            cursor.execute("SELECT 1 / 0")
+        assert not connection.is_usable()
+        transaction.set_rollback(True)
+
+
 def test_a_job_s_whole_way_takes_few_statements_and_nearly_all_are_prepared(api, host):
     for _ in range(2):  # The first round fills caches.
         ids = []

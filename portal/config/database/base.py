@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from django.db.backends.postgresql import base, operations
+from psycopg.pq import TransactionStatus
 
 from projects.sql.running import load_times_quickly
 
@@ -28,7 +29,8 @@ class DatabaseWrapper(base.DatabaseWrapper):
     def is_usable(self) -> bool:
         """Asked before each request. A server that hangs up makes the socket readable, which needs no round trip."""
         is_recent = time.monotonic() - self._answered_at < _TRUSTED_FOR_S
-        if is_recent and not self.errors_occurred and self.connection and not self.connection.closed:
+        status = self.connection.pgconn.transaction_status if self.connection else TransactionStatus.UNKNOWN
+        if is_recent and not self.errors_occurred and status in (TransactionStatus.IDLE, TransactionStatus.INTRANS):
             watch = select.poll()
             watch.register(self.connection.fileno(), select.POLLIN)
             if not watch.poll(0):
