@@ -32,3 +32,11 @@ def _groups(items):
         item: next(filter(file.startswith, _KEPT_TOGETHER), _SHARED_STACK if file in on_stack else file)
         for item, file in files.items()
     }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A worker dies if it must send half a surrogate pair, which tests of hostile text leave in the captured log."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
