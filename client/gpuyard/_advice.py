@@ -10,14 +10,14 @@ from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Evidence(_Record):
     text: str
     seq: int | None
     rank: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Failure(_Record):
     cause: str
     title: str
@@ -30,7 +30,7 @@ class Failure(_Record):
     task: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class ResourceUse(_Record):
     resource: str
     unit: str
@@ -40,7 +40,7 @@ class ResourceUse(_Record):
     measured: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Advice(_Record):
     resource: str
     text: str
@@ -48,7 +48,7 @@ class Advice(_Record):
     saving: Decimal | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Efficiency(_Record):
     final: bool
     cost: Decimal

@@ -8,7 +8,7 @@ from gpuyard._part import Part
 from gpuyard._records import Job, _Record, load
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Task(_Record):
     index: int | None
     state: str

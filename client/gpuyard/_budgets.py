@@ -14,7 +14,7 @@ from gpuyard._records import Job, _Record, load
 Amount = Decimal | int | float | str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Budget(_Record):
     """Of a team, a project or a job. A job's also names its project."""
 
@@ -36,7 +36,7 @@ class Budget(_Record):
     forecast: Decimal | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class LimitRequest(_Record):
     """A request for more of a budget or of a quota."""
 

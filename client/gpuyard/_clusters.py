@@ -9,7 +9,7 @@ from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class ClusterProblem(_Record):
     code: str
     cause: str
@@ -18,7 +18,7 @@ class ClusterProblem(_Record):
     node: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Cluster(_Record):
     name: str
     description: str
@@ -42,7 +42,7 @@ class Cluster(_Record):
     cool_down_s: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Enrolment(_Record):
     cluster: str
     token: str
@@ -51,7 +51,7 @@ class Enrolment(_Record):
     kubernetes_command: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Move(_Record):
     id: int
     job: int

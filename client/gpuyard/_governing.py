@@ -13,7 +13,7 @@ from gpuyard._records import _Record, load
 from gpuyard._reports import Day, usage_query
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Member(_Record):
     username: str
     role: str
@@ -21,7 +21,7 @@ class Member(_Record):
     group: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class AuditRecord(_Record):
     id: int
     at: datetime

@@ -8,7 +8,7 @@ from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class EgressPolicy(_Record):
     mode: str
     allow: list[str]
@@ -16,7 +16,7 @@ class EgressPolicy(_Record):
     floor_allow: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Isolation(_Record):
     floor_mode: str
     floor_allow: list[str]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gpuyard._times import Moment
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Rate(_Record):
     id: int
     meter: str
@@ -28,7 +28,7 @@ class Rate(_Record):
     cluster: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Correction(_Record):
     id: int
     project: str
@@ -38,7 +38,7 @@ class Correction(_Record):
     billed_in: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class StatementLine(_Record):
     section: str
     description: str
@@ -49,7 +49,7 @@ class StatementLine(_Record):
     amount: Decimal
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Statement(_Record):
     number: int
     month: str

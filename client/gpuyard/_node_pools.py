@@ -10,13 +10,13 @@ from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class ProviderProblem(_Record):
     cause: str
     fix: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class NodePool(_Record):
     name: str
     status: str
@@ -55,7 +55,7 @@ class NodePool(_Record):
     url: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class PoolNode(_Record):
     id: int
     name: str
@@ -67,7 +67,7 @@ class PoolNode(_Record):
     fault: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class ScalingDecision(_Record):
     id: int
     at: datetime

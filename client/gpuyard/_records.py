@@ -1,7 +1,7 @@
 """What the SDK returns: read-only snapshots of the API's replies."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, TypeVar, get_args, get_origin
@@ -9,13 +9,30 @@ from typing import Any, TypeVar, get_args, get_origin
 R = TypeVar("R", bound="_Record")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class _Record:
+    """It compares and prints as a dataclass does. Generating that code for each kind would slow every command."""
+
     # The whole reply, so that fields which a newer server adds are within reach.
     raw: Mapping[str, Any] = field(repr=False, compare=False)
 
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{it.name}={getattr(self, it.name)!r}" for it in fields(self) if it.repr)
+        return f"{type(self).__qualname__}({shown})"
 
-@dataclass(frozen=True)
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Record) or type(other) is not type(self):
+            return NotImplemented
+        return self._compared() == other._compared()
+
+    def __hash__(self) -> int:
+        return hash(self._compared())
+
+    def _compared(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, it.name) for it in fields(self) if it.compare)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class TimeRange(_Record):
     """Four times in five, the real moment falls between `early` and `late`."""
 
@@ -24,7 +41,7 @@ class TimeRange(_Record):
     late: datetime
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Forecast(_Record):
     start: TimeRange | None
     finish: TimeRange | None
@@ -32,7 +49,7 @@ class Forecast(_Record):
     made_at: datetime
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Job(_Record):
     id: int
     name: str
@@ -61,7 +78,7 @@ class Job(_Record):
         return self.state in ("succeeded", "failed", "cancelled")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Event(_Record):
     at: datetime
     state: str
@@ -69,7 +86,7 @@ class Event(_Record):
     message: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class LogLine(_Record):
     seq: int
     rank: int
@@ -79,14 +96,14 @@ class LogLine(_Record):
     error: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Output(_Record):
     path: str
     size: int
     sha256: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Gpu(_Record):
     uuid: str
     model: str
@@ -97,7 +114,7 @@ class Gpu(_Record):
     taken: bool = False  # by a Kubernetes pod that is not the pool's
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Node(_Record):
     name: str
     state: str
@@ -114,7 +131,7 @@ class Node(_Record):
     cluster: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Usage(_Record):
     cost: Decimal
     currency: str
@@ -123,26 +140,26 @@ class Usage(_Record):
     ram_gib_hours: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class User(_Record):
     username: str
     operator: bool
     projects: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Project(_Record):
     slug: str
     name: str
     default_image: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Secret(_Record):
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Volume(_Record):
     name: str
     storage: str
@@ -153,7 +170,7 @@ class Volume(_Record):
     measured_at: datetime | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class VolumeFile(_Record):
     name: str
     kind: str  # folder, file, link or other
@@ -162,7 +179,7 @@ class VolumeFile(_Record):
     executable: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Queue(_Record):
     name: str
     priority: int
@@ -175,7 +192,7 @@ class Queue(_Record):
     projects: list[str] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Policy(_Record):
     share_gpus: bool
     preemption: bool
@@ -185,7 +202,7 @@ class Policy(_Record):
     max_reservation_s: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Quota(_Record):
     id: int
     team: str | None
@@ -199,7 +216,7 @@ class Quota(_Record):
     ends_at: datetime | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Holding(_Record):
     resource: str
     gpu_model: str
@@ -211,7 +228,7 @@ class Holding(_Record):
     idle: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Standing(_Record):
     team: str | None
     project: str | None
@@ -222,7 +239,7 @@ class Standing(_Record):
     user_weights: Mapping[str, float]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Reservation(_Record):
     id: int
     state: str
@@ -236,7 +253,7 @@ class Reservation(_Record):
     trouble: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Maintenance(_Record):
     id: int
     state: str
@@ -247,7 +264,7 @@ class Maintenance(_Record):
     jobs_in_the_way: list[int] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class QuotedCost(_Record):
     expected: Decimal | None
     ceiling: Decimal | None
@@ -255,7 +272,7 @@ class QuotedCost(_Record):
     unpriced: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class QuoteOption(_Record):
     key: str
     label: str
@@ -277,14 +294,14 @@ class QuoteOption(_Record):
     cluster: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Suggestion(_Record):
     text: str
     change: Mapping[str, Any]
     option: QuoteOption
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Quote(_Record):
     id: str
     project: str

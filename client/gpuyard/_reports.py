@@ -17,7 +17,7 @@ Day = date | str | None
 _MAX_LIST_BYTES = 512 * 1024
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class CostSum(_Record):
     """`key` and `name` are those of a group, and None for a report's total."""
 
@@ -31,7 +31,7 @@ class CostSum(_Record):
     unpriced_gpu_seconds: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class CostReport(_Record):
     currency: str
     total: CostSum

@@ -15,7 +15,7 @@ from gpuyard._records import _Record, load
 _PAUSE_S = 0.5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Replica(_Record):
     number: int
     revision: int
@@ -26,7 +26,7 @@ class Replica(_Record):
     started_at: datetime | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Revision(_Record):
     number: int
     state: str
@@ -36,7 +36,7 @@ class Revision(_Record):
     failure: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Service(_Record):
     id: int
     state: str

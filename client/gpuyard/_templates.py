@@ -12,7 +12,7 @@ from gpuyard._part import Part
 from gpuyard._records import Job, _Record, load
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Template(_Record):
     id: int
     name: str

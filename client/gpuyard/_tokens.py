@@ -10,7 +10,7 @@ from gpuyard._part import Part
 from gpuyard._records import _Record, load
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Token(_Record):
     id: int
     name: str
@@ -23,7 +23,7 @@ class Token(_Record):
     token: str | None = field(repr=False)  # Only just after it is made.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class ServiceAccount(_Record):
     name: str
     username: str
@@ -32,7 +32,7 @@ class ServiceAccount(_Record):
     tokens: tuple[Token, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class NewServiceAccount(_Record):
     name: str
     username: str

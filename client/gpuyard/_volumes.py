@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gpuyard._volume_files import Files
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class DataSet(_Record):
     name: str
     description: str

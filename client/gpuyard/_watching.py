@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Duration = timedelta | str | int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Alert(_Record):
     id: int
     kind: str
@@ -35,7 +35,7 @@ class Alert(_Record):
     silenced_until: datetime | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class AlertRule(_Record):
     kind: str
     enabled: bool
@@ -46,7 +46,7 @@ class AlertRule(_Record):
     condition: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class IdleJob(_Record):
     """A job, or one task of an array, that is flagged as idle or was stopped for it."""
 
@@ -67,7 +67,7 @@ class IdleJob(_Record):
     reused_gpu_seconds: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class IdleSavings(_Record):
     stops: int
     won_gpu_hours: float
@@ -75,7 +75,7 @@ class IdleSavings(_Record):
     simulated_gpu_hours: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class IdlePolicy(_Record):
     queue: str
     action: str

@@ -22,7 +22,7 @@ from scheduler.jobs.log_chunks import Only
 from scheduler.jobs.logs import log_text, read_page
 from scheduler.jobs.models import Attempt, Job
 from scheduler.jobs.outputs import get_output
-from scheduler.jobs.queries import get_job, listed_jobs, owned_by, require_rank, task_counts_of, with_members
+from scheduler.jobs.queries import get_job, listed_jobs, owned_by, require_rank, task_counts_of, with_places
 from scheduler.jobs.services import cancel_job
 from scheduler.jobs.spec import JobSpec
 from scheduler.jobs.uploads import store_upload
@@ -30,7 +30,7 @@ from scheduler.jobs.uploads import store_upload
 
 class JobView(View):
     def shown_jobs(self) -> QuerySet[Job]:
-        attempts = with_members(Attempt.objects.filter(job__task_count=1))
+        attempts = with_places(Attempt.objects.filter(job__task_count=1))
         jobs = with_forecasts(listed_jobs(self.actor))
         return jobs.prefetch_related(Prefetch("attempts", attempts, to_attr="listed_attempts"))
 

@@ -65,6 +65,13 @@ def with_members(attempts: QuerySet[Attempt]) -> QuerySet[Attempt]:
     )
 
 
+def with_places(attempts: QuerySet[Attempt]) -> QuerySet[Attempt]:
+    """As `with_members`, with only the names of nodes and GPUs. A node's whole row holds its links and readings."""
+    members = Member.objects.select_related("node").only("attempt", "rank", "exit_code", "node__name")
+    claims = Claim.objects.select_related("device").only("member", "device__uuid")
+    return attempts.prefetch_related(Prefetch("members", members), Prefetch("members__claims", claims))
+
+
 def resources_of(job: Job) -> dict[str, Any]:
     return asked_resources(job.spec.get("resources", {}))
 

@@ -1,5 +1,6 @@
 """The `gpuyard` command. A command's module is loaded only when it is used, which keeps every start quick."""
 
+import gc
 import importlib
 import io
 import logging
@@ -126,6 +127,7 @@ def _gpuyard() -> None:
 
 
 def main() -> None:
+    gc.freeze()  # Searching the loaded modules for garbage, as Python does at exit, takes a tenth of a short command.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # Jobs print in any script, whatever this terminal can show.
