@@ -17,7 +17,8 @@ SYNCS_AT_ONCE, SYNCS_APART_S = 6, 0.25
 
 
 class SyncLoop:
-    def __init__(self) -> None:
+    def __init__(self, max_threads: int = MAX_THREADS) -> None:
+        self._max_threads = max_threads
         self._nodes: dict[str, Node] = {}
         self._due: dict[str, float] = {}
         self._queue: list[tuple[float, str]] = []  # an entry that differs from `_due` is out of date
@@ -34,7 +35,7 @@ class SyncLoop:
     def add(self, node: Node) -> None:
         with self._changed:
             self._nodes[node.name] = node
-            if self._threads < min(len(self._nodes), MAX_THREADS):
+            if self._threads < min(len(self._nodes), self._max_threads):
                 self._threads += 1
                 threading.Thread(target=self._work, name="sync", daemon=True).start()
         self.wake(node.name)

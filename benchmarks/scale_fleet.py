@@ -22,6 +22,7 @@ from agents.server import Server
 from agents.worker import consume_forever
 
 _WATTS = 400
+_CONNECTIONS = 16  # Real nodes do not queue behind each other. With fewer, these would.
 
 
 class TimedServer(Server):
@@ -77,7 +78,7 @@ class Machine:
 def main(folder: Path) -> None:
     logging.basicConfig(level=logging.WARNING)
     site = json.loads((folder / "site.json").read_text())
-    credentials, loop = Credentials.model_validate(site["credentials"]), SyncLoop()
+    credentials, loop = Credentials.model_validate(site["credentials"]), SyncLoop(_CONNECTIONS)
     server = TimedServer(credentials, (folder / "syncs.txt").open("a", buffering=1))
     nodes = []
     for name, node in site["nodes"].items():

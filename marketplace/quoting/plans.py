@@ -1,5 +1,6 @@
 """Forward plans: made from the database, stored by the worker, and read by quotes."""
 
+import gc
 import logging
 import math
 import threading
@@ -120,6 +121,7 @@ def stored_plans(*, wait: bool = True) -> Iterator[Planned | None]:
     try:
         latest = ForwardPlans.objects.values_list("made_at", "mark").first()
         if _stored is None or (_stored.made_at, str(_stored.mark)) != latest:
+            _forget_stored()
             _stored = _load() if latest else None
         yield None if _stored is None or _stored.is_stale(timezone.now()) else _stored
     except Exception as error:
@@ -145,6 +147,15 @@ def plans_for_quote() -> Iterator[Planned]:
             elif planned is None:
                 planned = _own = make_plans(Experience(), by_worker=False)[0]  # one play, by limits
         yield planned
+
+
+def _forget_stored() -> None:
+    """Before the next are read, so that they take the same memory. A large pool's take over 100 MB."""
+    global _stored
+    was_large = _stored is not None and len(_stored.plans.snapshot.nodes) > _FEW_NODES
+    _stored = None
+    if was_large:
+        gc.collect()
 
 
 def _is_small() -> bool:
