@@ -11,7 +11,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from agents.protocol import STAY_HEADER
-from portal.gateway.key import KEY_HEADER, proxy_key
+from portal.gateway.key import KEY_HEADER, key_header
 from portal.gateway.origins import hosts_of
 from projects.authority import authority_pem
 from scheduler.gateway.endpoints import offer_endpoints
@@ -54,7 +54,7 @@ def current_routes(base_url: str) -> Routes:
     http: _Config = {
         "routers": {"unrouted": _router("PathPrefix(`/`)", "noop@internal", ["gate"], priority=1)},
         "middlewares": {
-            "key": {"headers": {"customRequestHeaders": _key()}},
+            "key": {"headers": {"customRequestHeaders": key_header(settings.SECRET_KEY)}},
             "gate": _gate(f"{base_url}/gate"),
             **_GUARDS,
         },
@@ -112,7 +112,7 @@ def _add_job(http: _Config, job_id: int, port: int | None, members: list[str], b
 def _add_receipt(http: _Config, url: str, authority: str) -> None:
     """Traefik checks a service's health only once it has applied the routes, so the check tells us that it has."""
     scheme, _, host, path = url.split("/", 3)
-    check = {"path": f"/{path}", "headers": _key(), "interval": "1s", "timeout": "10s"}
+    check = {"path": f"/{path}", "headers": key_header(settings.SECRET_KEY), "interval": "1s", "timeout": "10s"}
     http["services"]["receipt"] = {"loadBalancer": {"servers": [{"url": f"{scheme}//{host}"}], "healthCheck": check}}
     if authority:
         http["serversTransports"]["receipt"] = {"rootCAs": [authority]}
@@ -130,10 +130,6 @@ def _router(rule: str, service: str, middlewares: list[str], *, priority: int) -
         "priority": priority,
         "entryPoints": ["gateway"],
     }
-
-
-def _key() -> dict[str, str]:
-    return {KEY_HEADER: proxy_key(settings.SECRET_KEY)}
 
 
 def _gate(url: str) -> dict[str, Any]:

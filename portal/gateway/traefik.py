@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from portal.gateway.key import KEY_HEADER, KEY_IN_HEADER, proxy_key
+from portal.gateway.key import KEY_IN_HEADER, key_header
 
 _TIMEOUTS = {"respondingTimeouts": {"readTimeout": "10m"}, "lifeCycle": {"graceTimeOut": "2s"}}
 
 
 def routes_request(portal_url: str, secret_key: str) -> dict[str, Any]:
-    return {"endpoint": f"{portal_url}/gateway/{KEY_IN_HEADER}/routes", "headers": {KEY_HEADER: proxy_key(secret_key)}}
+    return {"endpoint": f"{portal_url}/gateway/{KEY_IN_HEADER}/routes", "headers": key_header(secret_key)}
 
 
 def start_config(
