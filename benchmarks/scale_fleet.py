@@ -22,7 +22,7 @@ from agents.server import Server
 from agents.worker import consume_forever
 
 _WATTS = 400
-_CONNECTIONS = 16  # Real nodes do not queue behind each other. With fewer, these would.
+_CONNECTIONS = 16  # When the server is slow, nodes queue for these, which real ones would not.
 
 
 class TimedServer(Server):
