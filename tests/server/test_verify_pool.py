@@ -164,6 +164,23 @@ def test_a_gpu_that_was_held_twice_long_ago_is_found_with_its_jobs(pool):
     assert "What to do: If the control plane has several machines, compare their clocks." in printed
 
 
+@pytest.mark.parametrize(
+    ("overlap", "second_share", "twice"),
+    [("0 s", 1000, False), ("1 microsecond", 1000, True), ("1 s", 500, False), ("1 s", 501, True)],
+)
+def test_a_gpu_is_held_twice_when_shares_add_up_past_one(pool, overlap, second_share, twice):
+    meddle(
+        "UPDATE scheduler_claim SET milli = 500, released_at = %(overlap)s::interval + (SELECT max(claimed_at) "
+        f"FROM scheduler_claim) WHERE member_id = (SELECT max(id) FROM {MEMBERS} AS own)",
+        job=pool.done,
+        overlap=overlap,
+    )
+    meddle(
+        f"UPDATE scheduler_claim SET milli = %(part)s WHERE member_id IN {MEMBERS}", job=pool.live, part=second_share
+    )
+    assert (("gpu_held_twice", "gpu:GPU-gpu-1-7") in found("--clock-slack=0")) == twice
+
+
 def test_the_manuals_repairs_release_what_is_left_over(pool, host):
     host.finish(pool.live)
     meddle(f"UPDATE scheduler_claim SET released_at = NULL WHERE member_id IN {MEMBERS}", job=pool.live)
