@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from agents.probes.usage import Holding
 from agents.protocol import Fault, Inventory, SyncReply, Telemetry
 from agents.runtimes.driver import Driver
 from agents.state import Kept
+from agents.threads import run_aside
 
 log = logging.getLogger(__name__)
 
@@ -112,9 +114,7 @@ class Monitor:
 
     def count_gpus(self, member_id: int) -> dict[str, Any]:
         """Reads a member's GPUs at once, for any thread: it may start and end between two looks."""
-        reader = threading.Thread(target=self._count, args=[member_id], name=f"count-{member_id}", daemon=True)
-        reader.start()
-        reader.join(COUNT_WITHIN_S)
+        run_aside(f"count-{member_id}", partial(self._count, member_id)).wait(COUNT_WITHIN_S)
         return self._members.gpu_totals(member_id)
 
     def _count(self, member_id: int) -> None:

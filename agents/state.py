@@ -42,13 +42,16 @@ def lock_folder(folder: Path) -> int:
 
 def write_private(path: Path, text: str, *, flush: bool = False) -> None:
     """Replaces the file in one step. With `flush` it also survives a power cut."""
-    draft = path.with_name(f".{path.name}.draft")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
-        file.write(text)
+    draft, left = path.with_name(f".{path.name}.draft"), text.encode()
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    try:  # A file object would double the system calls, and a member's start writes six such files.
+        while left:
+            left = left[os.write(descriptor, left) :]
         if flush:
-            file.flush()
-            os.fsync(file.fileno())
-    draft.replace(path)
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+    os.replace(draft, path)
 
 
 def write_or_spare(path: Path, spare: Path, text: str) -> None:

@@ -7,7 +7,8 @@ import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from itertools import takewhile
+from pathlib import Path
 
 from agents.errors import CannotStart
 from agents.files.hard_limits import make_folder, set_limit
@@ -107,18 +108,17 @@ def _unclaimed(folder: Path) -> bool:
 def _below(root: Path, path: str, purpose: str) -> Path:
     if not root.is_absolute() or not root.is_dir():
         raise CannotStart(f"The storage for {purpose} is missing on this node: {root}.")
-    root = root.resolve()
-    folder = (root / path).resolve()
-    if ".." in PurePosixPath(path).parts or not folder.is_relative_to(root):
+    top = os.path.realpath(root)
+    folder = os.path.realpath(os.path.join(top, path))
+    if ".." in path.split("/") or os.path.commonpath([top, folder]) != top:
         raise CannotStart(f"The folder for {purpose} leads outside its storage: {path}.")
-    return folder
+    return Path(folder)
 
 
 def make_parents(folder: Path) -> None:
     # Other projects' folders may lie below the same parents, so these stay the agent's. Nobody else may list them.
-    for parent in reversed(folder.parents):
-        if not parent.exists():
-            parent.mkdir(mode=0o711, exist_ok=True)
+    for parent in reversed(list(takewhile(lambda parent: not parent.exists(), folder.parents))):
+        parent.mkdir(mode=0o711, exist_ok=True)
 
 
 @contextmanager

@@ -27,8 +27,11 @@ class Workspace:
     def make_job_folders(self) -> None:
         """Makes them afresh, as an earlier agent may have been killed while it filled them."""
         for folder in (*self.job_folders, self.control):
-            remove_tree(folder)
-            folder.mkdir(mode=0o700)
+            try:
+                folder.mkdir(mode=0o700)
+            except FileExistsError:
+                remove_tree(folder)
+                folder.mkdir(mode=0o700)
 
 
 def bytes_under(folders: tuple[Path, ...]) -> int:

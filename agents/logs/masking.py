@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 MASK = "***"
 # Shorter lines of a secret, such as the braces of a JSON key file, are too common to hide on their own.
@@ -17,7 +18,10 @@ class Masker:
             forms |= {secret, plain, plain.replace("\n", "\r\n"), secret.replace("\n", "\r\n")}
             forms |= {line for line in map(str.strip, secret.splitlines()) if len(line) >= MIN_LINE_CHARS}
         self._forms = sorted(forms - {""}, key=lambda form: (-len(form), form))
-        self._pattern = re.compile("|".join(map(re.escape, self._forms)))
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self._forms)))
 
     def mask(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if self._forms else text

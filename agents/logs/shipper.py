@@ -17,6 +17,7 @@ from agents.protocol import MAX_BATCH_LINES, LogBatch, LogLine, Stream
 from agents.sealing import Seal
 from agents.server import Server, ServerError
 from agents.state import read_or_spare, write_or_spare
+from agents.threads import run_aside
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +51,21 @@ class LogShipper:
         self._news = threading.Event()
         self._ending = threading.Event()
         self._abandoned = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=f"log-{member_id}", daemon=True)
+        self._starting = threading.Lock()
+        self._starts_on_news = False
+        self._shipped: threading.Event | None = None  # None until it starts
         self._origin = Progress()  # where the spool begins
         self._stored = 0
         self._shown: list[LogLine] = []
         self.wanted = True  # False once the server takes no more of this log
 
     def start(self) -> None:
-        self._thread.start()
+        with self._starting:
+            self._shipped = self._shipped or run_aside(f"log-{self._member_id}", self._run)
+
+    def start_on_news(self) -> None:
+        """For a spool that begins empty. A member that prints nothing then needs no thread for its log."""
+        self._starts_on_news = True
 
     def open_spool(self) -> spool.SpoolWriter:
         return spool.SpoolWriter(str(self._folder), self._seal)
@@ -72,6 +80,8 @@ class LogShipper:
     def notify(self) -> None:
         """Says that the spool has grown."""
         self._news.set()
+        if self._starts_on_news and not self._shipped:
+            self.start()
 
     def preview(self, stream: int, data: bytes) -> None:
         """Takes output as it is written, from a source whose spool gets a line only at its newline."""
@@ -82,8 +92,11 @@ class LogShipper:
     def finish(self) -> None:
         """Returns when the server has the last line or wants no more. Nothing may write to the spool after this."""
         self._ending.set()
-        self.notify()
-        self._thread.join()
+        self._news.set()
+        if self._starts_on_news and not spool.is_empty(str(self._folder)):
+            self.start()
+        if self._shipped:
+            self._shipped.wait()
 
     def abandon(self) -> None:
         self.wanted = False

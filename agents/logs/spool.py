@@ -24,6 +24,14 @@ _HEADER = struct.Struct("<BHI")  # stream, length of the bookmark, length of the
 _OVERFLOW = b"Some output is missing here: the node could not pass it on, and had no room to keep it.\n"
 
 
+def is_empty(folder: str) -> bool:
+    """False if it cannot tell."""
+    try:
+        return not _segments(folder)
+    except OSError:
+        return False
+
+
 def _segments(folder: str) -> dict[int, str]:
     """Their paths, in order."""
     found = _listed(folder)

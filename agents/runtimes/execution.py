@@ -6,11 +6,11 @@ import os
 import shutil
 import signal
 import socket
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ from agents.runtimes.life import Course, Life, Stop, describe_stop, own_ending
 from agents.sealing import Seal, hidden_values, keep_key, seal_launch
 from agents.server import Server
 from agents.state import write_or_spare, write_private
+from agents.threads import run_aside
 from agents.volumes.members import unlock
 from agents.volumes.vaults import Vaults
 
@@ -83,15 +84,16 @@ class Execution(Life):
                 make_spare(self._workspace)
                 write_private(self._workspace.record, self._record.as_stored())
             except OSError as error:
-                threading.Thread(target=self._give_up, args=[error], name=f"member-{self._id}", daemon=True).start()
+                run_aside(f"member-{self._id}", partial(self._give_up, error))
                 return
+            self._log.start_on_news()
         else:
             with suppress(OSError):  # The key is new after a reboot, and for a record that an older agent wrote.
                 keep_key(self._workspace, self._launch)
                 make_spare(self._workspace)
                 self._save()
-        self._log.start()
-        threading.Thread(target=self._live, name=f"member-{self._id}", daemon=True).start()
+            self._log.start()
+        run_aside(f"member-{self._id}", self._live)
 
     def enter(self, command: list[str], terminal: Size | None) -> Visit:
         return self._container.enter(command, terminal)
@@ -169,7 +171,7 @@ class Execution(Life):
             self._record.started_in_boot = boot_id()
             self._save()
         self._enter(Phase.RUNNING)
-        threading.Thread(target=self._await_exit, name=f"wait-{self._id}", daemon=True).start()
+        run_aside(f"wait-{self._id}", self._await_exit)
         self._check_health()
         outcome = self._judge(self._supervise())
         outcome.totals = MemberReading(id=self._id, egress_bytes=self._container.last_egress(), **self._count_gpus())

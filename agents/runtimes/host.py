@@ -1,9 +1,9 @@
 """The runtime of a real host: members with a folder each, whose programs a driver runs."""
 
 import logging
-import threading
 import uuid
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from agents.runtimes.execution import Execution, Host, Record
 from agents.runtimes.ports import with_port
 from agents.sealing import open_launch, with_key
 from agents.server import Server
+from agents.threads import run_aside
 from agents.volumes.vaults import Vaults
 
 log = logging.getLogger(__name__)
@@ -106,7 +107,7 @@ class HostRuntime:
         if folder.exists():
             release_memory(Workspace(folder))
             doomed = folder.rename(self._trash / uuid.uuid4().hex)
-            threading.Thread(target=self._delete, args=[doomed], name="clean", daemon=True).start()
+            run_aside("clean", partial(self._delete, doomed))
 
     def _delete(self, folder: Path) -> None:
         try:

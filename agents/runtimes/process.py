@@ -191,8 +191,9 @@ class Process:
         with open(os.open(self._control / "news", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as news:
             poller = select.poll()
             poller.register(news, select.POLLIN)
-            while news.read(2**16) != b"":  # None means no news yet, and b"" that the supervisor has gone.
-                self._log.notify()
+            while (heard := news.read(2**16)) != b"":  # None means no news yet, and b"" that the supervisor has gone.
+                if heard:
+                    self._log.notify()
                 poller.poll()
 
     def _order(self, order: bytes) -> None:

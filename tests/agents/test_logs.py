@@ -119,6 +119,20 @@ def test_lines_that_json_inflates_still_fit_a_message(tmp_path, small_server):
     assert job.texts() == ["\x01" * MAX_LINE_CHARS] * 30
 
 
+@pytest.mark.parametrize("told", [True, False])
+def test_a_shipper_that_waits_for_news_sends_what_is_in_the_spool_at_the_end(tmp_path, small_server, told):
+    job = small_server.submit()
+    shipper = LogShipper(Server(small_server.url), job.id, tmp_path, [], Seal("07" * 32))
+    shipper.start_on_news()
+    writer = shipper.open_spool()
+    writer.write(spool.STDOUT, b"last words")
+    writer.close()
+    if told:
+        shipper.notify()
+    shipper.finish()
+    assert job.texts() == ["last words"]
+
+
 def test_dockers_log_resumes_among_lines_that_share_a_timestamp():
     pieces = [(spool.STDOUT, 5), (spool.STDERR, 4), (spool.STDOUT, 5), (spool.STDOUT, 5), (spool.STDOUT, 3)]
     first = Cursor(b"")
