@@ -101,7 +101,9 @@ def make_plans(experience: Experience, *, by_worker: bool) -> tuple[Planned, dic
     began, now, mark = time.monotonic(), timezone.now(), world_mark()
     loaded = load_snapshot(now, history=load_history())
     share = min(_LONG_QUEUE / max(len(loaded.snapshot.waiting), 1), 1) ** 2
-    steps = math.ceil(share * (MAX_STEPS if by_worker else _STEPS_IN_A_REQUEST))
+    # In an idle pool, the later steps would play only jobs that nobody has submitted yet.
+    is_idle = not (loaded.snapshot.running or loaded.snapshot.waiting)
+    steps = math.ceil(share * (MAX_STEPS if by_worker and not is_idle else _STEPS_IN_A_REQUEST))
     plans = plan_forward(loaded.snapshot, load_policy(), experience, dict(_progress(now)), steps=steps)
     return Planned(plans, now, time.monotonic() - began, mark, by_worker), loaded.job_of
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from datetime import timedelta
 
+import psutil
 from django.db import InterfaceError, OperationalError, close_old_connections, transaction
 from django.utils import timezone
 
@@ -25,6 +26,7 @@ _LOOK_EVERY_S = 1
 _BUSY_REFRESH, _IDLE_REFRESH = timedelta(seconds=10), timedelta(seconds=60)
 _UNQUOTED_PER_ROUND, _UNQUOTED_FOR_S = 100, 2
 _LONG_ROUND_S, _LONGEST_COURTESY_S = 2, 6
+_CORES_NEEDED, _LONGEST_WAIT_FOR_A_CORE_S = 0.75, 30
 
 
 class Worker:
@@ -70,16 +72,26 @@ class Worker:
     def _lead(self) -> None:
         """Returns at once if another worker is at it."""
         with only_one(_LOCK) as admitted:
+            dearest_s = 0.0  # of late, since the next round may be like it
             while admitted:
                 began = time.process_time()
                 if self.is_due():
                     self.refresh()
-                time.sleep(_rest_after(time.process_time() - began))
+                    dearest_s = max(time.process_time() - began, 0.9 * dearest_s)
+                time.sleep(_rest_after(time.process_time() - began) - _LOOK_EVERY_S)
+                wait_for_a_core(dearest_s)
 
 
 def _rest_after(worked_s: float) -> float:
     """Short rounds take a tenth of a core, and longer ones up to half. In a large pool it takes a fifth."""
     return max(_LOOK_EVERY_S, min(10 * worked_s, _LONGEST_COURTESY_S), worked_s, 5 * (worked_s - _LONG_ROUND_S))
+
+
+def wait_for_a_core(round_s: float) -> None:
+    """Even at a low priority, a round slows a machine that is short of cores. One look takes `_LOOK_EVERY_S`."""
+    for _ in range(max(1, int(min(20 * round_s, _LONGEST_WAIT_FOR_A_CORE_S) / _LOOK_EVERY_S))):
+        if sum(1 - busy / 100 for busy in psutil.cpu_percent(_LOOK_EVERY_S, percpu=True)) >= _CORES_NEEDED:
+            return
 
 
 def _note_unquoted_jobs(planned: Planned, *, after: int) -> None:

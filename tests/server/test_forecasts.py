@@ -10,7 +10,7 @@ from django.utils import timezone
 from marketplace.quoting.learning import load_learner
 from marketplace.quoting.models import ForwardPlans, Outcome
 from marketplace.quoting.results import Range
-from marketplace.quoting.worker import Worker
+from marketplace.quoting.worker import Worker, wait_for_a_core
 from scheduler.control.tick import tick
 from scheduler.jobs.models import Job
 from tests.server.quoting import HOUR, after_s, ask, fill
@@ -209,3 +209,13 @@ class TestLearning:
         sampled = api.owner.read("/quotes/accuracy")["starts"]
         assert (whole["inside"], sampled["inside"], whole["median_error_s"]) == (40, 40, 119.5)
         assert 100 <= sampled["median_error_s"] < 140
+
+
+@pytest.mark.parametrize(
+    ("busy", "round_s", "looks"), [([100, 20], 5, 1), ([90, 80], 0.01, 1), ([90, 80], 0.5, 10), ([90, 80], 60, 30)]
+)
+def test_the_worker_waits_a_while_for_a_free_core(monkeypatch, busy, round_s, looks):
+    taken = []
+    monkeypatch.setattr("psutil.cpu_percent", lambda interval, percpu: taken.append(interval) or busy)
+    wait_for_a_core(round_s)
+    assert taken == [1] * looks
