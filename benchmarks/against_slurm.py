@@ -26,7 +26,7 @@ JOBS = 300
 HAND_OVERS_A_ROUND = 5
 # Default Slurm waits on purpose, for seconds at a time, and no target rests on it.
 STARTS = {"tuned": 21, "default": 5}
-ROUNDS = {"tuned": 3, "default": 1}
+ROUNDS = {"tuned": 5, "default": 1}
 CONDITIONS = f"""\
 Conditions: {os.cpu_count()} cores for everything; 4 nodes of 8 stand-in GPUs; real agents with the process runtime.
 Jobs go to GPUyard through the API on a kept-alive connection, and to Slurm with sbatch. The two take turns.

@@ -17,8 +17,8 @@ from billing.months import month_at, month_ends_between, next_month
 from billing.pricing import QUANTITY_STEP, Item, Piece, Price
 from billing.queries import load_prices
 from projects.models import Project
-from projects.sql.reads import first, prepared
-from projects.sql.writes import insert
+from projects.sql.reads import first, prepared, prepared_and_kept
+from projects.sql.writes import insert, unsaved
 
 _MONTHS_LOCK = 0x6C6564676572
 _LINES_PER_STATEMENT = 1000
@@ -126,7 +126,7 @@ def _last_closed_month() -> QuerySet[ClosedMonth, date]:
     return ClosedMonth.objects.order_by("-month").values_list("month", flat=True)[:1]
 
 
-@prepared
+@prepared_and_kept
 def _teams_of(project_ids: list[int]) -> QuerySet[Project, tuple[int, int | None]]:
     return Project.objects.filter(pk__in=project_ids).order_by().values_list("id", "team")
 
@@ -155,7 +155,8 @@ def _charge(usage: Usage, piece: Piece) -> Charge:
         used = (usage.used_before + share(usage.used, (usage.started_at, edge)) for edge in part)
         before, through = (pricing.cost_of_used(per_hour, total) for total in used)
     busy = min(share(usage.busy), quantity)
-    return Charge(
+    return unsaved(
+        Charge,
         **{name: getattr(usage.account, name) for name in _ACCOUNT},
         source=usage.source,
         reservation=next((pk for pk, start, end in usage.bookings if start <= piece.started_at < end), None),

@@ -6,11 +6,13 @@ from datetime import UTC, datetime, timedelta
 from decimal import ROUND_HALF_UP, Decimal
 from fractions import Fraction
 from itertools import pairwise
+from math import prod
 from typing import NamedTuple
 
 from billing.gpu_names import matches, slice_of_gpu, words
 
 MONEY_STEP = Decimal("1e-10")
+_STEPS_IN_ONE = int(1 / MONEY_STEP)
 QUANTITY_STEP = Decimal("1e-16")
 NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
@@ -114,7 +116,7 @@ def price_at(prices: Iterable[Price], item: Item, at: datetime) -> Price | None:
 def split_by_price(
     prices: Sequence[Price], item: Item, start: datetime, end: datetime, also_at: Iterable[datetime] = ()
 ) -> Iterator[Piece]:
-    relevant = [price for price in prices if _applies(price, item)]
+    relevant = [price for price in prices if price.meter == item.meter and _applies(price, item)]
     changes = [moment for price in relevant for moment in (price.effective_from, price.effective_until) if moment]
     cuts = {moment for moment in (*changes, *also_at) if start < moment < end}
     if start < end:
@@ -127,11 +129,11 @@ def seconds_between(start: datetime, end: datetime) -> Decimal:
 
 
 def cost(per_hour: Decimal, units: Decimal, seconds: Decimal) -> Decimal:
-    return _rounded(Fraction(per_hour) * Fraction(units) * Fraction(seconds) / 3600, MONEY_STEP)
+    return _money(per_hour, units, seconds, over=3600)
 
 
 def cost_of_used(per_unit: Decimal, units: Decimal) -> Decimal:
-    return _rounded(Fraction(per_unit) * Fraction(units), MONEY_STEP)
+    return _money(per_unit, units)
 
 
 def cents(amount: Decimal) -> Decimal:
@@ -145,6 +147,12 @@ def part_of(
     per_second = Fraction(whole) / Fraction(seconds_between(*period))
     before, through = (_rounded(per_second * Fraction(seconds_between(period[0], edge)), step) for edge in part)
     return through - before
+
+
+def _money(*factors: Decimal, over: int = 1) -> Decimal:
+    """Their exact product, rounded once."""
+    above, below = zip(*(factor.as_integer_ratio() for factor in factors), strict=True)
+    return round(Fraction(prod(above) * _STEPS_IN_ONE, prod(below) * over)) * MONEY_STEP
 
 
 def _rounded(value: Fraction, step: Decimal) -> Decimal:

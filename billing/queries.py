@@ -13,14 +13,14 @@ from billing.models import Charge, Meter, Rate
 from billing.pricing import NEVER, Item, Price, price_at
 from projects.access import costed_projects
 from projects.actor import Actor
-from projects.sql.reads import prepared
+from projects.sql.reads import prepared_and_kept
 
 
 def load_prices() -> list[Price]:
     return [Price(*row) for row in _rates()]
 
 
-@prepared
+@prepared_and_kept
 def _rates() -> QuerySet[Rate, Any]:
     return Rate.objects.order_by().values_list(*(field.name for field in fields(Price)))
 

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from projects.errors import Invalid
 from projects.models import Project
-from projects.sql.reads import prepared
+from projects.sql.reads import prepared_and_kept
 from scheduler.control.egress import ON_HOST_NETWORK
 from scheduler.core.fit import why_never
 from scheduler.core.types import Node
@@ -35,6 +35,6 @@ def require_isolation(submission: Submission, pool: Sequence[Node]) -> None:
             raise NeverFits(f"No node could ever run this job: {why}.", field="resources")
 
 
-@prepared
+@prepared_and_kept
 def _if_limited(project_id: int) -> QuerySet[Project, tuple[int]]:
     return limited_projects().filter(pk=project_id).values_list("id")

@@ -16,6 +16,7 @@ from projects.actor import Actor
 from projects.errors import Invalid, quoted, suggest
 from projects.models import Project
 from projects.queries import project_to_submit_in
+from projects.sql.kept_rows import unchanged_rows_kept
 from scheduler.budgets.ceilings import Tariff
 from scheduler.budgets.guard import require_affordable
 from scheduler.clusters.queries import cluster_names
@@ -36,6 +37,7 @@ from scheduler.sharing.queries import pool_policy, queues_for
 from scheduler.volumes.mounts import Source, features_for, is_unfilled, sources_of
 
 
+@unchanged_rows_kept()
 def place_order(
     *, actor: Actor, document: Any, project: str = "", upload: str = "", quote: str = "", option: str = ""
 ) -> Job:
@@ -131,7 +133,8 @@ def _queue(spec: JobSpec, project: Project) -> Queue:
 
 
 def _earlier_jobs(actor: Actor, spec: JobSpec) -> list[Job]:
-    wanted = list(earlier_ids(dict(spec)))
+    if not (wanted := list(earlier_ids(dict(spec)))):
+        return []
     found = visible_jobs(actor).in_bulk([job_id for _, job_id in wanted])
     for key, job_id in wanted:
         if job_id not in found:

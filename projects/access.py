@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from projects.actor import Actor
 from projects.errors import Forbidden, NotFound, quoted, suggest
 from projects.models import Membership, Project, ProjectPermission, Role, Team, User
-from projects.sql.reads import first, prepared
+from projects.sql.reads import first, prepared, prepared_and_kept
 
 
 class Right(StrEnum):
@@ -42,7 +42,7 @@ def _granted_one(user_id: int, project_id: int, *, right: Right) -> QuerySet[Pro
     return _granted(user_id, right).filter(pk=project_id).values_list("id")
 
 
-@prepared
+@prepared_and_kept
 def _named(slug: str) -> QuerySet[Project]:
     return Project.objects.filter(slug=slug)
 

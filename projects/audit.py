@@ -4,7 +4,7 @@ from typing import Any
 from projects.actor import Actor
 from projects.addresses import parse_address
 from projects.models import Project
-from projects.sql.writes import insert
+from projects.sql.writes import insert, unsaved
 from projects.trail.models import AuditRecord
 from projects.trail.signing import sign
 
@@ -20,7 +20,8 @@ def signed_record(
     actor: Actor, action: str, target: object, project_id: int | None, details: dict[str, Any], *, refused: bool = False
 ) -> AuditRecord:
     """Not saved yet."""
-    entry = AuditRecord(
+    entry = unsaved(
+        AuditRecord,
         actor=actor.name,
         address=str(address) if (address := parse_address(actor.address)) else None,
         token_id=actor.token_id,

@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from projects.models import Project, Team
-from projects.sql.reads import prepared
+from projects.sql.reads import prepared_and_kept
 from projects.webhooks.models import Delivery, Webhook
 
 # docs/notices.md gives each one's data.
@@ -53,7 +53,7 @@ def publish(
         )
 
 
-@prepared
+@prepared_and_kept
 def _hooks_over(project_id: Any, team_id: Any) -> QuerySet[Webhook, tuple[int, Any]]:
     scope = Q(project=None, team=None) | Q(project=project_id) | Q(team__projects=project_id) | Q(team=team_id)
     return Webhook.objects.filter(scope, enabled=True).order_by().values_list("id", "events")

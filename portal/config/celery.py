@@ -32,6 +32,7 @@ _EVERY_S = {
     "chores.check_alerts": 5,
     "chores.check_slow_alerts": 120,
     "chores.link_audit": 5,
+    "chores.analyse": 5,
     "chores.remind_of_reviews": 3600,
     "chores.tidy": 60,
     "chores.apply_retention": 600,

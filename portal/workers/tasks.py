@@ -21,6 +21,7 @@ from portal.workers.scaling import start_scaling
 from portal.workers.volumes import start_visits
 from projects.notices.services import forget_old_notices
 from projects.review.services import remind_of_reviews
+from projects.sql.statistics import analyse_outgrown_tables
 from projects.trail.chain import link_new_records
 from projects.trail.refusals import summarise_refusals
 from projects.webhooks.outbox import forget_old_deliveries
@@ -192,6 +193,11 @@ def check_slow_alerts() -> None:
 @app.task(name="chores.link_audit")
 def link_audit() -> None:
     link_new_records()
+
+
+@app.task(name="chores.analyse")
+def analyse() -> None:
+    analyse_outgrown_tables()
 
 
 @app.task(name="chores.remind_of_reviews")

@@ -4,7 +4,7 @@ from django.db.models import Q, QuerySet
 
 from projects.models import Membership, Project, Role, Team, User
 from projects.notices.models import NoticeChoices
-from projects.sql.reads import first, prepared
+from projects.sql.reads import first, prepared_and_kept
 
 
 def operators() -> QuerySet[User]:
@@ -28,6 +28,6 @@ def choices_of(user_id: int) -> NoticeChoices:
     return first(_choices(user_id)) or NoticeChoices(user_id=user_id)
 
 
-@prepared
+@prepared_and_kept
 def _choices(user_id: int) -> QuerySet[NoticeChoices]:
     return NoticeChoices.objects.filter(user=user_id)

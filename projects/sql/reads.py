@@ -14,14 +14,16 @@ passed as they are, and each set of them makes a query of its own.
 import re
 from collections.abc import Callable, Hashable, Sequence
 from datetime import date
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from functools import partial, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import Expression, Field, Model, QuerySet
 from django.db.models import query as iterables
+from django.db.models.base import ModelState
 from django.db.transaction import TransactionManagementError
 
+from projects.sql.kept_rows import kept_rows
 from projects.sql.running import run_on
 
 _Arguments = ParamSpec("_Arguments")
@@ -29,6 +31,15 @@ _Row = TypeVar("_Row")
 
 
 def prepared(build: Callable[_Arguments, QuerySet[Any, _Row]]) -> Callable[_Arguments, list[_Row]]:
+    return _prepare(build, kept=False)
+
+
+def prepared_and_kept(build: Callable[_Arguments, QuerySet[Any, _Row]]) -> Callable[_Arguments, list[_Row]]:
+    """For a query that takes no lock, and reads only small tables that seldom change. See `kept_rows`."""
+    return _prepare(build, kept=True)
+
+
+def _prepare(build: Callable[_Arguments, QuerySet[Any, _Row]], *, kept: bool) -> Callable[_Arguments, list[_Row]]:
     compiled: dict[Hashable, _Compiled] = {}
 
     @wraps(build)
@@ -36,7 +47,7 @@ def prepared(build: Callable[_Arguments, QuerySet[Any, _Row]]) -> Callable[_Argu
         database, key = connections[DEFAULT_DB_ALIAS], (len(values), *variant.items())
         if key not in compiled:
             placeholders: Any = [_Placeholder(number) for number in range(len(values))]
-            compiled[key] = _Compiled(build(*placeholders, **variant), database)
+            compiled[key] = _Compiled(build(*placeholders, **variant), database, kept)
         return compiled[key].fetch(database, values)
 
     return fetch
@@ -56,7 +67,7 @@ class _Placeholder(Expression):
 
 
 class _Compiled:
-    def __init__(self, queryset: Any, database: Any) -> None:
+    def __init__(self, queryset: Any, database: Any, kept: bool) -> None:
         compiler = queryset.query.get_compiler(connection=database)
         sql, constants = compiler.as_sql()
         if queryset._prefetch_related_lookups or compiler.has_extra_select:
@@ -68,6 +79,7 @@ class _Compiled:
         self._used = sorted(set(map(int, re.findall(r"<<(\d+)>>", sql))))
         self._sql = re.sub(r"<<(\d+)>>", lambda found: f"${self._used.index(int(found[1])) + 1}", sql)
         self._locks = queryset.query.select_for_update
+        self._kept_tables = frozenset(re.findall(r'(?:FROM|JOIN) "(\w+)"', sql) if kept and not self._locks else ())
         columns = compiler.get_converters([column for column, *_ in compiler.select])
         self._converters = [(at, convert, column) for at, (steps, column) in columns.items() for convert in steps]
         self._shape = _shaper(queryset, compiler)
@@ -75,7 +87,8 @@ class _Compiled:
     def fetch(self, database: Any, values: Sequence[Any]) -> list[Any]:
         if self._locks and not database.in_atomic_block:
             raise TransactionManagementError("select_for_update cannot be used outside of a transaction.")
-        rows: list[Any] = run_on(database, self._sql, [values[number] for number in self._used])
+        ask = partial(run_on, database, self._sql, used := [values[number] for number in self._used])
+        rows: list[Any] = kept_rows(self._kept_tables, (self, repr(used)), ask) if self._kept_tables else ask()
         if self._converters:
             for number, row in enumerate(map(list, rows)):
                 for at, convert, column in self._converters:
@@ -96,10 +109,11 @@ def _shaper(queryset: Any, compiler: Any) -> Callable[[Sequence[Any]], Any] | No
     own = slice(places[0], places[-1] + 1)
     names = [column.target.attname for column, *_ in compiler.select[own]]
     related = iterables.get_related_populators(compiler.klass_info, compiler.select, DEFAULT_DB_ALIAS)  # type: ignore[call-arg]
-    annotations = list(compiler.annotation_col_map.items())
+    annotations, maker = list(compiler.annotation_col_map.items()), _Maker(model)
+    _make_plainly(related)
 
     def as_object(row: Sequence[Any]) -> Model:
-        made: Model = model.from_db(DEFAULT_DB_ALIAS, names, row[own])
+        made = maker.from_db(DEFAULT_DB_ALIAS, names, row[own])
         for populator in related:
             populator.populate(row, made)
         for name, at in annotations:
@@ -107,3 +121,21 @@ def _shaper(queryset: Any, compiler: Any) -> Callable[[Sequence[Any]], Any] | No
         return made
 
     return as_object
+
+
+class _Maker(NamedTuple):
+    """A quicker `Model.from_db`. It calls no `__init__` and sends no signal, and our models need neither."""
+
+    model: type[Model]
+
+    def from_db(self, alias: str, names: Sequence[str], values: Sequence[Any]) -> Model:
+        made, state = object.__new__(self.model), ModelState()
+        state.adding, state.db = False, alias
+        vars(made).update(zip(names, values, strict=True), _state=state)
+        return made
+
+
+def _make_plainly(populators: Sequence[Any]) -> None:
+    for populator in populators:
+        populator.model_cls = _Maker(populator.model_cls)
+        _make_plainly(populator.related_populators)

@@ -9,20 +9,33 @@ from datetime import date
 from decimal import Decimal
 from functools import cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.core.exceptions import ObjectDoesNotExist
 from django.db import DEFAULT_DB_ALIAS, connection, models
+from django.db.models.base import ModelState
 
 from projects.sql.running import run
 
+_Item = TypeVar("_Item", bound=models.Model)
 _Reader = Callable[[Any], Any]
 _AS_THEY_ARE = (
     *(models.BooleanField, models.IntegerField, models.FloatField, models.CharField, models.TextField),
     models.DecimalField,
     *(models.DateField, models.UUIDField, models.GenericIPAddressField, models.JSONField, models.ForeignKey),
 )
+
+
+def unsaved(model: type[_Item], **values: Any) -> _Item:
+    """A quicker `model(**values)`, for plain values. A relation is given by its id, as `project_id`."""
+    constant, computed = _defaults(model)
+    item = object.__new__(model)
+    vars(item).update(constant, _state=ModelState(), **{name: default() for name, default in computed})
+    if unknown := values.keys() - vars(item).keys():
+        raise TypeError(f"{model.__name__} has no column {min(unknown)}.")
+    vars(item).update(values)
+    return item
 
 
 def insert(*items: models.Model) -> None:
@@ -44,15 +57,36 @@ def insert_together(*groups: Sequence[models.Model]) -> None:
         run(_insertions(kinds), *(_as_json(group, _insertion(type(group[0]))[1]) for group in filled))
 
 
-def update(item: models.Model, *names: str, adding: models.Model | None = None) -> None:
-    """Stores those fields, or with no names all. `adding` is inserted by the same statement, and gets no id."""
-    sql, readers = _change(type(item), names)
-    values = [_as_json([item], readers), item.pk]
+def update(
+    item: models.Model, *names: str, adding: models.Model | None = None, also: models.Model | None = None
+) -> None:
+    """Stores those fields, or with no names all.
+
+    The same statement inserts `adding`, which gets no id, and stores all of `also`, which the caller has locked.
+    """
+    values = [_as_json([item], _change(type(item), names)[1]), item.pk]
     if adding:
-        sql = _with_insertion(sql, type(adding))
         values.append(_as_json([adding], _insertion(type(adding))[1]))
-    if not run(sql, *values):
+    if also:
+        values += [_as_json([also], _change(type(also), ())[1]), also.pk]
+    if not run(_changes(type(item), names, adding and type(adding), also and type(also)), *values):
         raise ObjectDoesNotExist(f"{type(item).__name__} {item.pk} is gone.")
+
+
+def update_all(items: Sequence[models.Model], *names: str) -> None:
+    """They are of one model, and the caller has locked them."""
+    if items:
+        sql, readers = _change_of_many(type(items[0]), names)
+        run(sql, _as_json(items, readers), [item.pk for item in items])
+
+
+@cache
+def _defaults(model: type[models.Model]) -> tuple[dict[str, Any], list[tuple[str, Callable[[], Any]]]]:
+    fields: Any = model._meta.concrete_fields
+    computed = [
+        (field.attname, field.get_default) for field in fields if field.has_default() and callable(field.default)
+    ]
+    return {field.attname: field.get_default() for field in fields}, computed
 
 
 @cache
@@ -71,8 +105,28 @@ def _insertions(kinds: tuple[type[models.Model], ...]) -> str:
 
 
 @cache
-def _with_insertion(change: str, kind: type[models.Model]) -> str:
-    return f"WITH added AS ({_insertion(kind)[0].replace('$1', '$3')}) {change}"
+def _changes(
+    model: type[models.Model],
+    names: tuple[str, ...],
+    adding: type[models.Model] | None,
+    also: type[models.Model] | None,
+) -> str:
+    parts = [f"added AS ({_insertion(adding)[0].replace('$1', '$3')})"] if adding else []
+    if also:
+        at = 3 + len(parts)
+        parts.append(f"other AS ({_change(also, ())[0].replace('$1', f'${at}').replace('$2', f'${at + 1}')})")
+    change = _change(model, names)[0]
+    return f"WITH {', '.join(parts)} {change}" if parts else change
+
+
+@cache
+def _change_of_many(model: type[models.Model], names: tuple[str, ...]) -> tuple[str, dict[str, _Reader]]:
+    meta: Any = model._meta
+    fields, key = [*map(meta.get_field, names)], f'"{meta.pk.column}"'
+    settings = ", ".join(f'"{field.column}" = given."{field.column}"' for field in fields)
+    sql = f'UPDATE "{meta.db_table}" AS own SET {settings} FROM {_rows([meta.pk, *fields])}'
+    # The list tells the planner that they are few, so that it takes the index.
+    return f"{sql} WHERE own.{key} = given.{key} AND own.{key} = ANY($2)", _readers([meta.pk, *fields], adding=False)
 
 
 @cache

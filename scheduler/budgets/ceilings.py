@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import ROUND_CEILING, Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 from django.conf import settings
@@ -16,6 +17,7 @@ from billing.pricing import Holding, HourlyPrice, Item, Price, hourly_price, spl
 from billing.queries import load_prices
 from scheduler.core import fit
 from scheduler.core.types import WHOLE, Node, Offer, Placement, Shape
+from scheduler.inventory.per_pool import once_per_pool
 from scheduler.jobs.models import Job
 from scheduler.jobs.needs import models_in, shape_of
 from scheduler.jobs.services import Submission
@@ -57,16 +59,19 @@ class Estimate:
         return cost if self.ceiling is None else min(cost, self.ceiling)
 
 
+class _PoolDigest(NamedTuple):
+    models: frozenset[str]
+    nodes: dict[str, Node]
+    holdings: Callable[[Shape, str, bool], Counter[Holding]]  # what a task would hold, and on how many nodes
+
+
 class Tariff:
     """The rates against the pool. It reads the rates once, and then makes no query."""
 
     def __init__(self, pool: Sequence[Node], prices: Sequence[Price] | None = None, now: datetime | None = None):
         self._prices = load_prices() if prices is None else prices
         self._now = now or timezone.now()
-        self._models = models_in(pool)
-        self._examples = {_kind(node): node for node in pool}
-        self._counts = Counter(map(_kind, pool))
-        self._nodes = {node.name: node for node in pool}
+        self._models, self._nodes, self._holdings = _digest_of(pool)
         self._priced: dict[tuple[Holding, datetime | None], HourlyPrice] = {}
         self._offers: dict[tuple[Shape, str, bool], tuple[Offer, ...]] = {}
 
@@ -133,13 +138,6 @@ class Tariff:
                 total += sum(self._usual(replace(share, gpu_model=gpu.model)) for gpu in held)
         return total
 
-    def _holdings(self, shape: Shape, queue: str, preemptible: bool) -> Counter[Holding]:
-        holdings: Counter[Holding] = Counter()
-        for kind, node in self._examples.items():
-            if fit.suits(shape, node):
-                holdings.update(dict.fromkeys(_holdings(shape, node, queue, preemptible), self._counts[kind]))
-        return holdings
-
     def _mean(self, holdings: Counter[Holding]) -> Decimal:
         return sum(self._usual(it) * count for it, count in holdings.items()) / Decimal(holdings.total())
 
@@ -155,6 +153,22 @@ class Tariff:
     def _dearest(self, meter: Meter, cluster: str, until: datetime) -> Decimal:
         pieces = split_by_price(self._prices, Item(meter, cluster=cluster), self._now, until + timedelta.resolution)
         return max((piece.price.per_hour for piece in pieces if piece.price), default=Decimal(0))
+
+
+@once_per_pool
+def _digest_of(pool: Sequence[Node]) -> _PoolDigest:
+    kinds = list(map(_kind, pool))
+    examples, counts = dict(zip(kinds, pool, strict=True)), Counter(kinds)
+
+    @lru_cache(maxsize=1000)
+    def holdings(shape: Shape, queue: str, preemptible: bool) -> Counter[Holding]:
+        found: Counter[Holding] = Counter()
+        for kind, node in examples.items():
+            if fit.suits(shape, node):
+                found.update(dict.fromkeys(_holdings(shape, node, queue, preemptible), counts[kind]))
+        return found
+
+    return _PoolDigest(models_in(pool), {node.name: node for node in pool}, holdings)
 
 
 def _by_cluster(holdings: Counter[Holding]) -> dict[str, Counter[Holding]]:

@@ -12,7 +12,7 @@ from agents.protocol import Ending, MemberReport, Phase
 from projects.models import Volume
 from projects.sql.reads import prepared
 from projects.sql.running import run
-from projects.sql.writes import update
+from projects.sql.writes import unsaved, update
 from scheduler import nudges
 from scheduler.control.checkpoints import remember_checkpoint
 from scheduler.control.launchers import LED_BY_RANK_0
@@ -239,7 +239,8 @@ def _end(attempt: Attempt, gang: list[Member], ended_at: datetime, held_until: d
         message = "The simulation ran its course." if attempt.job.simulated else "The program exited with code 0."
         attempt.reason, attempt.message, attempt.exit_code = Reason.COMPLETED, message, 0
     attempt.ended_at = ended_at
-    update(attempt, "ended_at", "reason", "message", "exit_code", "failure", adding=UnlearnedAttempt(attempt=attempt))
+    lesson = unsaved(UnlearnedAttempt, attempt_id=attempt.pk)
+    update(attempt, "ended_at", "reason", "message", "exit_code", "failure", adding=lesson)
     credit_lost_work(attempt, gang)
     if attempt.job.is_service:
         settle_replica(attempt)

@@ -14,9 +14,9 @@ from agents.protocol import OUT_OF_TOUCH, Ending
 from billing.ledger import Account, Usage, post_usage, price_usage
 from billing.models import Meter
 from billing.pricing import gpu_sku, seconds_between, share_of_gpu
-from projects.sql.reads import prepared
+from projects.sql.reads import prepared, prepared_and_kept
 from projects.sql.running import run
-from projects.sql.writes import update
+from projects.sql.writes import update_all
 from scheduler import nudges
 from scheduler.budgets.waivers import waive_excess
 from scheduler.core.types import WHOLE
@@ -32,6 +32,9 @@ from scheduler.sharing.models import Reservation
 _SHORTEST, _LONGEST = timedelta(seconds=5), timedelta(minutes=15)
 _MEMBERS_PER_S = 8
 _JOBS_PER_BATCH = 50  # A sync that tells of one of them waits for the batch.
+_ADD_COSTS = """
+    UPDATE scheduler_job SET cost = cost + ($2::numeric[])[array_position($1::bigint[], id)] WHERE id = ANY($1)
+"""
 
 
 class _Claimed(NamedTuple):
@@ -64,14 +67,14 @@ def meter(until: Mapping[Member, datetime], *, last: bool = False) -> None:
     charges = post_usage(list(_usages(until, last=last)))
     for charge in charges:
         costs[charge.reference] += charge.amount
-    for job in {member.attempt.job for member in until}:
-        if cost := costs[job.reference]:
-            run("UPDATE scheduler_job SET cost = cost + $2 WHERE id = $1", job.pk, cost)
-            nudges.announce_job(job.pk)
+    if added := {job.pk: costs[job.reference] for job in {it.attempt.job for it in until} if costs[job.reference]}:
+        run(_ADD_COSTS, list(added), list(added.values()))
+    for job_id in added:
+        nudges.announce_job(job_id)
     waive_excess(charges)
     for member, moment in until.items():
         member.metered_until = max(member.metered_until, moment)
-        update(member, "metered_until", "counted", "counts_posted")
+    update_all(list(until), "metered_until", "counted", "counts_posted")
 
 
 def unposted_costs(jobs: QuerySet[Job], now: datetime) -> dict[str, Decimal]:
@@ -159,7 +162,7 @@ def _used_up(account: Account, member: Member, start: datetime, end: datetime) -
             yield Usage(account, str(member), meter_name, start, end, used_before=taken[0], used=taken[1])
 
 
-_queues = prepared(Queue.objects.all)
+_queues = prepared_and_kept(Queue.objects.all)
 
 
 @prepared

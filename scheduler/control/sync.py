@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Subquery
 from django.utils import timezone
 
 from agents.protocol import (
@@ -22,6 +22,7 @@ from agents.protocol import (
 from projects.actor import Actor
 from projects.audit import record
 from projects.errors import Invalid, NotFound
+from projects.sql.kept_rows import unchanged_rows_kept
 from projects.sql.reads import first, prepared
 from projects.sql.running import run
 from projects.sql.writes import update
@@ -88,6 +89,7 @@ def _sync_with_no_news(agent: Agent, request: SyncRequest, server_url: str) -> S
 
 
 @transaction.atomic
+@unchanged_rows_kept()
 def _sync(agent: Agent, request: SyncRequest, server_url: str) -> SyncReply:
     now = timezone.now()
     node = _locked_node(agent, request)
@@ -199,7 +201,9 @@ def _held_by(agent_id: int, node_name: str) -> list[_Held]:
 
 @prepared
 def _held_rows(agent_id: int, node_name: str) -> QuerySet[Member, Any]:
-    members = Member.objects.filter(node__agent=agent_id, node__name=node_name, released=False)
+    # With a join, the planner may start from the attempts, of which one array has thousands.
+    node = Node.objects.filter(agent=agent_id, name=node_name).order_by().values("id")
+    members = Member.objects.filter(node=Subquery(node), released=False)
     members = members.exclude(phase=Phase.EXITED).order_by("id")
     return members.values_list(
         *("id", "phase", "attempt", "attempt__job", "attempt__task__state", "exited_at", "pulling"),

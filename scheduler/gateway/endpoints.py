@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from agents.protocol import Traffic
+from projects.sql.reads import prepared
 from scheduler.gateway.models import Endpoint
 from scheduler.gateway.queries import wanted_endpoints
 from scheduler.jobs.models import Member
@@ -33,9 +34,14 @@ def record_traffic(reports: Mapping[int, Traffic], now: datetime) -> None:
 def offer_endpoints() -> QuerySet[Endpoint]:
     """Those to tell the proxy of. They are marked first, so that none that it may have can pass for drained."""
     # Here and below, one row at a time, which cannot deadlock with a sync that holds several.
-    for member_id in wanted_endpoints().filter(offered_at=None).values_list("pk", flat=True):
+    for member_id in _not_offered():
         Endpoint.objects.filter(pk=member_id, draining=False).update(offered_at=timezone.now())
     return wanted_endpoints().exclude(offered_at=None)
+
+
+@prepared
+def _not_offered() -> QuerySet[Endpoint, int]:
+    return wanted_endpoints().filter(offered_at=None).values_list("pk", flat=True)
 
 
 def confirm_routes(member_ids: Collection[int], *, as_of: datetime) -> None:

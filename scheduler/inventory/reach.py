@@ -12,7 +12,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from projects.models import Storage
-from projects.sql.reads import prepared
+from projects.sql.reads import prepared, prepared_and_kept
 from scheduler.inventory.models import Agent
 
 
@@ -75,7 +75,7 @@ _ordered_ways = prepared(lambda: ways_to_storages().order_by("id"))
 _told = prepared(told_paths)
 
 
-@prepared
+@prepared_and_kept
 def _declared_for(agent_id: int, cluster_id: int) -> QuerySet[Storage]:
     declared = Storage.objects.filter(Q(everywhere=True) | Q(agent=agent_id) | Q(clusters=cluster_id))
     return declared.distinct().order_by("-everywhere", "id")

@@ -4,7 +4,7 @@ from django.db.models import Exists, Q, QuerySet
 
 from agents.protocol import comes_from, repository_of
 from projects.models import Project
-from projects.sql.reads import first, prepared
+from projects.sql.reads import first, prepared_and_kept
 from projects.wording import first_few
 from scheduler.inventory.models import Node
 from scheduler.isolation.models import Egress, EgressPolicy, Isolation
@@ -16,7 +16,7 @@ def isolation() -> Isolation:
     return first(_stored_isolation()) or Isolation()
 
 
-@prepared
+@prepared_and_kept
 def _stored_isolation() -> QuerySet[Isolation]:
     return Isolation.objects.order_by("pk")[:1]
 

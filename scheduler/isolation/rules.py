@@ -16,7 +16,7 @@ from django.utils import timezone
 
 from agents.protocol import Destination, NetworkRules
 from projects.models import Project
-from projects.sql.reads import prepared
+from projects.sql.reads import prepared_and_kept
 from scheduler.inventory.models import Node
 from scheduler.isolation.entries import parse_destination
 from scheduler.isolation.models import Egress
@@ -91,6 +91,6 @@ def _of_url(url: str, server: str, usual_port: int = 0) -> Iterator[Destination]
             yield from _service(parts.hostname, port, server)
 
 
-@prepared
+@prepared_and_kept
 def _policies_of(project_ids: list[int]) -> QuerySet[Project, Any]:
     return Project.objects.filter(pk__in=project_ids).values_list("slug", "egress_policy__mode", "egress_policy__allow")

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from projects import changes
 from projects.sql.reads import prepared
-from projects.sql.writes import update
+from projects.sql.writes import unsaved, update
 from scheduler import nudges
 from scheduler.jobs.announcing import announce_move
 from scheduler.jobs.arrays import count_states
@@ -17,6 +17,8 @@ from scheduler.jobs.models import Job, JobEvent, Task
 from scheduler.jobs.states import ENDED, NEXT_STATES, IllegalMove, Reason, State
 from scheduler.jobs.turns import log_turn
 
+_MOVED = "state", "reason", "message", "held", "start_by", "started_at", "ended_at", "exit_code"
+_UNDER_WAY = State.STARTING, State.RUNNING
 _SERVICE_ENDS: dict[str, State] = {
     Reason.CANCELLED: State.CANCELLED,
     Reason.DEPENDENCY_FAILED: State.CANCELLED,
@@ -39,14 +41,15 @@ def move_task(job: Job, task: Task, *, to: State, reason: str, message: str, at:
     if to not in NEXT_STATES[task.state]:
         raise IllegalMove(f"{task} of {job} cannot go from {task.state} to {to}")
     task.state, task.reason, task.message = to, reason, message
-    update(task)
     log_turn(job, to, reason, message, task=task.index, attempt=task.attempt_count or None)
     if job.is_service:
+        update(task)
         _follow_replica(job, to, at)
     elif job.task_count == 1:
-        _move_job(job, to, reason, message, task.exit_code, at)
+        _move_job(job, to, reason, message, task.exit_code, at, with_task=task)
     else:
-        _follow_array(job, reason, message)
+        update(task)
+        _follow_array(job, reason, message, is_under_way=to in _UNDER_WAY)
 
 
 def end_queued_tasks(job: Job, *, to: State, reason: Reason, message: str) -> None:
@@ -95,8 +98,10 @@ def _follow_replica(job: Job, to: State, at: datetime | None) -> None:
         _move_job(job, _SERVICE_ENDS.get(job.reason, State.FAILED), job.reason, job.message, None, at)
 
 
-def _follow_array(job: Job, reason: str, message: str) -> None:
+def _follow_array(job: Job, reason: str, message: str, *, is_under_way: bool = False) -> None:
     changes.announce(changes.POOL, changes.job_topic(job.pk))
+    if job.state == State.RUNNING and (is_under_way or _a_task_under_way(job.pk)):
+        return  # Counting thousands of tasks at each move would hold up every node that has one.
     counts = task_counts(job)
     if counts[State.RUNNING] or counts[State.STARTING]:
         if counts[State.RUNNING] or job.state == State.RUNNING:
@@ -117,13 +122,25 @@ def _follow_array(job: Job, reason: str, message: str) -> None:
         _move_job(job, state, first.reason, summary if state == State.FAILED else first.message, first.exit_code)
 
 
+@prepared
+def _a_task_under_way(job_id: int) -> QuerySet[Task, tuple[int]]:
+    return Task.objects.filter(job=job_id, state__in=_UNDER_WAY).order_by().values_list("id")[:1]
+
+
 def _move_array(job: Job, state: State, reason: str, message: str) -> None:
     if job.state != state:
         _move_job(job, state, reason, message, None)
 
 
 def _move_job(
-    job: Job, state: State, reason: str, message: str, exit_code: int | None, ended_at: datetime | None = None
+    job: Job,
+    state: State,
+    reason: str,
+    message: str,
+    exit_code: int | None,
+    ended_at: datetime | None = None,
+    *,
+    with_task: Task | None = None,
 ) -> None:
     now = timezone.now()
     job.state, job.reason, job.message, job.held, job.start_by = state, reason, message, False, None
@@ -131,8 +148,8 @@ def _move_job(
         job.started_at = job.started_at or now
     if state in ENDED:
         job.ended_at, job.exit_code = ended_at or now, exit_code
-    event = JobEvent(job=job, at=now, state=state, reason=reason, message=message)
-    update(job, "state", "reason", "message", "held", "start_by", "started_at", "ended_at", "exit_code", adding=event)
+    event = unsaved(JobEvent, job_id=job.pk, at=now, state=state, reason=reason, message=message)
+    update(job, *_MOVED, adding=event, also=with_task)
     if job.is_service or job.task_count > 1:  # A plain job has just told the same of its one task.
         log_turn(job, state, reason, message)
     announce_move(job)

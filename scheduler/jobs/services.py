@@ -9,10 +9,10 @@ from django.db import transaction
 from projects import changes
 from projects.access import Right, may, require, require_user
 from projects.actor import Actor
-from projects.audit import record
+from projects.audit import record, signed_record
 from projects.errors import Forbidden
 from projects.models import Project
-from projects.sql.writes import insert, insert_together
+from projects.sql.writes import insert, insert_together, unsaved
 from scheduler import nudges
 from scheduler.errors import AlreadyEnded
 from scheduler.jobs.announcing import announce_submission
@@ -82,14 +82,15 @@ def submit_job(*, actor: Actor, submission: Submission) -> Job:
         job.after.set(submission.after)
     if job.is_service:
         open_service(job, spec, actor.name)
-    insert_together(
-        [] if job.is_service else [Task(job=job, index=index) for index in indexes],
-        [JobLog(job=job)],
-        [UnlearnedJob(job=job)],
-        [JobEvent(job=job, state=job.state, reason=Reason.SUBMITTED, message=f"Submitted by {actor.name}.")],
-    )
+    message = f"Submitted by {actor.name}."
     asked = {"resources": job.spec.get("resources", {}), **things_used(job)}
-    record(actor, "job.submitted", target=job, project=project, **asked)
+    insert_together(
+        [] if job.is_service else [unsaved(Task, job_id=job.pk, index=index) for index in indexes],
+        [unsaved(JobLog, job_id=job.pk)],
+        [unsaved(UnlearnedJob, job_id=job.pk)],
+        [unsaved(JobEvent, job_id=job.pk, state=job.state, reason=Reason.SUBMITTED, message=message)],
+        [signed_record(actor, "job.submitted", job, project.pk, asked)],
+    )
     log_turn(job, job.state, job.reason, f"Submitted by {actor.name} to {project.slug}.")
     announce_submission(job)
     changes.announce(changes.project_topic(project.pk))

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from agents.protocol import VolumeFeature
 from billing.gpu_names import matches
 from projects.models import Storage
-from projects.sql.reads import prepared
+from projects.sql.reads import prepared_and_kept
 from scheduler.core import types as core
 from scheduler.inventory.models import Agent, Node
 from scheduler.inventory.queries import parse_cuda
@@ -45,7 +45,7 @@ def automatic_pools() -> dict[NodePool, core.Node]:
     return templates_of(_automatic())
 
 
-@prepared
+@prepared_and_kept
 def _automatic() -> QuerySet[NodePool]:
     pools = NodePool.objects.filter(mode=Mode.AUTOMATIC, max_nodes__gt=0).select_related("cluster")
     return pools.order_by("hourly_cost", "name")
@@ -61,7 +61,8 @@ def nodes_to_come(pools: Mapping[NodePool, core.Node]) -> dict[NodePool, list[co
 
 def with_nodes_to_come(nodes: Iterable[core.Node]) -> tuple[core.Node, ...]:
     """All that an order may count on."""
-    return (*nodes, *(node for more in nodes_to_come(automatic_pools()).values() for node in more))
+    to_come = [node for more in nodes_to_come(automatic_pools()).values() for node in more]
+    return (*nodes, *to_come) if to_come else tuple(nodes)
 
 
 def is_to_come(node: core.Node) -> bool:

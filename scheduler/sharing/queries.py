@@ -6,7 +6,7 @@ from projects.access import allowed_projects, require_user, visible_teams
 from projects.actor import Actor
 from projects.errors import NotFound, quoted, suggest
 from projects.models import Project
-from projects.sql.reads import first, prepared
+from projects.sql.reads import first, prepared, prepared_and_kept
 from scheduler.jobs.models import Queue
 from scheduler.sharing.models import Maintenance, PoolPolicy, Quota, Reservation
 
@@ -27,7 +27,7 @@ def visible_queues(actor: Actor) -> QuerySet[Queue]:
     return queues if actor.is_operator else queues.filter(pk__in=_open_to(allowed_projects(actor)))
 
 
-@prepared
+@prepared_and_kept
 def queues_for(project_id: int) -> QuerySet[Queue]:
     return _open_to(Project.objects.filter(pk=project_id))
 

@@ -5,8 +5,10 @@ from decimal import Decimal
 
 import psycopg
 import pytest
+from django.apps import apps
 from django.db import DataError, connection, transaction
-from django.db.models import Q
+from django.db.models import Model, Q
+from django.db.models.signals import post_init, pre_init
 from django.db.transaction import TransactionManagementError
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
@@ -14,10 +16,11 @@ from django.utils import timezone
 from projects.models import Project
 from projects.sql.reads import prepared
 from projects.sql.running import run
-from projects.sql.writes import insert, update
+from projects.sql.statistics import analyse_outgrown_tables
+from projects.sql.writes import insert, unsaved, update, update_all
 from scheduler.control.tick import tick
 from scheduler.inventory.models import Node
-from scheduler.jobs.models import Attempt, Job, JobEvent
+from scheduler.jobs.models import Attempt, Job, JobEvent, Task
 from scheduler.jobs.moves import lock_jobs
 
 AWKWARD = "100% '$1' \"<<0>>\" \\ \n é 🙂"
@@ -78,6 +81,51 @@ def test_written_rows_come_back_whole_and_lines_stay_encrypted(api, host):
         update(job, "name")
 
 
+def test_several_rows_are_stored_by_one_statement_and_no_others_with_them(api, host):
+    for _ in range(3):
+        api.owner.submit(gpus=1)
+    jobs, task = list(Job.objects.order_by("id")), Task.objects.earliest("id")
+    for number, job in enumerate(jobs):
+        job.name, job.retries, job.message = f"{AWKWARD}{number}", number + 1, "not stored"
+    update_all(jobs[1:], "name", "retries")
+    task.message = AWKWARD
+    update(jobs[0], "retries", also=task)
+    assert list(Job.objects.order_by("id").values_list("retries", flat=True)) == [1, 2, 3]
+    assert [job.name for job in Job.objects.filter(name__contains="%").order_by("id")] == [it.name for it in jobs[1:]]
+    assert (Task.objects.get(message=AWKWARD), Job.objects.filter(message="not stored").count()) == (task, 0)
+
+
+def test_objects_that_are_made_quickly_are_as_django_makes_them(clock):
+    ours = [model for model in apps.get_models() if not model.__module__.startswith(("django.", "guardian."))]
+    assert [model for model in ours if model.__init__ is not Model.__init__] == []
+    assert [model for model in ours if model.from_db.__func__ is not Model.from_db.__func__] == []
+    assert not pre_init.receivers + post_init.receivers
+    for _ in range(2):
+        clock.advance(1)
+        quick, usual = unsaved(JobEvent, job_id=1, state="queued"), JobEvent(job_id=1, state="queued")
+        assert vars(quick) | {"_state": quick._state.adding} == vars(usual) | {"_state": True}
+    with pytest.raises(TypeError, match="JobEvent has no column job"):
+        unsaved(JobEvent, job=Job())
+
+
+def test_a_statement_that_takes_a_list_is_planned_once(db):
+    for number in range(10):
+        with transaction.atomic():
+            lock_jobs([number])
+    [(custom, generic)] = run("SELECT sum(custom_plans), sum(generic_plans) FROM pg_prepared_statements")
+    assert (custom, generic >= 10) == (0, True)
+
+
+def test_a_table_that_has_outgrown_its_statistics_is_analysed_once(db):
+    with connection.cursor() as cursor:
+        cursor.execute("CREATE TABLE growing AS SELECT generate_series(1, 10) AS n; ANALYZE growing")
+        assert "growing" not in analyse_outgrown_tables()
+        cursor.execute("INSERT INTO growing SELECT generate_series(1, 10000)")
+    assert "growing" in analyse_outgrown_tables()
+    assert run("SELECT reltuples FROM pg_class WHERE relname = 'growing'") == [(10_010,)]
+    assert "growing" not in analyse_outgrown_tables()
+
+
 def test_statements_outlast_a_rollback_a_hang_up_and_a_new_connection(transactional_db, database_url):
     slugs = prepared(lambda: Project.objects.values_list("slug", flat=True))
     with transaction.atomic():
@@ -105,13 +153,13 @@ def test_a_connection_in_a_failed_transaction_is_not_trusted(cast):
 
 
 def test_a_job_s_whole_way_takes_few_statements_and_nearly_all_are_prepared(api, host):
-    for _ in range(2):  # The first round fills caches.
+    for _ in range(3):  # The first rounds fill caches.
         ids = []
         submit = statements(lambda ids=ids: ids.append(api.owner.submit(gpus=1, project="vision")))
         place, launch = statements(tick), statements(host.sync)
         end = statements(lambda ids=ids: host.finish(ids[0]))
     counts = [len(texts) for texts, _ in (submit, place, launch, end)]
-    assert all(0 < count <= most for count, most in zip(counts, (17, 56, 14, 36), strict=True)), counts
+    assert all(0 < count <= most for count, most in zip(counts, (9, 50, 10, 24), strict=True)), counts
     assert [
         text for _, unprepared in (submit, place, launch, end) for text in unprepared if "advisory" not in text
     ] == []

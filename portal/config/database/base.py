@@ -10,6 +10,9 @@ from psycopg.pq import TransactionStatus
 from projects.sql.running import load_times_quickly
 
 _TRUSTED_FOR_S = 1
+# Left to choose, PostgreSQL plans a prepared statement anew whenever it takes a list, which costs more than running it.
+# Compiling a query to machine code likewise takes longer than any of ours gains.
+_SESSION = "SET plan_cache_mode = force_generic_plan; SET jit = off"
 
 
 class _Operations(operations.DatabaseOperations):
@@ -20,6 +23,10 @@ class _Operations(operations.DatabaseOperations):
 class DatabaseWrapper(base.DatabaseWrapper):
     ops_class = _Operations
     _answered_at = 0.0
+
+    def init_connection_state(self) -> None:
+        super().init_connection_state()
+        self.connection.execute(_SESSION)
 
     def create_cursor(self, name: str | None = None) -> Any:
         cursor = super().create_cursor(name)
