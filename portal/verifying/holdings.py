@@ -39,6 +39,26 @@ OF_DEVICES = Rule(
     """,
 )
 
+# A Kubernetes node's slots keep their names when they are cut another way, so their past says nothing here.
+OF_SLICES = Rule(
+    HELD_TWICE,
+    """
+    SELECT DISTINCT 'gpu:' || card.uuid, format('Job %%s held it whole while job %%s held its slice %%s.',
+                                                whole_attempt.job_id, part_attempt.job_id, slice.uuid)
+    FROM scheduler_device slice
+    JOIN scheduler_device card ON card.uuid = slice.card AND card.id <> slice.id
+    JOIN scheduler_node n ON n.id = slice.node_id AND n.runtime <> 'kubernetes'
+    JOIN scheduler_claim part ON part.device_id = slice.id JOIN scheduler_claim whole ON whole.device_id = card.id
+    JOIN scheduler_member part_member ON part_member.id = part.member_id
+    JOIN scheduler_member whole_member ON whole_member.id = whole.member_id
+    JOIN scheduler_attempt part_attempt ON part_attempt.id = part_member.attempt_id
+    JOIN scheduler_attempt whole_attempt ON whole_attempt.id = whole_member.attempt_id,
+    LATERAL coalesce(least(part.released_at, whole.released_at), 'infinity') AS parted_at
+    WHERE slice.id = ANY(%(devices)s) AND parted_at >= %(since)s
+        AND greatest(part.claimed_at, whole.claimed_at) < parted_at - %(slack)s
+    """,
+)
+
 OF_THE_POOL = (
     Rule(
         LEFT_OVER,

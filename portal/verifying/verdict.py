@@ -65,7 +65,8 @@ def verify_pool(
             verdict.add(rule.findings(values))
     for devices in _batches(_DEVICES, values, _DEVICES_AT_ONCE):
         with snapshot():
-            verdict.add(holdings.OF_DEVICES.findings(values | {"devices": devices}))
+            for rule in (holdings.OF_DEVICES, holdings.OF_SLICES):
+                verdict.add(rule.findings(values | {"devices": devices}))
         verdict.checked["gpus"] += len(devices)
     for jobs in _batches(_JOBS, values, _JOBS_AT_ONCE):
         _check_jobs(verdict, jobs, values, open_logs)

@@ -305,6 +305,22 @@ def test_a_gpu_that_is_cut_another_way_under_its_old_name_is_no_finding(clock, a
     assert ("ledger_differs", f"job:{job}") in found()
 
 
+def test_a_card_that_was_held_together_with_its_slice_is_found(clock, api, add_host):
+    host = add_host("a", gpus=1)
+    card = host.inventory["gpus"][0]
+    host.start(whole := api.owner.submit(gpus=1))
+    clock.advance(60)
+    host.finish(whole)
+    piece = card | {"uuid": "MIG-1", "mig_profile": "1g.10gb", "card": card["uuid"]}
+    host.sync(inventory=host.inventory | {"gpus": [piece]})
+    host.start(part := api.owner.submit(resources={"mig": "1g.10gb"}))
+    assert found("--clock-slack=0") == set()
+    meddle(
+        f"UPDATE scheduler_claim SET claimed_at = claimed_at - interval '9 s' WHERE member_id IN {MEMBERS}", job=part
+    )
+    assert f"Job {whole} held it whole while job {part} held its slice MIG-1." in verify()[1]
+
+
 def test_shared_gpus_services_and_credits_are_no_finding(clock, api, host, monkeypatch):
     monkeypatch.setattr(tidying, "KEPT_REPLICAS", 0)
     monkeypatch.setattr(tidying, "_SETTLED_AFTER", timedelta(minutes=1))
