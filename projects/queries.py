@@ -7,7 +7,7 @@ from projects.actor import Actor
 from projects.crypto import decrypt
 from projects.errors import Forbidden, Invalid, quoted, suggest
 from projects.models import ApiToken, Membership, Project, Secret, Storage, Team, User
-from projects.sql.reads import prepared_and_kept
+from projects.sql.reads import prepared
 
 
 def only_project(actor: Actor) -> Project:
@@ -52,7 +52,7 @@ def secret_values(project: Project, names: list[str]) -> dict[str, str]:
     return {name: decrypt(ciphertext) for name, ciphertext in _stored_secrets(project.pk, list(names))}
 
 
-@prepared_and_kept
+@prepared
 def _stored_secrets(project_id: int, names: list[str]) -> QuerySet[Secret, tuple[str, str]]:
     return Secret.objects.filter(project=project_id, name__in=names).values_list("name", "ciphertext")
 

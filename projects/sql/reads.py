@@ -14,7 +14,7 @@ passed as they are, and each set of them makes a query of its own.
 import re
 from collections.abc import Callable, Hashable, Sequence
 from datetime import date
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -87,8 +87,8 @@ class _Compiled:
     def fetch(self, database: Any, values: Sequence[Any]) -> list[Any]:
         if self._locks and not database.in_atomic_block:
             raise TransactionManagementError("select_for_update cannot be used outside of a transaction.")
-        ask = partial(run_on, database, self._sql, used := [values[number] for number in self._used])
-        rows: list[Any] = kept_rows(self._kept_tables, (self, repr(used)), ask) if self._kept_tables else ask()
+        used, tables = [values[number] for number in self._used], self._kept_tables
+        rows: list[Any] = kept_rows(tables, self._sql, used) if tables else run_on(database, self._sql, used)
         if self._converters:
             for number, row in enumerate(map(list, rows)):
                 for at, convert, column in self._converters:

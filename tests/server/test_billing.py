@@ -67,7 +67,7 @@ def test_a_crash_in_mid_accounting_changes_no_total(api, host, clock, monkeypatc
     clock.advance(3600)
     host.sync()
     with monkeypatch.context() as patch:
-        patch.setattr(metering, "update", lambda *_: 1 / 0)
+        patch.setattr(metering, "update_all", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             meter_running_jobs()
     host.finish(job_id)

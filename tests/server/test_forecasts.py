@@ -7,11 +7,13 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from marketplace.quoting import plans
 from marketplace.quoting.learning import load_learner
 from marketplace.quoting.models import ForwardPlans, Outcome
 from marketplace.quoting.results import Range
 from marketplace.quoting.worker import Worker, wait_for_a_core
 from scheduler.control.tick import tick
+from scheduler.forecast.experience import Experience
 from scheduler.jobs.models import Job
 from tests.server.quoting import HOUR, after_s, ask, fill
 from tests.support.callers import Caller
@@ -219,3 +221,13 @@ def test_the_worker_waits_a_while_for_a_free_core(monkeypatch, busy, round_s, lo
     monkeypatch.setattr("psutil.cpu_percent", lambda interval, percpu: taken.append(interval) or busy)
     wait_for_a_core(round_s)
     assert taken == [1] * looks
+
+
+def test_the_worker_plays_an_idle_pool_as_briefly_as_a_quote_would(api, host, monkeypatch):
+    played, play = [], plans.plan_forward
+    monkeypatch.setattr(plans, "plan_forward", lambda *given, steps: played.append(steps) or play(*given, steps=steps))
+    plans.make_plans(Experience(), by_worker=False)
+    Worker().refresh()
+    api.owner.submit(gpus=1)
+    Worker().refresh()
+    assert played[0] == played[1] < played[2]

@@ -68,6 +68,7 @@ def test_a_bad_list_is_refused_and_changes_nothing(api, allow, words):
 
 def test_a_host_gets_the_rules_of_its_own_projects_and_again_only_when_they_change(api, host, add_host, settings):
     add_host("other", uplink=uplink(3))
+    broker.connection(), broker._producer()  # Both last for the process, and must not be made with this address.
     settings.REDIS_URL, settings.GPUYARD_GATEWAY_URL = "redis://:password@broker.test:6380/0", "https://gateway.test"
     api.operator.change("/projects/speech/egress", "PUT", mode="none")
     assert rules_for(host) is None

@@ -61,12 +61,12 @@ def test_what_was_rolled_back_is_not_kept(db):
     assert len(ask(projects)) == 1
 
 
-def test_a_row_that_came_and_went_between_two_digests_is_not_kept(db):
+def test_a_row_that_came_and_went_inside_a_block_is_not_kept(db):
     with unchanged_rows_kept():
         teams_of(["b"])
         Project.objects.create(slug="a")
         assert teams_of(["a"]) == [("a", None)]
-    Project.objects.all().delete()
+        Project.objects.all().delete()
     assert ask(teams_of, ["a"]) == []
 
 
@@ -76,6 +76,12 @@ def test_a_table_that_is_first_read_late_in_a_block_is_watched_too(db):
         Team.objects.update(slug=slug)
         with unchanged_rows_kept():
             assert (len(projects()), teams_of(["a"])) == (1, [("a", slug)])
+
+
+def test_rows_keep_their_order(db):
+    for slug in "bcad":
+        Project.objects.create(slug=slug)
+    assert [[it.slug for it in ask(projects)] for _ in range(2)] == [list("abcd")] * 2
 
 
 def test_callers_get_objects_of_their_own(db):
@@ -91,7 +97,7 @@ def test_the_answers_are_bounded(db, monkeypatch):
     monkeypatch.setattr(kept_rows, "MOST_ANSWERS", 3)
     for number in range(20):
         ask(teams_of, [str(number)])
-        assert 0 < len(kept_rows._latest.answers) <= 4
+        assert 0 < len(kept_rows._latest.answers) <= 3
 
 
 def test_a_job_s_way_watches_only_tables_that_do_not_grow_with_the_work(api, host):
@@ -101,4 +107,4 @@ def test_a_job_s_way_watches_only_tables_that_do_not_grow_with_the_work(api, hos
     host.finish(job)
     watched = {table.partition("_")[2] for table in kept_rows._tables}
     assert {"rate", "queue", "webhook"} <= watched
-    assert not watched & {"job", "task", "attempt", "member", "claim", "node", "device", "charge", "budget", "user"}
+    assert not watched & {"job", "task", "attempt", "member", "claim", "node", "device", "charge", "budget", "secret"}

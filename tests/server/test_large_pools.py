@@ -19,8 +19,10 @@ from scheduler.control.snapshot import load_snapshot
 from scheduler.control.tick import tick
 from scheduler.control.tick_times import latest_ticks
 from scheduler.inventory.models import Device, Node
+from scheduler.inventory.per_pool import once_per_pool
 from scheduler.inventory.queries import load_pool
-from scheduler.jobs.models import Attempt, Job, Queue
+from scheduler.jobs.models import Attempt, Job, Member, Queue
+from scheduler.scaling.likeness import with_nodes_to_come
 
 
 def snapshot():
@@ -39,6 +41,36 @@ def test_the_pool_is_one_statement_and_is_built_again_only_when_it_changes(host)
     assert (pool[0].open, load_pool()[0].open) == (True, False)
     Storage.objects.create(name="new", path="/new", everywhere=True)
     assert load_pool()[0].storages - pool[0].storages == {"new"}
+
+
+def test_what_follows_from_a_pool_is_worked_out_once_for_each(add_host):
+    made = []
+    size_of = once_per_pool(lambda pool: made.append(1) or len(pool))
+    add_host("a")
+    assert ([size_of(with_nodes_to_come(load_pool())) for _ in range(3)], len(made)) == ([1, 1, 1], 1)
+    add_host("b")
+    growing = list(load_pool())
+    assert size_of(load_pool()) == size_of(growing) == 2
+    growing.append(growing[0])
+    assert size_of(growing) == 3
+
+
+def test_a_running_array_s_tasks_are_counted_only_when_none_is_under_way(api, host):
+    job = api.owner.submit(gpus=4, array="1-3")
+    tick()
+    host.sync()
+
+    def move(member, **report):
+        host.members[member] = {"id": member, **report}
+        with CaptureQueriesContext(connection) as statements:
+            host.sync()
+        return Job.objects.get(pk=job).state, any("GROUP BY" in it["sql"] for it in statements)
+
+    first, second = Member.objects.order_by("id").values_list("id", flat=True)
+    ended = {"phase": "exited", "ending": "exit", "exit_code": 0}
+    assert move(first, phase="running") == ("running", True)
+    assert move(second, phase="running") == move(first, **ended) == ("running", False)
+    assert move(second, **ended) == ("queued", True)
 
 
 def test_the_pool_follows_two_rows_that_trade_values(add_host):

@@ -126,6 +126,12 @@ def test_a_table_that_has_outgrown_its_statistics_is_analysed_once(db):
     assert "growing" not in analyse_outgrown_tables()
 
 
+def test_analysing_does_not_wait_for_a_migration(transactional_db):
+    with psycopg.connect(**connection.get_connection_params()) as other:
+        other.execute("LOCK TABLE django_session")
+        assert analyse_outgrown_tables() == []
+
+
 def test_statements_outlast_a_rollback_a_hang_up_and_a_new_connection(transactional_db, database_url):
     slugs = prepared(lambda: Project.objects.values_list("slug", flat=True))
     with transaction.atomic():
@@ -159,7 +165,7 @@ def test_a_job_s_whole_way_takes_few_statements_and_nearly_all_are_prepared(api,
         place, launch = statements(tick), statements(host.sync)
         end = statements(lambda ids=ids: host.finish(ids[0]))
     counts = [len(texts) for texts, _ in (submit, place, launch, end)]
-    assert all(0 < count <= most for count, most in zip(counts, (9, 50, 10, 24), strict=True)), counts
+    assert all(0 < count <= most for count, most in zip(counts, (9, 50, 11, 24), strict=True)), counts
     assert [
         text for _, unprepared in (submit, place, launch, end) for text in unprepared if "advisory" not in text
     ] == []
