@@ -10,7 +10,8 @@ from decimal import Decimal
 from functools import partial
 
 from django.conf import settings
-from django.db.models import Count, Max, Min, Q, QuerySet
+from django.db.models import BooleanField, Count, Max, Min, Q, QuerySet
+from django.db.models.expressions import RawSQL
 from django.utils import timezone
 
 from billing.days import ONE_DAY, day_of, start_of
@@ -140,14 +141,16 @@ def _ending_certificates(asked: Question) -> Findings:
 
 
 def _hot_gpus(asked: Question) -> Findings:
+    nodes = {int(subject.removeprefix("gpu:").partition(".")[0]) for subject in asked.open}
+    # Parsing every node's readings here, every few seconds, would be a large part of a large pool's chores.
+    is_hot = RawSQL("telemetry @? %s::jsonpath", [f"$.gpus[*] ? (@.temperature_c > {asked.threshold})"], BooleanField())
     heat = {
         (node_id, uuid): gpu.temperature_c
-        for node_id, reading in fresh_readings(asked.now).items()
+        for node_id, reading in fresh_readings(asked.now, Q(is_hot) | Q(pk__in=nodes)).items()
         for uuid, gpu in gpu_uses(reading).items()
         if gpu.temperature_c is not None
     }
-    nodes = {node_id for (node_id, _), degrees in heat.items() if degrees > asked.threshold}
-    nodes |= {int(subject.removeprefix("gpu:").partition(".")[0]) for subject in asked.open}
+    nodes |= {node_id for (node_id, _), degrees in heat.items() if degrees > asked.threshold}
     devices = Device.objects.filter(node__in=nodes, present=True, node__lost=False, node__retired=False)
     found: dict[str, Finding | None] = {}
     for device in devices.select_related("node"):

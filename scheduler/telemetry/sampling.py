@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from agents.protocol import Phase
@@ -31,9 +32,9 @@ def keep_history() -> None:
     roll_up(now)
 
 
-def fresh_readings(now: datetime) -> dict[int, Reading]:
+def fresh_readings(now: datetime, *only: Q) -> dict[int, Reading]:
     """Of each node that has any, by its id."""
-    heard = Node.objects.filter(retired=False, last_seen_at__gte=now - FRESH_FOR).order_by()
+    heard = Node.objects.filter(*only, retired=False, last_seen_at__gte=now - FRESH_FOR).order_by()
     return {pk: reading for pk, reading in heard.values_list("id", "telemetry") if reading}
 
 

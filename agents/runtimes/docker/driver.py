@@ -32,6 +32,7 @@ from agents.runtimes.docker.images import Images
 from agents.runtimes.docker.networks import Networks
 from agents.runtimes.docker.output import OutputCopier, show_unfinished_lines
 from agents.runtimes.docker.owner import EngineOwner
+from agents.runtimes.docker.ruleset import Bridge
 from agents.runtimes.docker.settings import TRAFFIC, container_settings, write_control_files
 from agents.runtimes.docker.sockets import ContainerSockets
 from agents.runtimes.docker.visit import DockerVisit
@@ -126,6 +127,8 @@ class DockerContainer:
         self._process: tuple[str, int, bool] | None = None  # what `container_usage` needs
         self._image: dict[str, Any] = {}
         self._storage: Storage | None = None
+        self._bridge: Bridge | None = None
+        self._bridge_seen_at = 0.0
         self._namespace = ""
         self._sockets = ContainerSockets(driver.programs, self._name, workspace.root / "sockets")
 
@@ -143,7 +146,8 @@ class DockerContainer:
         try:
             self._image = self._driver.images.ensure(self._launch, self._log.note, tell, pause)
             self._driver.networks.reserve(self._id, self._launch.project)
-            self._driver.networks.ensure(self._launch.project)
+            self._bridge = self._driver.networks.ensure(self._launch.project)
+            self._bridge_seen_at = clock.now()
             self._note_policy()
             self._create()
         except ENGINE_ERRORS as error:
@@ -151,8 +155,7 @@ class DockerContainer:
 
     def start(self) -> None:
         try:
-            if self._driver.firewall:  # The rules may have changed while it waited for its order.
-                self._driver.networks.ensure(self._launch.project)
+            self._renew_rules()
             show_unfinished_lines(self._api, self._name, self._log, midway=False)
             self._attached = True
             self._api.start(self._name)
@@ -234,6 +237,14 @@ class DockerContainer:
         if self._may_exist:
             self._driver.remove(self._name)
         self._driver.networks.release(self._id)
+
+    def _renew_rules(self) -> None:
+        """They may have changed while it waited for its order, and after a long wait so may its network."""
+        if firewall := self._driver.firewall:
+            if self._bridge and clock.now() - self._bridge_seen_at < JUST_NOW_S:
+                firewall.cover(self._launch.project, self._bridge)
+            else:
+                self._driver.networks.ensure(self._launch.project)
 
     def _note_policy(self) -> None:
         rules = self._driver.firewall.rules if self._driver.firewall else None

@@ -21,7 +21,10 @@ def connect(timeout_s: int = 120) -> docker.APIClient:
     try:
         settings: dict[str, Any] = dict(kwargs_from_env())
         with docker.APIClient(version="auto", timeout=10, **settings) as first:
-            return docker.APIClient(version=first.api_version, timeout=timeout_s, **settings)
+            api = docker.APIClient(version=first.api_version, timeout=timeout_s, **settings)
+        # A socket has no proxy, and looking for one takes about as long as the engine takes to answer.
+        api.trust_env = not api.base_url.startswith("http+docker://")
+        return api
     except ENGINE_ERRORS as error:
         address = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
         denied = "PermissionError" in str(error)

@@ -47,12 +47,13 @@ class Networks:
         with self._lock:
             self._users[member_id] = self.name(project)
 
-    def ensure(self, project: str) -> None:
+    def ensure(self, project: str) -> Bridge:
         """Returns when the network is there, behind the firewall."""
         with self._lock:
             bridge = self.bridges().get(project) or self._create_somewhere(self.name(project))
         if self._firewall:
             self._firewall.cover(project, bridge)
+        return bridge
 
     def release(self, member_id: int) -> None:
         with self._lock:
