@@ -12,12 +12,17 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from scheduler.core.history import History
-from scheduler.core.types import Policy, Snapshot
+from scheduler.core.types import Node, Policy, Request, Running, Snapshot
 from scheduler.forecast.experience import Experience
 from scheduler.forecast.track import Track
 from scheduler.forecast.types import Forecast
 
-_FORMAT = 1
+_FORMAT = 2
+# Parsing a line holds up the process's other threads, and all of a large pool in one would stop its syncs for seconds.
+_PER_LINE = 100
+_LINE: TypeAdapter[Any] = TypeAdapter(
+    tuple[tuple[Node, ...], tuple[Running, ...], tuple[Request, ...], tuple[tuple[int, Forecast], ...]]
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +38,20 @@ class Plans:
         return self.snapshot.now_s
 
     def to_bytes(self) -> bytes:
-        history = self.snapshot.history or History()
-        head = _FORMAT, replace(self.snapshot, history=None), self.policy, self.experience, history.to_json(), self.jobs
+        snapshot = self.snapshot
+        bare = replace(snapshot, nodes=(), running=(), waiting=(), history=None)
+        head = _FORMAT, bare, self.policy, self.experience, (snapshot.history or History()).to_json()
+        lists = snapshot.nodes, snapshot.running, snapshot.waiting, tuple(self.jobs.items())
+        lines = [_adapter().dump_json(head, exclude_defaults=True)]
+        for first in range(0, max(map(len, lists)), _PER_LINE):
+            lines.append(_LINE.dump_json(tuple(it[first : first + _PER_LINE] for it in lists), exclude_defaults=True))
         arrays = {
             f"{number} {field.name}": getattr(track, field.name)
             for number, track in enumerate(self.tracks)
             for field in fields(Track)
         }
         file = io.BytesIO()
-        np.savez_compressed(file, head=np.frombuffer(_adapter().dump_json(head, exclude_defaults=True), "u1"), **arrays)
+        np.savez_compressed(file, head=np.frombuffer(b"\n".join(lines), "u1"), **arrays)
         return file.getvalue()
 
     @classmethod
@@ -49,21 +59,25 @@ class Plans:
         """Raises ValueError for anything but plans of this version. Make new ones then."""
         try:
             with np.load(io.BytesIO(content)) as file:
-                version, snapshot, policy, experience, history, jobs = _adapter().validate_json(file["head"].tobytes())
-                if version != _FORMAT:
-                    raise ValueError(f"the plans are of format {version}, not {_FORMAT}")
+                head, *lines = file["head"].tobytes().split(b"\n")
+                if not head.startswith(b"[%d," % _FORMAT):
+                    raise ValueError(f"the plans are not of format {_FORMAT}")
+                _, snapshot, policy, experience, history = _adapter().validate_json(head)
                 names = [field.name for field in fields(Track)]
                 tracks = tuple(
                     Track(*(file[f"{number} {name}"] for name in names)) for number in range(len(file) // len(names))
                 )
         except (BadZipFile, EOFError, KeyError, zlib.error) as error:
             raise ValueError(f"the plans cannot be read: {error}") from error
-        return cls(replace(snapshot, history=History.from_json(history)), policy, experience, tracks, jobs)
+        parts = [_LINE.validate_json(line) for line in lines]
+        nodes, running, waiting, jobs = (tuple(it for part in parts for it in part[place]) for place in range(4))
+        snapshot = replace(snapshot, nodes=nodes, running=running, waiting=waiting, history=History.from_json(history))
+        return cls(snapshot, policy, experience, tracks, dict(jobs))
 
 
 @cache
 def _adapter() -> TypeAdapter[Any]:
-    adapter: TypeAdapter[Any] = TypeAdapter(tuple[int, Snapshot, Policy, Experience, str, Mapping[int, Forecast]])
+    adapter: TypeAdapter[Any] = TypeAdapter(tuple[int, Snapshot, Policy, Experience, str])
     # The history is stored in its own form, so this field is always None.
     adapter.rebuild(_types_namespace={"History": int})
     return adapter

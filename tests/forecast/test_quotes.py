@@ -146,6 +146,18 @@ def test_what_is_not_plans_is_refused(content):
         Plans.from_bytes(content)
 
 
+def test_plans_of_many_lines_are_read_back_whole():
+    world = World(*nodes(130, gpus=1))
+    for index in range(340):
+        world.submit(f"j{index}", hours=index + 1)
+    world.tick()
+    plans = plan_forward(world.snapshot(), world.policy, Experience())
+    again = Plans.from_bytes(plans.to_bytes())
+    assert (len(again.snapshot.running), len(again.snapshot.waiting)) == (130, 210)
+    assert replace(again.snapshot, history=None) == replace(plans.snapshot, history=None)
+    assert again.jobs == plans.jobs != {}
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_now_means_that_the_core_starts_it_now(seed):
     """One quoter answers for many jobs, in pools with every feature, and its answers never affect each other."""
