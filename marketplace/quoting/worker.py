@@ -1,5 +1,6 @@
 """Keeps the forward plans and the jobs' forecasts fresh. It is a process of its own, and only reads jobs."""
 
+import gc
 import logging
 import time
 from collections.abc import Mapping
@@ -77,6 +78,7 @@ class Worker:
                 began = time.process_time()
                 if self.is_due():
                     self.refresh()
+                    gc.collect()  # A round's plays are cycles, and by itself it would let many rounds' pile up.
                     dearest_s = max(time.process_time() - began, 0.9 * dearest_s)
                 time.sleep(_rest_after(time.process_time() - began) - _LOOK_EVERY_S)
                 wait_for_a_core(dearest_s)
