@@ -58,9 +58,9 @@ def container_usage(
     return Usage(pids, cpu_s, memory_bytes, *traffic(text_of(proc / str(pid) / "net/dev") if own_network else ""))
 
 
-def process_usage(supervisor: int, descendants: list[int]) -> Usage:
-    """Plain processes share the host's network, so their traffic is unknown."""
-    cpu_s, memory_bytes = 0.0, 0
+def process_usage(supervisor: int, descendants: list[int], earlier_s: float = 0) -> Usage:
+    """`earlier_s` is the CPU time of its earlier jobs. They share the host's network, so traffic is unknown."""
+    cpu_s, memory_bytes = -earlier_s, 0
     for pid in (supervisor, *descendants):
         with suppress(psutil.Error):
             process = psutil.Process(pid)
@@ -69,7 +69,7 @@ def process_usage(supervisor: int, descendants: list[int]) -> Usage:
             if pid != supervisor:
                 cpu_s += times.user + times.system
                 memory_bytes += process.memory_info().rss
-    return Usage(frozenset(descendants), cpu_s, memory_bytes)
+    return Usage(frozenset(descendants), max(cpu_s, 0), memory_bytes)
 
 
 def traffic(table: str) -> tuple[int | None, int | None, int | None]:

@@ -149,10 +149,12 @@ class Process:
 
     def usage(self) -> Usage | None:
         try:
-            pid = int((self._control / "started").read_text())
+            first, _, earlier = (self._control / "started").read_text().partition(" ")
+            pid, earlier_s = int(first), float(earlier or 0)  # An older agent's supervisor gives only its pid.
         except (OSError, ValueError):
             return None
-        return process_usage(pid, supervisor.descendants(pid))
+        usage = process_usage(pid, supervisor.descendants(pid), earlier_s)
+        return usage if self.is_running() else None  # The supervisor may have gone on to another job.
 
     def last_egress(self) -> int | None:
         return None

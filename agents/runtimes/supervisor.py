@@ -1,8 +1,9 @@
-"""The parent of one job of the process runtime. It outlives the agent, keeps the output, and records the exit.
+"""The parent of a job of the process runtime. It outlives the agent, keeps the output, and records the exit.
 
-Every job has one, so it imports little. It talks to whichever agent is alive through the member's control folder:
-`orders` is a FIFO that takes TERMINATE and KILL, `news` is a FIFO that gets a byte when the spool grows and closes
-when all is over, `started` holds its pid and bars a second start, and `exit` holds the result.
+Every running job has its own, so it imports little. It talks to whichever agent is alive through the member's control
+folder: `orders` is a FIFO that takes TERMINATE and KILL, `news` is a FIFO that gets a byte when the spool grows and
+closes when all is over, and `exit` holds the result. `started` bars a second start, and holds its pid and the CPU
+seconds of its earlier jobs.
 """
 
 import ctypes
@@ -41,8 +42,8 @@ class Supervisor:
         self._code: int | None = None
         self._out_of_memory = False
         self._signalled: set[int] | None = None  # None until the order to stop
-        self._child_ended, notifier = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(notifier, warn_on_full_buffer=False)
+        self._child_ended, self._notifier = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(self._notifier, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def start(self, command: list[str], environment: dict[str, str], folder: str) -> None:
@@ -74,6 +75,12 @@ class Supervisor:
         with open(f"{self._control}/exit", "r+") as result:
             result.write(f"{self._code} {ended_at} {int(self._out_of_memory)}")
 
+    def close(self) -> None:
+        signal.set_wakeup_fd(-1)
+        # The news come last, so that an agent that hears of the end also finds that nobody takes orders.
+        for descriptor in (*self._streams, self._child_ended, self._notifier, self._orders, self._news):
+            os.close(descriptor)
+
     def _attend(self, timeout_s: float) -> None:
         ready = select.select([*self._streams, self._orders, self._child_ended], [], [], timeout_s)[0]
         self._copy([pipe for pipe in ready if pipe in self._streams])
@@ -93,6 +100,7 @@ class Supervisor:
                 _ignoring_errors(os.write, self._news, b".")
             else:
                 del self._streams[pipe]
+                os.close(pipe)
 
     def _terminate(self, pids: list[int], *, through_shells: bool) -> None:
         """Signals shells and the programs that they started. A program's own workers are for it to stop."""
@@ -230,8 +238,9 @@ def supervise(
     _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     supervisor = Supervisor(control, log, memory_bytes)
     started = os.open(f"{control}/started", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    _ignoring_errors(os.write, started, b"%d" % os.getpid())
+    _ignoring_errors(os.write, started, b"%d %f" % (os.getpid(), sum(os.times()[2:4])))
     os.close(started)
     supervisor.start(command, environment, folder)
     _ignoring_errors(os.write, 1, STARTED)
     supervisor.run()
+    supervisor.close()

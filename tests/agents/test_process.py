@@ -3,11 +3,16 @@
 import os
 import shutil
 import sys
+from itertools import count
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
+from agents.files.storage import Storage
+from agents.files.workspace import Workspace
 from agents.protocol import Action, Ending
+from agents.runtimes.nursery import MOST_KEPT
 from agents.runtimes.process import ProcessDriver
 from tests.agents.rig import until
 
@@ -84,3 +89,64 @@ def test_supervisors_are_forked_and_outlive_what_forked_them(yard):
     until(lambda: is_gone(nursery.pid))
     assert yard.submit("exit 3").ended().exit_code == 3
     assert not is_gone(supervisor.pid)
+
+
+@pytest.fixture
+def supervise(tmp_path, yard):
+    """Starts a command through a driver of the test's own, and returns its `Process` and its supervisor."""
+    driver, numbers = ProcessDriver(tmp_path), count()
+    launch = yard.submit("true").launch
+
+    def start(command, *, wait=True):
+        workspace = Workspace(tmp_path / str(next(numbers)))
+        workspace.create()
+        workspace.make_job_folders()
+        job = driver.container(1, launch.model_copy(update={"command": command}), workspace, Mock())
+        job.prepare(Storage(checkpoint=tmp_path, volumes=[], created=[]), None, None)
+        job.start()
+        if wait:
+            job.wait()
+        return job, psutil.Process(int((workspace.control / "started").read_text().split()[0]))
+
+    start.driver = driver
+    yield start
+    driver.close()
+
+
+def is_waiting_for_a_job(supervisor):
+    return supervisor.num_fds() == 3 and supervisor.status() == psutil.STATUS_SLEEPING
+
+
+def test_a_supervisor_takes_further_jobs_and_keeps_nothing_of_the_last(supervise):
+    burn = f"{sys.executable} -c 'import time\nwhile time.process_time() < 0.5: pass'; echo done; sleep 300 &"
+    _, supervisor = supervise(burn)
+    until(lambda: is_waiting_for_a_job(supervisor))
+    job, again = supervise("exec sleep 300", wait=False)
+    assert again == supervisor
+    assert len(job.usage().pids) == 1
+    assert job.usage().cpu_s < 0.25
+    assert supervise("exit 4")[1] != supervisor
+    job.kill()
+    assert job.wait().code == 137
+    assert job.usage() is None
+
+
+def test_a_waiting_supervisor_that_was_killed_costs_no_job(supervise):
+    _, supervisor = supervise("true")
+    until(lambda: is_waiting_for_a_job(supervisor))
+    supervisor.kill()
+    assert supervise("exit 4")[0].wait().code == 4
+
+
+def test_supervisors_past_the_most_end_with_their_jobs_and_the_rest_with_the_agent(supervise):
+    jobs, supervisors = zip(*(supervise("exec sleep 300", wait=False) for _ in range(MOST_KEPT + 2)), strict=True)
+    for job in jobs[1:]:
+        job.kill()
+        job.wait()
+    until(lambda: all(is_gone(it.pid) for it in supervisors[MOST_KEPT:]))
+    assert not any(is_gone(it.pid) for it in supervisors[:MOST_KEPT])
+    supervise.driver.close()
+    until(lambda: all(is_gone(it.pid) for it in supervisors[1:]))
+    assert jobs[0].is_running()
+    jobs[0].kill()
+    until(lambda: is_gone(supervisors[0].pid))
