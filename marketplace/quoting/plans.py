@@ -5,7 +5,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -96,7 +96,9 @@ def world_mark() -> Mark:
     return Mark(f"{nodes['all']} {nodes['last']} {gpus['all']} {gpus['last']}", " ".join(map(str, work)))
 
 
-def make_plans(experience: Experience, *, by_worker: bool) -> tuple[Planned, dict[int, int]]:
+def make_plans(
+    experience: Experience, *, by_worker: bool, before_play: Callable[[], None] = lambda: None
+) -> tuple[Planned, dict[int, int]]:
     """With the job of each task. It takes no lock and opens no transaction, so nothing waits for it."""
     began, now, mark = time.monotonic(), timezone.now(), world_mark()
     loaded = load_snapshot(now, history=load_history())
@@ -104,7 +106,8 @@ def make_plans(experience: Experience, *, by_worker: bool) -> tuple[Planned, dic
     # In an idle pool, the later steps would play only jobs that nobody has submitted yet.
     is_idle = not (loaded.snapshot.running or loaded.snapshot.waiting)
     steps = math.ceil(share * (MAX_STEPS if by_worker and not is_idle else _STEPS_IN_A_REQUEST))
-    plans = plan_forward(loaded.snapshot, load_policy(), experience, dict(_progress(now)), steps=steps)
+    progress = dict(_progress(now))
+    plans = plan_forward(loaded.snapshot, load_policy(), experience, progress, steps=steps, before_play=before_play)
     return Planned(plans, now, time.monotonic() - began, mark, by_worker), loaded.job_of
 
 

@@ -6,10 +6,10 @@ import time
 from collections.abc import Mapping
 from datetime import timedelta
 
-import psutil
 from django.db import InterfaceError, OperationalError, close_old_connections, transaction
 from django.utils import timezone
 
+from marketplace.quoting.courtesy import LOOK_S, Courtesy
 from marketplace.quoting.forecasts import forecasts_from, submission_of
 from marketplace.quoting.learning import Learner, load_learner
 from marketplace.quoting.models import JobForecast, Outcome
@@ -22,18 +22,17 @@ from scheduler.jobs.states import State
 log = logging.getLogger(__name__)
 
 _LOCK = 0x6770_7566
-_LOOK_EVERY_S = 1
 # With no news, plans still age, and running jobs report progress.
 _BUSY_REFRESH, _IDLE_REFRESH = timedelta(seconds=10), timedelta(seconds=60)
 _UNQUOTED_PER_ROUND, _UNQUOTED_FOR_S = 100, 2
 _LONG_ROUND_S, _LONGEST_COURTESY_S = 2, 6
-_CORES_NEEDED, _LONGEST_WAIT_FOR_A_CORE_S = 0.75, 30
 
 
 class Worker:
     def __init__(self) -> None:
         self._learner: Learner | None = None
         self._planned: Planned | None = None
+        self._courtesy = Courtesy()
 
     def run(self) -> None:
         while True:
@@ -46,7 +45,7 @@ class Worker:
             except Exception:
                 log.exception("The forward plans could not be made")
             self._learner = self._planned = None  # They may be ahead of the database, or behind another worker.
-            time.sleep(5 * _LOOK_EVERY_S + min(time.process_time() - began, 30))
+            time.sleep(5 * LOOK_S + min(time.process_time() - began, 30))
 
     def refresh(self) -> None:
         """Learn from what has happened, plan again, and store the result."""
@@ -54,7 +53,8 @@ class Worker:
         if self._planned:
             _note_unquoted_jobs(self._planned, after=learner.last_job)
         learner.learn(timezone.now())
-        planned, job_of = make_plans(learner.experience, by_worker=True)
+        planned, job_of = make_plans(learner.experience, by_worker=True, before_play=self._courtesy.pause_if_crowded)
+        planned.took_s -= self._courtesy.paused_s
         forecasts = forecasts_from(planned, job_of)
         _note_first_guesses(learner, planned, job_of)
         with transaction.atomic():
@@ -80,20 +80,13 @@ class Worker:
                     self.refresh()
                     gc.collect()  # A round's plays are cycles, and by itself it would let many rounds' pile up.
                     dearest_s = max(time.process_time() - began, 0.9 * dearest_s)
-                time.sleep(_rest_after(time.process_time() - began) - _LOOK_EVERY_S)
-                wait_for_a_core(dearest_s)
+                time.sleep(_rest_after(time.process_time() - began) - LOOK_S)
+                self._courtesy.wait_for_turn(dearest_s)
 
 
 def _rest_after(worked_s: float) -> float:
     """Short rounds take a tenth of a core, and longer ones up to half. In a large pool it takes a fifth."""
-    return max(_LOOK_EVERY_S, min(10 * worked_s, _LONGEST_COURTESY_S), worked_s, 5 * (worked_s - _LONG_ROUND_S))
-
-
-def wait_for_a_core(round_s: float) -> None:
-    """Even at a low priority, a round slows a machine that is short of cores. One look takes `_LOOK_EVERY_S`."""
-    for _ in range(max(1, int(min(20 * round_s, _LONGEST_WAIT_FOR_A_CORE_S) / _LOOK_EVERY_S))):
-        if sum(1 - busy / 100 for busy in psutil.cpu_percent(_LOOK_EVERY_S, percpu=True)) >= _CORES_NEEDED:
-            return
+    return max(LOOK_S, min(10 * worked_s, _LONGEST_COURTESY_S), worked_s, 5 * (worked_s - _LONG_ROUND_S))
 
 
 def _note_unquoted_jobs(planned: Planned, *, after: int) -> None:

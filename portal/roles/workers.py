@@ -1,5 +1,6 @@
 """The roles that listen on no port."""
 
+import gc
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,7 @@ def forecasts() -> None:
     wait_for_tables()
     join("forecasts")
     _give_way()
+    gc.freeze()  # The worker collects after each round, and need not walk the loaded code.
     Worker().run()
 
 

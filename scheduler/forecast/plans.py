@@ -1,6 +1,6 @@
 """The dear step: plays the pool forward several times, which forecasts every job in it and prepares for quotes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from math import inf
 
@@ -35,12 +35,14 @@ def plan_forward(
     progress: Mapping[int, Progress] | None = None,
     *,
     steps: int = MAX_STEPS,
+    before_play: Callable[[], None] = lambda: None,
 ) -> Plans:
     """With an empty `Experience`, this is one play by time limits. Fewer `steps` make it quicker and rougher."""
     planner = _Planner(snapshot, policy, experience, progress or {})
     recorded = min(max(_NODES_IN_ALL_TRACKS // max(len(snapshot.nodes), 1), _FEWEST_PLAYS), _MOST_TRACKS, planner.plays)
     tracks = []
     for number in range(recorded):
+        before_play()
         play = planner.play(number)
         recorder = Recorder(play.state, planner.merits)
         play.run(recorder=recorder, steps=steps)
@@ -48,6 +50,7 @@ def plan_forward(
         planner.note(play, backlog)
         tracks.append(recorder.track(backlog.table))
     for number in range(recorded, planner.plays) if snapshot.waiting else ():
+        before_play()
         planner.play_until_started(number, [request.id for request in snapshot.waiting], steps)
     jobs = planner.of_waiting(snapshot.waiting) | {it.request.id: planner.of_running(it) for it in snapshot.running}
     return Plans(snapshot, policy, replace(experience, arrivals=Arrivals()), tuple(tracks), jobs)

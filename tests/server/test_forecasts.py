@@ -11,7 +11,7 @@ from marketplace.quoting import plans
 from marketplace.quoting.learning import load_learner
 from marketplace.quoting.models import ForwardPlans, Outcome
 from marketplace.quoting.results import Range
-from marketplace.quoting.worker import Worker, wait_for_a_core
+from marketplace.quoting.worker import Worker
 from scheduler.control.tick import tick
 from scheduler.forecast.experience import Experience
 from scheduler.jobs.models import Job
@@ -213,19 +213,9 @@ class TestLearning:
         assert 100 <= sampled["median_error_s"] < 140
 
 
-@pytest.mark.parametrize(
-    ("busy", "round_s", "looks"), [([100, 20], 5, 1), ([90, 80], 0.01, 1), ([90, 80], 0.5, 10), ([90, 80], 60, 30)]
-)
-def test_the_worker_waits_a_while_for_a_free_core(monkeypatch, busy, round_s, looks):
-    taken = []
-    monkeypatch.setattr("psutil.cpu_percent", lambda interval, percpu: taken.append(interval) or busy)
-    wait_for_a_core(round_s)
-    assert taken == [1] * looks
-
-
 def test_the_worker_plays_an_idle_pool_as_briefly_as_a_quote_would(api, host, monkeypatch):
     played, play = [], plans.plan_forward
-    monkeypatch.setattr(plans, "plan_forward", lambda *given, steps: played.append(steps) or play(*given, steps=steps))
+    monkeypatch.setattr(plans, "plan_forward", lambda *it, steps, **_: played.append(steps) or play(*it, steps=steps))
     plans.make_plans(Experience(), by_worker=False)
     Worker().refresh()
     api.owner.submit(gpus=1)
