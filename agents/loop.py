@@ -14,6 +14,8 @@ MAX_THREADS = 8
 PAUSE_AFTER_BUG_S = 2
 # A few syncs may follow each other at once. In a longer run they keep apart, so that one tells of many members.
 SYNCS_AT_ONCE, SYNCS_APART_S = 6, 0.25
+# Quick answers show a server with time to spare, so a sync that takes `t` needs only `3 t`, but no less than this.
+QUICK_SYNCS_APART_S, _APART_PER_S = 0.15, 3
 
 
 class SyncLoop:
@@ -71,13 +73,16 @@ class SyncLoop:
 
     def _work(self) -> None:
         while node := self._take():
+            began = clock.now()
             try:
                 with journal.about(node=node.name):
                     pause = node.sync()
             except Exception:
                 log.exception("The sync of %s failed.", node.name, extra={"node": node.name})
                 pause = PAUSE_AFTER_BUG_S
+            apart_s = max(QUICK_SYNCS_APART_S, _APART_PER_S * (clock.now() - began))
             with self._changed:
+                self._rested_at[node.name] -= max(SYNCS_APART_S - apart_s, 0)
                 self._syncing.remove(node.name)
                 self._due[node.name] = min(self._due.get(node.name, math.inf), clock.now() + pause)
                 self._enqueue(node.name)

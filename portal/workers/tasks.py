@@ -48,6 +48,7 @@ log = logging.getLogger(__name__)
 
 # A few ticks may follow each other at once. In a longer run they keep apart, so that one serves many changes.
 _TICKS_AT_ONCE, _TICKS_APART_S = 4, 0.2
+_QUICK_TICKS_APART_S, _APART_PER_S = 0.12, 3
 # A tick rests for its CPU time, and a slow one for longer, which leaves the machine and the database to the syncs.
 _SLOW_TICK_S, _REST_PER_S = 0.2, 4
 _next_tick_at = _rested_at = 0.0
@@ -82,12 +83,13 @@ def _each(*steps: Callable[[], object]) -> None:
 def run_tick() -> None:
     global _next_tick_at, _rested_at
     time.sleep(max(0, _next_tick_at - time.monotonic()))
-    began, _rested_at = time.monotonic(), max(_rested_at, time.monotonic()) + _TICKS_APART_S
-    cpu_s = time.thread_time()
+    began, cpu_s = time.monotonic(), time.thread_time()
     nudges.tick_begins()
     if not tick():
         nudges.ask_for_tick()  # The tick under way may have read the queue before the change that asked for this one.
-    rest_s = min(max(_REST_PER_S * (time.monotonic() - began - _SLOW_TICK_S), time.thread_time() - cpu_s), 1)
+    took_s = time.monotonic() - began
+    _rested_at = max(_rested_at, began) + min(max(_QUICK_TICKS_APART_S, _APART_PER_S * took_s), _TICKS_APART_S)
+    rest_s = min(max(_REST_PER_S * (took_s - _SLOW_TICK_S), time.thread_time() - cpu_s), 1)
     _next_tick_at = max(time.monotonic() + rest_s, _rested_at - (_TICKS_AT_ONCE - 1) * _TICKS_APART_S)
 
 

@@ -1,5 +1,8 @@
 import threading
+import time
 from itertools import count
+
+import pytest
 
 from agents import clock, loop
 
@@ -9,22 +12,24 @@ class Restless:
 
     name, holds_members = "restless", False
 
-    def __init__(self, syncs, wanted):
+    def __init__(self, syncs, wanted, takes_s):
         self.times, self.done = [], threading.Event()
-        self._syncs, self._wanted, self._numbers = syncs, wanted, count(1)
+        self._syncs, self._wanted, self._numbers, self._takes_s = syncs, wanted, count(1), takes_s
 
     def sync(self):
         self.times.append(clock.now())
+        time.sleep(self._takes_s)
         self._syncs.wake(self.name) if next(self._numbers) < self._wanted else self.done.set()
         return 600
 
 
-def test_a_long_run_of_syncs_keeps_apart_and_loses_no_wake_up():
+@pytest.mark.parametrize(("takes_s", "least_s"), [(0, 0.5), (0.09, 1.5)])
+def test_a_long_run_of_syncs_keeps_apart_and_loses_no_wake_up(takes_s, least_s):
     syncs, began = loop.SyncLoop(), clock.now()
-    node = Restless(syncs, loop.SYNCS_AT_ONCE + 3)
+    node = Restless(syncs, 12, takes_s)
     syncs.start([node])
     try:
         assert node.done.wait(60)
     finally:
         syncs.stop()
-    assert node.times[-1] - began >= 3 * loop.SYNCS_APART_S - 0.001
+    assert node.times[-1] - began >= least_s - 0.001
