@@ -25,8 +25,12 @@ def run_on(database: Any, sql: str, values: Sequence[Any]) -> list[tuple[Any, ..
     database.close_if_health_check_failed()
     database.ensure_connection()
     cursor = _cursor_for(database, sql)
-    # Django's wrapper translates errors, refuses a broken transaction, and counts queries.
-    (database.make_debug_cursor if database.queries_logged else database.make_cursor)(cursor).execute(sql, values)
+    # Only for now, or psycopg would also keep Django's last thousand statements, which have their values in them.
+    cursor.connection.prepare_threshold = 0
+    try:  # Django's wrapper translates errors, refuses a broken transaction, and counts queries.
+        (database.make_debug_cursor if database.queries_logged else database.make_cursor)(cursor).execute(sql, values)
+    finally:
+        cursor.connection.prepare_threshold = None
     result = cursor.pgresult
     assert result is not None
     rows = cursor.fetchall() if result.ntuples else []
@@ -38,8 +42,7 @@ def _cursor_for(database: Any, sql: str) -> psycopg.RawCursor[Any]:
     """A cursor that runs the same text again keeps its adapters."""
     cursor: psycopg.RawCursor[Any] | None = vars(database).setdefault("kept_cursors", {}).get(sql)
     if cursor is None or cursor.connection is not database.connection:
-        # Django's own cursors bind their values in the client, and so are never prepared.
-        database.connection.prepare_threshold, database.connection.prepared_max = 0, 1_000
+        database.connection.prepared_max = 1_000
         with database.wrap_database_errors:
             cursor = database.kept_cursors[sql] = psycopg.RawCursor(database.connection)
         load_times_quickly(cursor)

@@ -1,5 +1,7 @@
 """Prepared statements give what the ORM gives, and a job's way through the pool takes few of them."""
 
+import gc
+import tracemalloc
 from datetime import timedelta
 from decimal import Decimal
 
@@ -187,3 +189,16 @@ def test_a_sync_with_no_news_takes_three_statements_and_still_does_its_work(api,
     assert Node.objects.get().door == "127.0.0.1:2"
     api.owner.post(f"/jobs/{job_id}/cancel")
     assert host.action_for(job_id) == "stop"
+
+
+def test_a_connection_keeps_nothing_of_statements_that_are_not_prepared(db):
+    run("SELECT 1")
+    tracemalloc.start()
+    try:
+        for number in range(20):
+            assert not Job.objects.filter(name=f"{number}" + "x" * 2**20).exists()
+        gc.collect()
+        kept_bytes = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert kept_bytes < 5 * 2**20
