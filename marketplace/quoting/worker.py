@@ -1,6 +1,5 @@
 """Keeps the forward plans and the jobs' forecasts fresh. It is a process of its own, and only reads jobs."""
 
-import gc
 import logging
 import time
 from collections.abc import Mapping
@@ -78,7 +77,6 @@ class Worker:
                 began = time.process_time()
                 if self.is_due():
                     self.refresh()
-                    gc.collect()  # A round's plays are cycles, and by itself it would let many rounds' pile up.
                     dearest_s = max(time.process_time() - began, 0.9 * dearest_s)
                 time.sleep(_rest_after(time.process_time() - began) - LOOK_S)
                 self._courtesy.wait_for_turn(dearest_s)

@@ -1,6 +1,5 @@
 """The roles that listen on no port."""
 
-import gc
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -30,7 +29,6 @@ def forecasts() -> None:
     wait_for_tables()
     join("forecasts")
     _give_way()
-    gc.freeze()  # The worker collects after each round, and need not walk the loaded code.
     Worker().run()
 
 
