@@ -44,6 +44,7 @@ class Worker:
             except Exception:
                 log.exception("The forward plans could not be made")
             self._learner = self._planned = None  # They may be ahead of the database, or behind another worker.
+            self._courtesy = Courtesy()  # A failed round's pause is no part of the next.
             time.sleep(5 * LOOK_S + min(time.process_time() - began, 30))
 
     def refresh(self) -> None:

@@ -1,9 +1,11 @@
 """The worker, the forecasts of submitted jobs, and what becomes of outcomes."""
 
+import sys
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
-from django.db import connection
+from django.db import OperationalError, connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
@@ -221,3 +223,21 @@ def test_the_worker_plays_an_idle_pool_as_briefly_as_a_quote_would(api, host, mo
     api.owner.submit(gpus=1)
     Worker().refresh()
     assert played[0] == played[1] < played[2]
+
+
+def test_the_pause_of_a_round_that_failed_does_not_make_the_next_plans_stale(api, host, monkeypatch):
+    worker = Worker()
+
+    def pause_and_fail():
+        worker._courtesy.paused_s = 30
+        raise OperationalError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(worker, "_lead", pause_and_fail)
+        patch.setattr("marketplace.quoting.worker.close_old_connections", lambda: None)
+        patch.setattr("marketplace.quoting.worker.time", Mock(process_time=lambda: 0, sleep=sys.exit))
+        with pytest.raises(SystemExit):
+            worker.run()
+    worker.refresh()
+    with plans.stored_plans() as stored:
+        assert stored is not None
