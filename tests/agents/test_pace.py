@@ -1,6 +1,7 @@
 import threading
 import time
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,3 +34,14 @@ def test_a_long_run_of_syncs_keeps_apart_and_loses_no_wake_up(takes_s, least_s):
     finally:
         syncs.stop()
     assert node.times[-1] - began >= least_s - 0.001
+
+
+def test_more_syncs_follow_at_once_when_they_are_quick(monkeypatch):
+    monkeypatch.setattr(loop, "clock", SimpleNamespace(now=lambda: 0))  # so that none that must wait is ever due
+    syncs = loop.SyncLoop()
+    node = Restless(syncs, loop.SYNCS_AT_ONCE + 2, 0)
+    syncs.start([node])
+    try:
+        assert node.done.wait(60)
+    finally:
+        syncs.stop()
