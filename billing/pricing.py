@@ -12,7 +12,6 @@ from typing import NamedTuple
 from billing.gpu_names import matches, slice_of_gpu, words
 
 MONEY_STEP = Decimal("1e-10")
-_STEPS_IN_ONE = int(1 / MONEY_STEP)
 QUANTITY_STEP = Decimal("1e-16")
 NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
@@ -116,7 +115,7 @@ def price_at(prices: Iterable[Price], item: Item, at: datetime) -> Price | None:
 def split_by_price(
     prices: Sequence[Price], item: Item, start: datetime, end: datetime, also_at: Iterable[datetime] = ()
 ) -> Iterator[Piece]:
-    relevant = [price for price in prices if price.meter == item.meter and _applies(price, item)]
+    relevant = [price for price in prices if _applies(price, item)]
     changes = [moment for price in relevant for moment in (price.effective_from, price.effective_until) if moment]
     cuts = {moment for moment in (*changes, *also_at) if start < moment < end}
     if start < end:
@@ -152,7 +151,7 @@ def part_of(
 def _money(*factors: Decimal, over: int = 1) -> Decimal:
     """Their exact product, rounded once."""
     above, below = zip(*(factor.as_integer_ratio() for factor in factors), strict=True)
-    return round(Fraction(prod(above) * _STEPS_IN_ONE, prod(below) * over)) * MONEY_STEP
+    return _rounded(Fraction(prod(above), prod(below) * over), MONEY_STEP)
 
 
 def _rounded(value: Fraction, step: Decimal) -> Decimal:
