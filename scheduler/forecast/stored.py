@@ -20,9 +20,7 @@ from scheduler.forecast.types import Forecast
 _FORMAT = 2
 # Parsing a line holds up the process's other threads, and all of a large pool in one would stop its syncs for seconds.
 _PER_LINE = 100
-_LINE: TypeAdapter[Any] = TypeAdapter(
-    tuple[tuple[Node, ...], tuple[Running, ...], tuple[Request, ...], tuple[tuple[int, Forecast], ...]]
-)
+_Line = tuple[tuple[Node, ...], tuple[Running, ...], tuple[Request, ...], tuple[tuple[int, Forecast], ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +42,8 @@ class Plans:
         lists = snapshot.nodes, snapshot.running, snapshot.waiting, tuple(self.jobs.items())
         lines = [_adapter().dump_json(head, exclude_defaults=True)]
         for first in range(0, max(map(len, lists)), _PER_LINE):
-            lines.append(_LINE.dump_json(tuple(it[first : first + _PER_LINE] for it in lists), exclude_defaults=True))
+            line = tuple(it[first : first + _PER_LINE] for it in lists)
+            lines.append(_line_adapter().dump_json(line, exclude_defaults=True))
         arrays = {
             f"{number} {field.name}": getattr(track, field.name)
             for number, track in enumerate(self.tracks)
@@ -69,10 +68,15 @@ class Plans:
                 )
         except (BadZipFile, EOFError, KeyError, zlib.error) as error:
             raise ValueError(f"the plans cannot be read: {error}") from error
-        parts = [_LINE.validate_json(line) for line in lines]
+        parts = [_line_adapter().validate_json(line) for line in lines]
         nodes, running, waiting, jobs = (tuple(it for part in parts for it in part[place]) for place in range(4))
         snapshot = replace(snapshot, nodes=nodes, running=running, waiting=waiting, history=History.from_json(history))
         return cls(snapshot, policy, experience, tracks, dict(jobs))
+
+
+@cache
+def _line_adapter() -> TypeAdapter[Any]:
+    return TypeAdapter(_Line)
 
 
 @cache
