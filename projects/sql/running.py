@@ -25,7 +25,7 @@ def run_on(database: Any, sql: str, values: Sequence[Any]) -> list[tuple[Any, ..
     database.close_if_health_check_failed()
     database.ensure_connection()
     cursor = _cursor_for(database, sql)
-    # Only for now, or psycopg would also keep Django's last thousand statements, which have their values in them.
+    # For this statement alone, or psycopg would also keep Django's last thousand, which have their values in them.
     cursor.connection.prepare_threshold = 0
     try:  # Django's wrapper translates errors, refuses a broken transaction, and counts queries.
         (database.make_debug_cursor if database.queries_logged else database.make_cursor)(cursor).execute(sql, values)
