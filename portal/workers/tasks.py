@@ -16,6 +16,7 @@ from portal.identity.passwords import forget_old_tries
 from portal.identity.terminal_logins import forget_old_logins
 from portal.sign_on.standing import lapse_unconfirmed
 from portal.workers import outbox
+from portal.workers.pace import TickPace
 from portal.workers.retention import start_retention
 from portal.workers.scaling import start_scaling
 from portal.workers.volumes import start_visits
@@ -46,12 +47,7 @@ from scheduler.telemetry import sampling
 
 log = logging.getLogger(__name__)
 
-# A few ticks may follow each other at once. In a longer run they keep apart, so that one serves many changes.
-_TICKS_AT_ONCE, _TICKS_APART_S = 4, 0.2
-_QUICK_TICKS_APART_S, _APART_PER_S = 0.12, 3
-# A tick rests for its CPU time, and a slow one for longer, which leaves the machine and the database to the syncs.
-_SLOW_TICK_S, _REST_PER_S = 0.2, 4
-_next_tick_at = _rested_at = 0.0
+_pace = TickPace()
 
 
 @worker_ready.connect
@@ -81,16 +77,12 @@ def _each(*steps: Callable[[], object]) -> None:
 
 @app.task(name=nudges.TICK_TASK)
 def run_tick() -> None:
-    global _next_tick_at, _rested_at
-    time.sleep(max(0, _next_tick_at - time.monotonic()))
+    time.sleep(_pace.wait_s(time.monotonic()))
     began, cpu_s = time.monotonic(), time.thread_time()
     nudges.tick_begins()
     if not tick():
         nudges.ask_for_tick()  # The tick under way may have read the queue before the change that asked for this one.
-    took_s = time.monotonic() - began
-    _rested_at = max(_rested_at, began) + min(max(_QUICK_TICKS_APART_S, _APART_PER_S * took_s), _TICKS_APART_S)
-    rest_s = min(max(_REST_PER_S * (took_s - _SLOW_TICK_S), time.thread_time() - cpu_s), 1)
-    _next_tick_at = max(time.monotonic() + rest_s, _rested_at - (_TICKS_AT_ONCE - 1) * _TICKS_APART_S)
+    _pace.note_tick(began, time.monotonic(), time.thread_time() - cpu_s)
 
 
 @app.task(name="chores.meter")
