@@ -95,8 +95,10 @@ def _serve(orders: int, answers: int) -> None:
 
 
 def _reap(*_: object) -> None:
+    """It also wakes a supervisor that has been stopped, which would hold up every later start."""
     try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+        while (child := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+            if os.WIFSTOPPED(child[1]):
+                os.kill(child[0], signal.SIGCONT)
     except ChildProcessError:
         pass

@@ -138,6 +138,18 @@ def test_a_waiting_supervisor_that_was_killed_costs_no_job(supervise):
     assert supervise("exit 4")[0].wait().code == 4
 
 
+def test_a_supervisor_that_was_stopped_holds_up_neither_its_job_nor_the_next(supervise):
+    job, supervisor = supervise("kill -STOP $PPID; exit 3", wait=False)
+    try:
+        until(lambda: not job.is_running())
+        assert job.wait().code == 3
+        until(lambda: is_waiting_for_a_job(supervisor))
+        supervisor.suspend()
+        assert supervise("exit 4")[0].wait().code == 4
+    finally:
+        supervisor.kill()
+
+
 def test_supervisors_past_the_most_end_with_their_jobs_and_the_rest_with_the_agent(supervise):
     jobs, supervisors = zip(*(supervise("exec sleep 300", wait=False) for _ in range(MOST_KEPT + 2)), strict=True)
     for job in jobs[1:]:
