@@ -3,13 +3,14 @@
 import os
 import socket
 from contextlib import ExitStack, closing, suppress
+from ipaddress import ip_address, ip_network
 
 import pytest
 from docker.errors import APIError
 
 from agents.errors import CannotStart, Interrupted
 from agents.protocol import Action, Destination, Ending, NetworkRules, Phase
-from agents.runtimes.docker import firewall, images
+from agents.runtimes.docker import driver, firewall, images
 from agents.runtimes.docker.images import Images
 from agents.runtimes.docker.networks import SPARE_ADDRESSES
 from tests.support.images import busybox_image
@@ -64,6 +65,17 @@ def test_the_rules_hold_after_the_engine_restarts(start, small_server, engine):
         engine.start_engine()
         agent.ended(after := small_server.submit(command))
         assert before.texts("stdout") == after.texts("stdout") == [str(opened)]
+
+
+def test_a_job_whose_network_was_pruned_while_it_waited_starts_on_a_new_one(start, small_server, engine, monkeypatch):
+    monkeypatch.setattr(driver, "JUST_NOW_S", 0)
+    agent = start()
+    job = small_server.submit("hostname -i", project="patient", action=Action.PREPARE)
+    agent.until(lambda: job.phase is Phase.READY)
+    assert agent.driver.networks.name("patient") in engine.api.prune_networks()["NetworksDeleted"]
+    job.action = Action.RUN
+    assert agent.ended(job).exit_code == 0
+    assert ip_address(job.texts()[0]) in ip_network(agent.driver.networks.bridges()["patient"].subnet)
 
 
 def test_a_host_that_cannot_set_its_firewall_runs_nothing_unless_told_to(start, small_server, monkeypatch):
