@@ -15,12 +15,14 @@ from django.core.management import CommandError, call_command
 
 from portal.config.files import file_storage
 from portal.rotation import items
+from portal.workers.retention import apply_retention
 from projects.sealing.keys import Damaged, parse_key
 from projects.sealing.storage import SealedStorage
 from projects.sealing.store_mark import store_mark
 from projects.sealing.streams import PIECE_BYTES
+from scheduler.jobs.discarding import remove_discarded
 from scheduler.jobs.logs import archive_logs
-from scheduler.models import JobLog
+from scheduler.models import DiscardedFile, JobLog
 from tests.encryption.stored import MARK, assert_everything_opens, store_everything
 from tests.support.relay import Relay
 
@@ -41,6 +43,10 @@ class Bucket:
 
     def put(self, name, content):
         self._client.put_object(Bucket=self.name, Key=f"yard/{name}", Body=content)
+
+    def names(self):
+        listed = self._client.list_objects_v2(Bucket=self.name).get("Contents", ())
+        return {item["Key"].removeprefix("yard/") for item in listed}
 
 
 @pytest.fixture
@@ -150,6 +156,32 @@ def test_while_the_store_refuses_callers_are_told_to_try_again_and_no_log_is_los
     assert JobLog.objects.get(job=job).archived
     assert "a line" in [line["text"] for line in api.owner.read(f"/jobs/{job}/logs")["results"]]
     assert api.owner.get(f"/jobs/{job}/outputs/result").getvalue() == b"42"
+
+
+def test_retention_empties_the_bucket_of_an_old_job_once_the_store_takes_requests(bucket, api, host, clock, settings):
+    settings.GPUYARD_KEEP_DAYS = {"log": 1, "outputs": 1}
+
+    def run_job():
+        host.start(job := api.owner.submit())
+        host.print(job, "a line")
+        host.put_output(job, "models/best.pt", b"weights")
+        host.finish(job)
+        clock.advance(3600)
+        archive_logs()
+        return bucket.names()
+
+    old = run_job()
+    assert sorted(name.partition("/")[0] for name in old) == ["logs", "outputs"]
+    clock.advance(23.5 * 3600)
+    both = run_job()
+    apply_retention()
+    bucket.use(GPUYARD_S3_SECRET_KEY="a wrong one")
+    remove_discarded(at_once=True)
+    assert bucket.names() == both > old
+
+    bucket.use()
+    remove_discarded(at_once=True)
+    assert (bucket.names(), DiscardedFile.objects.count()) == (both - old, 0)
 
 
 def test_processes_agree_on_the_mark_of_one_store_only(bucket):
