@@ -1,4 +1,4 @@
-"""An upgrade and a restore of a real stack, under jobs on another host whose agent is never restarted."""
+"""An upgrade and a restore of a real stack, under jobs on another host."""
 
 import shlex
 import shutil
@@ -13,8 +13,11 @@ from redis import Redis
 
 from agents.protocol import RELEASE
 from portal.local.supervisor import is_alive
+from tests.agents.rig import Agent
 from tests.releases.record import check_out
 from tests.stack.test_recovery import assert_charged_once
+from tests.support.docker_host import DockerHost
+from tests.support.images import busybox_image
 from tests.support.install import PASSPHRASE
 from tests.support.stack import ROOT, clean_environment, wait_until
 
@@ -24,12 +27,12 @@ ENV = {"GPUYARD_BACKUP_PASSPHRASE": PASSPHRASE, "GPUYARD_NODE_LOST_AFTER_S": "90
 
 
 @contextmanager
-def other_host(stack, code=ROOT, env=None):
+def other_host(stack, code=ROOT, env=None, runtime="process"):
     """Gives the name of the stack's own node, which it cordons."""
     (own,) = (node["name"] for node in stack.all("nodes"))
     stack.api("POST", f"nodes/{own}/cordon", {})
     join = shlex.split(stack.api("POST", "enrolment-tokens")["command"])[1:]
-    join += ["--name", "other", "--runtime", "process", "--state", stack.folder / "other"]
+    join += ["--name", "other", "--runtime", runtime, "--state", stack.folder / "other"]
     with (stack.folder / "other.log").open("w") as log:
         options = {"cwd": code, "env": clean_environment() | (env or {}), "stdout": log, "stderr": log}
         agent = subprocess.Popen([sys.executable, "-m", "agents", *join], **options)
@@ -82,12 +85,23 @@ def succeeded(done):
     return done.stdout
 
 
-def test_jobs_run_through_an_upgrade_and_the_released_agent_goes_on_working(new_stack, tmp_path):
+def agent_versions(stack):
+    agents = [it for it in stack.api("GET", "versions")["results"] if it["component"] == "agent"]
+    return {node: (it["version"], it["behind"]) for it in agents for node in it["nodes"]}
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The last release's code, the environment that runs it, and its number."""
     try:
-        code, its_env, number = tmp_path, check_out(RELEASED, tmp_path), ITS_NUMBER
+        return tmp_path, check_out(RELEASED, tmp_path), ITS_NUMBER
     except (subprocess.CalledProcessError, FileNotFoundError):
         warnings.warn(f"This checkout's history lacks {RELEASED}, so this code is upgraded to itself.", stacklevel=1)
-        code, its_env, number = ROOT, {}, RELEASE
+        return ROOT, {}, RELEASE
+
+
+def test_jobs_run_through_an_upgrade_and_the_released_agent_goes_on_working(new_stack, released, tmp_path):
+    code, its_env, number = released
     stack = new_stack(command=[sys.executable, code / "manage.py", "up"], env=ENV | its_env).start()
     local = Steps(stack, "local", 3)
     with other_host(stack, code, its_env) as own:
@@ -106,11 +120,45 @@ def test_jobs_run_through_an_upgrade_and_the_released_agent_goes_on_working(new_
         later = stack.submit(command='test "$WORD" = swordfish && echo right', secrets=["WORD"])
         assert node_of(stack.wait_for_job(later, "succeeded")) == "other"
         assert stack.job_log(later) == ["right"]
-        agents = [it for it in stack.api("GET", "versions")["results"] if it["component"] == "agent"]
-        versions = {node: (it["version"], it["behind"]) for it in agents for node in it["nodes"]}
-        assert versions == {own: (RELEASE, False), "other": (number, number != RELEASE)}
+        assert agent_versions(stack) == {own: (RELEASE, False), "other": (number, number != RELEASE)}
         succeeded(stack.manage("verify_pool"))
         assert "intact" in succeeded(stack.manage("verify_audit"))
+
+
+@pytest.mark.docker
+def test_containers_run_through_an_upgrade_of_the_server_and_then_of_their_agent(new_stack, released):
+    code, its_env, number = released
+    count = "n=0; until [ -e /tmp/enough ]; do n=$((n + 1)); echo $n; sleep 0.1; done; echo $n > count"
+
+    def start_counting():
+        job_id = stack.submit(image=image, command=count, time_limit="30m", resources={"cpus": 0.1, "memory": "100MiB"})
+        wait_until(lambda: stack.job_log(job_id), f"a line of job {job_id}")
+        return job_id
+
+    with DockerHost() as engine:
+        image, on_engine = busybox_image(engine), {"DOCKER_HOST": engine.url}
+        stack = new_stack(command=[sys.executable, code / "manage.py", "up"], env=ENV | its_env).start()
+        with other_host(stack, code, its_env | on_engine, runtime="docker"):
+            jobs = [start_counting()]
+            assert stack.stop() == 0
+            stack.command, stack.env = [sys.executable, ROOT / "manage.py", "up"], clean_environment() | ENV
+            stack.start()
+            jobs.append(start_counting())
+            assert agent_versions(stack)["other"] == (number, number != RELEASE)
+
+        with Agent(stack.folder / "other", None, "run", "--runtime", "docker", environment=on_engine):
+            jobs.append(start_counting())
+            assert agent_versions(stack)["other"] == (RELEASE, False)
+            for job_id in jobs:
+                (container,) = engine.api.containers(filters={"label": f"gpuyard.job={job_id}"})
+                engine.api.exec_start(engine.api.exec_create(container, ["touch", "/tmp/enough"]))
+                job = stack.wait_for_job(job_id, "succeeded")
+                counted = int(stack.request("GET", f"jobs/{job_id}/outputs/count").text)
+                assert stack.job_log(job_id) == [str(it + 1) for it in range(counted)]
+                assert len(job["attempts"]) == 1
+                assert_charged_once(stack, job)
+            wait_until(lambda: not engine.api.containers(all=True), "the containers to be removed")
+            succeeded(stack.manage("verify_pool"))
 
 
 def test_a_lost_data_folder_is_restored_under_a_host_that_has_gone_on(new_stack):
