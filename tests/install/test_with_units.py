@@ -13,13 +13,13 @@ import pytest
 from portal.install.env_file import with_settings
 from portal.local.servers import Postgres
 from portal.management.commands.serve import ROLES
-from tests.install.guide import Operator, command_with
+from tests.install.guide import Operator, command_with, shell
 from tests.install.units import UNITS, Machine, read_unit
 from tests.support.cluster import open_switch, plug_in
 from tests.support.docker_host import DockerHost
 from tests.support.images import busybox_image
 from tests.support.services import running
-from tests.support.stack import wait_until
+from tests.support.stack import ROOT, wait_until
 from tests.support.stand_in_gpus import stand_in_gpus
 
 # Each rank serves its name, and fetches the next one's over the job's own network.
@@ -48,6 +48,21 @@ def test_systemd_accepts_the_units(tmp_path):
     with (tmp_path / "gpuyard-setup.service").open("a") as unit:
         unit.write("Restart=sometimes\n")
     assert complaints()
+
+
+@pytest.mark.docker
+def test_the_manuals_nightly_backup_starts_with_crons_path(tmp_path):
+    def here(text):
+        return re.sub("/usr/local/sbin|/opt/gpuyard/bin|/etc/gpuyard", str(tmp_path), text)
+
+    manage = here((UNITS / "gpuyard-manage").read_text()).replace("--user gpuyard", "--user root")
+    for name, script in {"gpuyard-manage": manage, "gpuyard-server": '#!/bin/sh\necho "$SETTING $1"\n'}.items():
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "gpuyard.env").write_text("SETTING='read'\n")
+    (line,) = re.findall(r"^0 2 \* \* \* root (.*)", (ROOT / "docs/backup.md").read_text(), re.MULTILINE)
+
+    assert shell(here(line), {"PATH": "/usr/bin:/bin"}) == "read backup\n"
 
 
 def database_of_a_plain_role(held, folder):
