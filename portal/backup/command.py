@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import Error as DatabaseError
@@ -40,11 +41,21 @@ class BackupCommand(BaseCommand):
         except DatabaseError as error:
             raise CommandError(f"The database failed: {' '.join(str(error).split())}") from None
         except OSError as error:
-            raise CommandError(f"{error.filename}: {error.strerror}." if error.filename else str(error)) from None
+            raise CommandError(_described(error)) from None
         except KeyboardInterrupt:
             raise CommandError("Interrupted.", returncode=130) from None
         finally:
             signal.signal(signal.SIGTERM, before)
+
+
+def _described(error: OSError) -> str:
+    if not error.filename:
+        return str(error)
+    cause = f"{error.filename}: {error.strerror}."
+    if isinstance(error, PermissionError) and (uid := os.geteuid()):
+        # Root starts an install's commands, and does not expect to be refused.
+        return f"{cause} This runs as the user {psutil.Process().username()} (id {uid}), who needs access to it."
+    return cause
 
 
 def read_passphrase(file: Path | None, *, twice: bool = False) -> str:

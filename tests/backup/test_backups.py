@@ -235,6 +235,18 @@ def test_a_backup_that_fails_leaves_no_file_and_replaces_none(cast, monkeypatch,
     assert (tmp_path / "earlier").read_text() == "earlier"
 
 
+def test_a_file_that_is_closed_to_the_services_user_names_that_user(monkeypatch, tmp_path):
+    refusal = PermissionError(errno.EACCES, "Permission denied", "pool.backup")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: 65532)
+        patch.setattr("portal.management.commands.verify_backup.opened", mock.Mock(side_effect=refusal))
+        with pytest.raises(CommandError, match=r"^pool.backup: Permission denied. This runs as .* \(id 65532\)"):
+            command("verify_backup", "pool.backup")
+
+    with pytest.raises(CommandError, match=r"absent: No such file or directory\.$"):
+        command("verify_backup", tmp_path / "absent")
+
+
 def test_a_backup_without_the_audit_key_says_so_and_signs_nothing(job, settings, tmp_path):
     settings.GPUYARD_AUDIT_KEYS = ["not the server's"]
     assert "signed with a key that is not set here" in command("backup", tmp_path / "backup")
