@@ -5,6 +5,7 @@ import sys
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
+from django.db import OperationalError
 
 # Django's own list has no descriptions, and buries these among its tools for developers.
 OVERVIEW = """\
@@ -48,3 +49,7 @@ def main() -> None:
     except ImproperlyConfigured as error:
         print(error, file=sys.stderr)
         sys.exit(2 if sys.argv[1] == "verify_pool" else 1)  # Its 1 would say that the pool is damaged.
+    except OperationalError as error:
+        if sys.argv[1] == "serve" or "--traceback" in sys.argv:  # A role logs its crash, in its log's format.
+            raise
+        sys.exit(f"The database failed: {error}")

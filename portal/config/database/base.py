@@ -1,10 +1,12 @@
 """Django's PostgreSQL backend, with less work for each request and each row."""
 
+import os
 import select
 import time
 from typing import Any
 
 from django.db.backends.postgresql import base, operations
+from psycopg import OperationalError
 from psycopg.pq import TransactionStatus
 
 from projects.sql.running import load_times_quickly
@@ -13,6 +15,10 @@ _TRUSTED_FOR_S = 1
 # Left to choose, PostgreSQL plans a prepared statement anew whenever it takes a list, which costs more than running it.
 # Compiling a query to machine code likewise takes longer than any of ours gains.
 _SESSION = "SET plan_cache_mode = force_generic_plan; SET jit = off"
+_UNNAMED = (
+    "DATABASE_URL is not set. On an install, run this through gpuyard-manage or Compose's manage. "
+    "For ./run, set GPUYARD_DATA_DIR to its data folder."
+)
 
 
 class _Operations(operations.DatabaseOperations):
@@ -23,6 +29,14 @@ class _Operations(operations.DatabaseOperations):
 class DatabaseWrapper(base.DatabaseWrapper):
     ops_class = _Operations
     _answered_at = 0.0
+
+    def get_new_connection(self, conn_params: Any) -> Any:
+        try:
+            return super().get_new_connection(conn_params)
+        except OperationalError as error:
+            if "DATABASE_URL" not in os.environ:
+                error.args = (f"{error}\n{_UNNAMED}",)
+            raise
 
     def init_connection_state(self) -> None:
         super().init_connection_state()

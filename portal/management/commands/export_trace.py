@@ -5,7 +5,6 @@ from typing import Any
 
 import yaml
 from django.core.management.base import BaseCommand, CommandError, CommandParser
-from django.db import OperationalError
 from django.utils import timezone
 
 from scheduler.control.export import policy_document, trace_jobs
@@ -41,10 +40,7 @@ class Command(BaseCommand):
             raise CommandError("--to is not after --from.")
         if taken := [name for name in FILES if (out / name).exists()]:
             raise CommandError(f"{out / taken[0]} exists. Name another folder with --out.")
-        try:
-            nodes = load_pool()
-        except OperationalError as error:
-            raise CommandError(f"The database cannot be reached. Is the server running? {error}") from None
+        nodes = load_pool()
         simulated = pool == "simulated" if pool else all_gpus_are_simulated(nodes)
         kind = "simulated" if simulated else "real"
         nodes = tuple(node for node in nodes if node.simulated == simulated)
