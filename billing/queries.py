@@ -54,6 +54,17 @@ def share_inside(column: str, start: datetime, end: datetime = NEVER) -> Case:
     return Case(When(started_at__gte=start, ended_at__lte=end, then=F(column)), default=share)
 
 
+def share_sql(value: str, places: int) -> str:
+    """`share_inside` for plain SQL, where each row brings its own period in the columns `since` and `until`."""
+
+    def through(moment: str) -> str:
+        seconds = f"EXTRACT(EPOCH FROM {moment} - started_at)"
+        return f"round({value} * {seconds} / EXTRACT(EPOCH FROM ended_at - started_at), {places})"
+
+    part = f"{through('LEAST(ended_at, until)')} - {through('GREATEST(started_at, since)')}"
+    return f"CASE WHEN started_at >= since AND ended_at <= until THEN {value} ELSE {part} END"
+
+
 def _seconds(start: Combinable, end: Combinable) -> Func:
     return Func(
         end, start, template="EXTRACT(EPOCH FROM %(expressions)s)", arg_joiner=" - ", output_field=DecimalField()

@@ -1,36 +1,28 @@
-"""The SQL that cuts ledger lines at given moments. It rounds as `billing.queries.share_inside` does."""
+"""The SQL that cuts ledger lines at given moments."""
 
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from typing import Any
 
 from billing.models import Meter
+from billing.queries import share_sql
 from billing.reports.models import JOB_DIMENSIONS
 
 Sql = tuple[str, list[Any]]
 Span = tuple[date, datetime, datetime]
 
 
-def _share(value: str, places: int) -> str:
-    def through(moment: str) -> str:
-        seconds = f"EXTRACT(EPOCH FROM {moment} - started_at)"
-        return f"round({value} * {seconds} / EXTRACT(EPOCH FROM ended_at - started_at), {places})"
-
-    part = f"{through('LEAST(ended_at, until)')} - {through('GREATEST(started_at, since)')}"
-    return f"CASE WHEN started_at >= since AND ended_at <= until THEN {value} ELSE {part} END"
-
-
 def _of(meter: str, value: str, also: str = "true") -> str:
     return f"CASE WHEN kind = 'usage' AND meter = '{meter}' AND {also} THEN {value} END"
 
 
-_AMOUNT, _QUANTITY = _share("amount", 10), _share("quantity", 16)
+_AMOUNT, _QUANTITY = share_sql("amount", 10), share_sql("quantity", 16)
 MEASURES = {
     "cost": _AMOUNT,
-    "idle_cost": _of("gpu", _share("round(amount * idle / quantity, 10)", 10), "idle > 0 AND quantity > 0"),
+    "idle_cost": _of("gpu", share_sql("round(amount * idle / quantity, 10)", 10), "idle > 0 AND quantity > 0"),
     "gpu_seconds": _of("gpu", _QUANTITY),
-    "busy_gpu_seconds": _of("gpu", _share("busy", 16)),
-    "idle_gpu_seconds": _of("gpu", _share("idle", 16)),
+    "busy_gpu_seconds": _of("gpu", share_sql("busy", 16)),
+    "idle_gpu_seconds": _of("gpu", share_sql("idle", 16)),
     "unpriced_gpu_seconds": _of("gpu", _QUANTITY, "rate_id IS NULL"),
     "credits": f"CASE WHEN kind = 'credit' THEN {_AMOUNT} END",
     "corrections": f"CASE WHEN kind = 'correction' THEN {_AMOUNT} END",

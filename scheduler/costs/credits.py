@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from billing.ledger import Account, post
 from billing.models import Charge, Kind
-from billing.queries import share_inside
+from billing.queries import share_inside, share_sql
 from projects.sql.running import run
 from scheduler.jobs.models import Attempt, Job, Member
 from scheduler.jobs.states import Reason
@@ -19,12 +19,10 @@ _FAULTS = {Reason.NODE_LOST.value: "a node was lost", Reason.GPU_FAILED.value: "
 _MOST_HOURS_UNREPORTED = 4
 _ALIKE = (*(field.name for field in fields(Account)), "source", "meter", "sku")
 # What these members' lost work cost, less what a job has been credited for lost work.
-_SET_OFF = """
-    SELECT coalesce(sum(CASE WHEN since IS NULL THEN amount ELSE amount - round(
-        amount * extract(epoch FROM greatest(started_at, since) - started_at)
-            / extract(epoch FROM ended_at - started_at), 10
-    ) END), 0)
+_SET_OFF = f"""
+    SELECT coalesce(sum(CASE WHEN since IS NULL THEN amount ELSE {share_sql("amount", 10)} END), 0)
     FROM billing_charge LEFT JOIN unnest($2::text[], $3::timestamptz[]) lost (member, since) ON member = source
+    CROSS JOIN (SELECT 'infinity'::timestamptz AS until) open_ended
     WHERE reference = $1 AND (ended_at > since OR starts_with(source, 'lost:'))
 """
 

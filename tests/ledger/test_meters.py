@@ -1,6 +1,7 @@
 from decimal import Decimal
 
 import pytest
+from django.utils import timezone
 
 from billing.models import Charge
 from billing.pricing import share_of_gpu
@@ -10,7 +11,7 @@ from projects.services.volumes import create_volume
 from scheduler.control.metering import meter_running_jobs
 from scheduler.control.tick import tick
 from scheduler.core.amounts import gpu_fraction
-from scheduler.jobs.models import Job
+from scheduler.jobs.models import Attempt, Job
 from tests.ledger.playing import GIB, KWH, checkpoint, chores, fail_gpu, finish, read, survey, total
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -209,15 +210,22 @@ def test_a_lost_node_s_whole_gang_is_credited_and_a_job_s_own_failure_is_not(api
 
 
 @pytest.mark.parametrize("together", [True, False])
-@pytest.mark.parametrize(("lost", "cost"), [(1, "5"), (2, "2.523"), (3, "0")])
-def test_what_an_array_was_let_off_counts_only_once_against_its_lost_tasks(api, host, clock, together, lost, cost):
+@pytest.mark.parametrize(
+    ("lost", "saved_s", "cost"), [(1, 0, "5"), (2, 0, "2.523"), (3, 0, "0"), (2, 1800, "5"), (3, 1800, "3.7845")]
+)
+def test_what_an_array_was_let_off_counts_only_once_against_its_lost_tasks(
+    api, host, clock, together, lost, saved_s, cost
+):
     job_id = api.owner.submit(gpus=1, resources=SMALL, array="1-3", rerun=False)
     tick()
     host.sync()
     host.members = {member: {"id": member, "phase": "running"} for member in host.members}
     host.sync()
     Job.objects.update(ceiling=5)
-    clock.advance(3600)
+    clock.advance(saved_s)
+    if saved_s:
+        Attempt.objects.update(checkpoint_at=timezone.now())
+    clock.advance(3600 - saved_s)
     host.sync()
     meter_running_jobs()
     assert total() == 5
