@@ -49,7 +49,7 @@ def main() -> int:
         os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
         django.setup()
         from benchmarks.large_pool import fill
-        from portal.config.startup import settle_memory
+        from portal.config.memory import settle_memory
 
         settings.ALLOWED_HOSTS = ["testserver"]
         settings.GPUYARD_REQUESTS_PER_MINUTE = settings.GPUYARD_DEAR_REQUESTS_PER_MINUTE = 0

@@ -17,17 +17,19 @@ from django.core.handlers.wsgi import WSGIHandler  # noqa: E402
 from django.urls import get_resolver  # noqa: E402
 
 from agents.protocol import URL_PREFIX  # noqa: E402
+from portal.config.memory import settle_memory, share_one_heap  # noqa: E402
 from portal.config.proxies import believing  # noqa: E402
 from portal.config.request_ids import identify_sockets  # noqa: E402
 from portal.config.small_requests import is_small, serve_whole  # noqa: E402
 from portal.config.stalls import serve_unless_stalled  # noqa: E402
-from portal.config.startup import begin_heartbeat, require_keys, require_ledger_s_currency, settle_memory  # noqa: E402
+from portal.config.startup import begin_heartbeat, require_keys, require_ledger_s_currency  # noqa: E402
 from portal.identity.origins import own_pages_only  # noqa: E402
 from portal.live.routing import sockets  # noqa: E402
 from portal.roles.membership import join  # noqa: E402
 from portal.safety.verdict import require_safety  # noqa: E402
 from portal.workers.watchdog import begin_watchdog  # noqa: E402
 
+share_one_heap()
 require_safety()
 require_keys()
 require_ledger_s_currency()

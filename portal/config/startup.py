@@ -1,6 +1,5 @@
 """What a web process does as it starts."""
 
-import gc
 import logging
 import threading
 import time
@@ -63,11 +62,3 @@ def _beat() -> None:
         pacing.count_nodes()
     except DatabaseError as error:
         log.warning("The database cannot be reached: %s", error)
-
-
-def settle_memory() -> None:
-    """Takes what is loaded so far out of the collector's sight, or a large page would wait while it is walked."""
-    gc.collect()
-    gc.freeze()
-    # Such a page makes 100,000 objects that die with it. By default they are walked several times each.
-    gc.set_threshold(50_000)
