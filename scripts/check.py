@@ -1,6 +1,7 @@
 """What `./test [--all] [pytest arguments]` runs, once the environment is set up."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -57,7 +58,13 @@ def as_test_path(argument: str) -> str | None:
 def passes(name: str, command: list[str | Path]) -> bool:
     print(f"== {name}", flush=True)
     began = time.monotonic()
-    status = subprocess.run(command, cwd=ROOT).returncode
+    with subprocess.Popen(command, cwd=ROOT) as process:
+        try:
+            status = process.wait()
+        except KeyboardInterrupt:
+            # The terminal interrupts the check too. pytest needs time to report, and to remove its test hosts.
+            process.wait()
+            sys.exit(128 + signal.SIGINT)
     print(f"== {name}: {'FAILED' if status else 'passed'} in {time.monotonic() - began:.0f} s", flush=True)
     return status == 0
 
