@@ -97,8 +97,13 @@ def test_a_command_takes_and_gives_any_bytes_at_once_and_sees_its_input_end(pod)
     assert pod.sh("cat; echo the end", DATA) == DATA + b"the end\n"
     pod.sh("exec cat >/gpuyard/work/copy", DATA)
     assert pod.sh("cat /gpuyard/work/copy") == DATA
+
+
+def test_a_command_that_leaves_its_input_unread_still_tells_how_it_ended(pod):
+    # The pause lets the input fill every buffer on the way.
+    assert pod.sh("sleep 1; echo enough", DATA) == b"enough\n"
     with pytest.raises(CommandFailed, match=r"^no room$") as failure:
-        pod.sh("echo no room >&2; exit 3", DATA)
+        pod.sh("sleep 1; echo no room >&2; exit 3", DATA)
     assert failure.value.code == 3
 
 

@@ -19,8 +19,9 @@ EXEC_PROTOCOL = "v5.channel.k8s.io"  # the first that can end a command's input
 FORWARD_PROTOCOL = "v4.channel.k8s.io"
 MAX_PRINTED_BYTES = 2**24
 _KEPT_ERROR_BYTES = 1_000
-# containerd ends a command's input, without a word, as soon as its output is closed, as by `cat >file`.
-_HOLDING_OUTPUT = ["sh", "-c", '"$@"; exit $?', "sh"]
+# containerd ends a command's input, without a word, as soon as its output is closed, as by `cat >file`. And the end of
+# a command that leaves much input unread is never reported. So a shell holds the output open, and reads what is left.
+_TAKING_ALL_INPUT = ["sh", "-c", '"$@"; code=$?; cat >/dev/null; exit $code', "sh"]
 
 
 class CommandFailed(Exception):
@@ -128,7 +129,7 @@ class PodLine:
         """Gives what it printed, or raises CommandFailed. `timeout_s` is the longest that nothing may move."""
         source = io.BytesIO(stdin) if isinstance(stdin, bytes) else stdin
         if source is not None:
-            command = [*_HOLDING_OUTPUT, *command]
+            command = [*_TAKING_ALL_INPUT, *command]
         printed = bytearray()
         with self.open(container, command, stdin=source is not None, patience_s=timeout_s) as running:
             if source is not None:  # On a thread, since a command may print before it has read all.
